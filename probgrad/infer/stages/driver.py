@@ -1,0 +1,168 @@
+"""Run the stages in order, stopping at the first whose answer passes its check."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Literal, get_args
+
+import numpy as np
+
+from . import hmc, student_mixture
+from .failures import reject_improper
+from .fixed_draws import GaussianFit, fit_gaussians
+from .importance import NORMAL, Batch, Mixture, draw_batch
+from .mean_field import fit_mean_fields, with_correlations
+from .weights import MAX_CORRECTION
+from .starts import find_candidates
+from .target import Array, Target
+from .work import Progress, Work
+
+Stage = Literal["gaussian", "importance", "mixture", "hmc"]
+
+MAX_DENSE_DIM = 200
+BATCH_SIZE = 4000  # the check's thresholds assume at least this many draws
+PILOT_SIZE = 200
+
+
+@dataclass(frozen=True)
+class Diagnostics:
+    """The verdict on a result, and the evidence for it."""
+
+    reliable: bool  # the last check passed
+    converged: bool  # the chains mixed or, before HMC, the optimiser settled
+    khat: float  # of the last importance sample; after HMC it describes the proposal that failed, not the draws
+    ess: float  # of the importance weights or, after HMC, of the worst coordinate
+    rhat: float | None  # the largest; None unless HMC made the draws
+    divergences: int  # among HMC's transitions after the warm-up
+    worst: int  # the coordinate that mixed worst, or that the weights move most
+    reason: str  # why the result is not reliable, as a clause that names no coordinate; empty if it is
+
+
+@dataclass(frozen=True)
+class Result:
+    """Draws in unconstrained space, and how they came about."""
+
+    draws: Array  # (num_draws, D), equally weighted and in random order; some may be repeats
+    stage: Stage  # the one that made the draws
+    diagnostics: Diagnostics
+    approximation: Mixture  # the variational answer, a Gaussian per mode, best first
+    trace: Array  # the best Gaussian's ELBO at each iteration
+    chains: Array | None  # (chains, iterations, D), if HMC made the draws
+    work: Progress
+
+
+def run_stages(
+    target: Target,
+    rng: np.random.Generator,
+    *,
+    num_draws: int = 4000,
+    last_stage: Stage = "hmc",
+    max_steps: int | None = None,
+    progress: Callable[[Progress], object] | None = None,
+) -> Result:
+    """Draw from `target` by the cheapest stage that passes its check. A failed check is reported, never raised.
+
+    Args:
+        target: The log density.
+        rng: The source of all randomness.
+        num_draws: How many draws to return.
+        last_stage: Go no further than this. "gaussian" returns uncorrected draws from the variational answer, which
+            are reliable only if importance weights would hardly move them.
+        max_steps: A bound on the steps of all stages together. A step is one evaluation of an optimiser's objective,
+            one round of the mixture or one iteration of HMC. The answer reached by then is still checked.
+        progress: Called before each step, so possibly thousands of times a second.
+
+    Raises:
+        NoStartingPointError: The density was nowhere found to be finite.
+        ImproperPosteriorError: Its mass appears to be infinite.
+    """
+    if last_stage not in get_args(Stage):
+        raise ValueError(f"last_stage must be one of {get_args(Stage)}, not {last_stage!r}")
+    for name, count in (("target.dim", target.dim), ("num_draws", num_draws), ("max_steps", max_steps)):
+        if count is not None and count < 1:
+            raise ValueError(f"{name} must be at least 1, not {count}")
+    with np.errstate(all="ignore"):  # overflow is how a trial point says that it went too far
+        return _run(Work(target, max_steps, progress), rng, num_draws, last_stage)
+
+
+def _run(work: Work, rng: np.random.Generator, num_draws: int, last_stage: Stage) -> Result:
+    large = work.dim > MAX_DENSE_DIM
+    fits = _variational(work, rng, large)
+    approximation, size = Mixture.of(fits), max(num_draws, BATCH_SIZE)
+
+    stage: Stage = "gaussian" if last_stage == "gaussian" else "importance"
+    work.stage = stage
+    # In many dimensions nearly all of a Student-t's draws fall at the wrong radius.
+    proposal = approximation if large or stage == "gaussian" else Mixture.of(fits, (NORMAL, 4.0))
+    # There, too, a full batch is dear and seldom passes, so a small one decides whether to draw it.
+    batch = draw_batch(work, rng, proposal, PILOT_SIZE if large and last_stage == "hmc" else size)
+    if len(batch.points) < size and batch.weights.ess > 0.3 * PILOT_SIZE:
+        batch = draw_batch(work, rng, proposal, size)
+
+    if not batch.weights.passed and not work.exhausted:
+        reject_improper(work, rng, fits[0].gaussian)
+        if last_stage in ("mixture", "hmc") and work.dim <= student_mixture.MAX_DIM:
+            work.stage = stage = "mixture"
+            batch = student_mixture.adapt_mixture(work, rng, batch)
+
+    samples = None
+    if not batch.weights.passed and batch.weights.ess > 0 and last_stage == "hmc" and not work.exhausted:
+        work.stage = "hmc"
+        samples = hmc.run_hmc(work, rng, _chain_starts(work, rng, batch, large), fits[0].gaussian)
+
+    if samples is None:
+        if len(batch.points) < size:
+            batch = draw_batch(work, rng, proposal, size)
+        chosen = rng.permutation(size)[:num_draws] if stage == "gaussian" else batch.weights.resample(rng, num_draws)
+        draws, chains = batch.points[chosen], None
+        diagnostics = _judge_batch(batch, fits[0].converged, corrected=stage != "gaussian")
+    else:
+        pooled = samples.draws.reshape(-1, work.dim)
+        chosen = rng.permutation(np.resize(rng.permutation(len(pooled)), num_draws))
+        stage, draws, chains = "hmc", pooled[chosen], samples.draws.swapaxes(0, 1)
+        diagnostics = _judge_samples(samples, batch.weights.khat)
+    if work.exhausted and not diagnostics.reliable:
+        diagnostics = replace(diagnostics, reason=f"{diagnostics.reason}, when max_steps={work.steps} was reached")
+    return Result(draws, stage, diagnostics, approximation, np.array(fits[0].trace), chains, work.so_far)
+
+
+def _variational(work: Work, rng: np.random.Generator, large: bool) -> list[GaussianFit]:
+    if large:
+        work.stage = "gaussian"
+        return [with_correlations(work, rng, fit) for fit in fit_mean_fields(work, rng)]
+    candidates = find_candidates(work, rng)
+    work.stage = "gaussian"
+    return fit_gaussians(work, rng, candidates)
+
+
+def _chain_starts(work: Work, rng: np.random.Generator, batch: Batch, large: bool) -> Array:
+    """Distinct valid draws: chains that began together could agree without having mixed.
+
+    They are chosen by weight, unless the posterior is large: there the weights are noise, and would favour one mode.
+    """
+    valid = np.flatnonzero(np.isfinite(batch.values))
+    log_weights = 0.0 if large else np.log(batch.weights.normalised[valid] + 1e-300)
+    order = np.argsort(-(log_weights + rng.gumbel(size=len(valid))))
+    return batch.points[np.resize(valid[order], hmc.CHAINS)]
+
+
+def _judge_batch(batch: Batch, converged: bool, corrected: bool) -> Diagnostics:
+    weights, reason = batch.weights, ""
+    corrections = weights.corrections(batch.points)
+    if not weights.passed:
+        reason = (
+            f"importance sampling left {weights.ess:.0f} effective draws of {len(batch.points)} "
+            f"(k-hat {weights.khat:.2f})"
+        )
+    elif not corrected and corrections.max() > MAX_CORRECTION:
+        reason = f"importance weights move a mean or spread by {corrections.max():.2f} standard deviations"
+    return Diagnostics(not reason, converged, weights.khat, weights.ess, None, 0, int(corrections.argmax()), reason)
+
+
+def _judge_samples(samples: hmc.Samples, khat: float) -> Diagnostics:
+    rhat, ess, faults = float(samples.rhat.max()), float(samples.ess.min()), []
+    if not samples.mixed:
+        faults.append(f"the chains did not mix (R-hat {rhat:.2f}, {ess:.0f} effective draws)")
+    if samples.diverged:
+        faults.append(f"{samples.divergences} of {samples.transitions} transitions diverged")
+    worst = int(samples.rhat.argmax() if rhat >= hmc.MAX_RHAT else samples.ess.argmin())
+    return Diagnostics(not faults, samples.mixed, khat, ess, rhat, samples.divergences, worst, " and ".join(faults))

@@ -1,0 +1,75 @@
+"""Stage 1: climb from several points, and offer a rough Gaussian for each distinct place that is reached."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from .failures import NoStartingPointError
+from .gaussian import DenseGaussian, mirrored
+from .lbfgs import maximise_each
+from .target import Array
+from .work import Work
+
+NUM_STARTS = 8
+MAX_REDRAWS = 100
+
+
+class Candidate(NamedTuple):
+    gaussian: DenseGaussian
+    score: float  # a rough ELBO
+
+
+def finite_starts(work: Work, rng: np.random.Generator, count: int) -> Array:
+    """Up to `count` points with a finite value and gradient: the origin, then draws from Uniform(-2, 2)."""
+    points = rng.uniform(-2, 2, (count, work.dim))
+    points[0] = 0.0
+    invalid = np.isinf(work.value_and_grad(points)[0])
+    for attempt in range(MAX_REDRAWS):
+        if not invalid.any():
+            break
+        # While nothing has been found, the second half of the attempts tries boxes both smaller and larger.
+        widen = invalid.all() and attempt >= MAX_REDRAWS // 2
+        radius = 10 ** rng.uniform(-4, 4, (count, 1)) if widen else 2.0
+        points[invalid] = radius * rng.uniform(-1, 1, (invalid.sum(), work.dim))
+        invalid[invalid] = np.isinf(work.value_and_grad(points[invalid])[0])
+    if invalid.all():
+        raise NoStartingPointError(work.gradients)
+    return points[~invalid]
+
+
+def find_candidates(work: Work, rng: np.random.Generator) -> list[Candidate]:
+    """One candidate per distinct run, best first."""
+    ascents = maximise_each(work, work.value_and_grad, finite_starts(work, rng, NUM_STARTS), 200, 1e-4)
+    z = mirrored(rng.standard_normal((8, work.dim)))
+    peaks: list[DenseGaussian] = []
+    candidates = []
+    for ascent in ascents:
+        if any(peak.squared_distance(ascent.point) < 1 for peak in peaks):
+            continue
+        peak = laplace(work, ascent.point)
+        peaks.append(peak)
+        # A funnel's mode is degenerate, but the way there passes through the bulk of its mass.
+        offers = [peak, DenseGaussian(peak.mean, peak.factor / 10)]
+        offers += [DenseGaussian(point, math.sqrt(variance) * np.eye(work.dim)) for point, variance in ascent.path]
+        values = work.log_density(np.concatenate([offer.at(z) for offer in offers])).reshape(len(offers), -1)
+        scores = values.mean(axis=1) + [offer.entropy for offer in offers]
+        candidates.append(Candidate(offers[scores.argmax()], scores.max()))
+    return sorted(candidates, key=lambda candidate: -candidate.score)
+
+
+def laplace(work: Work, point: Array) -> DenseGaussian:
+    """The Gaussian with the target's curvature at `point`, made positive where it is not."""
+    steps = 1e-5 * np.maximum(1.0, np.abs(point))
+    for _ in range(3):
+        gradients = work.value_and_grad(point + mirrored(np.diag(steps)))[1]
+        hessian = (gradients[work.dim :] - gradients[: work.dim]) / (2 * steps[:, None])
+        hessian = np.nan_to_num(hessian + hessian.T) / 2
+        stiffness = np.sqrt(np.abs(hessian.diagonal()))
+        too_long = steps * stiffness > 0.1  # a coordinate in tiny units: the difference was not a local one
+        if not too_long.any():
+            break
+        steps[too_long] = np.maximum(1e-3 / stiffness, 1e-4 * steps)[too_long]
+    stiffness[stiffness < 1e-50] = 1.0
+    curvatures, axes = np.linalg.eigh(np.clip(hessian / stiffness / stiffness[:, None], -1e50, 1e50))
+    return DenseGaussian(point, axes / np.sqrt(np.maximum(np.abs(curvatures), 1e-10)) / stiffness[:, None])
