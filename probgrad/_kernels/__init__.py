@@ -1,0 +1,179 @@
+"""Compiled kernels and the executor. Nothing here knows about tensors.
+
+A `Kernel` is named ``"family.function"`` after its definition in ``families/family.pyx``. A family is loaded
+when one of its kernels is first used, in the best variant that the CPU supports.
+"""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache, cached_property, lru_cache
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+
+from probgrad._kernels.signature import Binding, KernelFailure, Shape, Signature, Status
+
+try:
+    from probgrad._kernels.eager import ElementwiseLoops, call_batched, cpu_variants
+except ModuleNotFoundError as error:
+    raise ImportError(
+        "probgrad's compiled kernels are not built. In the source folder, run `pip install -e .` "
+        "(or `make test`, which builds into .venv). If probgrad is already installed, start Python in another folder."
+    ) from error
+
+__all__ = ["Kernel", "KernelFailure", "Status", "available_variants", "kernel", "use_variant"]
+
+
+def _module_name(family: str, variant: str) -> str:
+    return f"{__name__}.families.{family}_{variant}"
+
+
+def available_variants() -> list[str]:
+    """The CPU variants that were built and that this machine can run, best first."""
+    return [variant for variant in cpu_variants() if find_spec(_module_name("arithmetic", variant))]
+
+
+def _checked(variant: str) -> str:
+    if variant not in available_variants():
+        raise ValueError(f"CPU variant {variant!r} is not available here; choose from {available_variants()}.")
+    return variant
+
+
+_variant = _checked(os.environ.get("PROBGRAD_CPU") or available_variants()[0])
+
+
+@cache
+def _family(family: str, variant: str) -> dict[str, tuple[dict[str, Any], list[int]]]:
+    name = _module_name(family, variant)
+    module = import_module(name if find_spec(name) else _module_name(family, "baseline"))
+    addresses = iter(module.ADDRESSES)
+    table = json.loads(module.TABLE)
+    return {name: (each, [next(addresses) for _ in each["entries"]]) for name, each in table.items()}
+
+
+class Kernel:
+    """A compiled function, callable on arrays of exactly the dtypes that it declares."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __repr__(self) -> str:
+        return self.name
+
+    @cached_property
+    def signature(self) -> Signature:
+        family, function = self.name.split(".")
+        return Signature(function, *_family(family, _variant)[function])
+
+    @cached_property
+    def loops(self) -> dict[np.dtype | None, ElementwiseLoops]:
+        """An elementwise kernel at each of its precisions."""
+        signature = self.signature
+        return {
+            special: ElementwiseLoops(
+                entries, *([each.dtype(special) for each in side] for side in (signature.inputs, signature.outputs))
+            )
+            for special, entries in signature.entries.items()
+        }
+
+    @cached_property
+    def same_dtype_loops(self) -> dict[np.dtype | None, ElementwiseLoops]:
+        """`loops`, if there is one output and every input has the kernel's precision; otherwise nothing."""
+        uniform = all(each.is_fused for each in self.signature.inputs) and len(self.signature.outputs) == 1
+        return self.loops if uniform else {}
+
+    def __call__(
+        self, *inputs: np.ndarray, rng: np.random.Generator | None = None, dtype: Any = None, **dims: int
+    ) -> Any:
+        """The output, or a tuple of them. `dims` and `dtype` give what the inputs leave open.
+
+        Raises `KernelFailure` if the kernel returns a status other than OK.
+        """
+        signature = self.signature
+        dtypes = tuple([array.dtype for array in inputs])
+        if signature.elementwise:
+            return self.loops[signature.specialise(dtypes)](*inputs)
+        shapes = tuple([array.shape for array in inputs])
+        address, sizes, batch, ranks, layout = _plan(signature, shapes, dtypes, dtype, tuple(dims.items()))
+        remaining = iter(inputs)
+        operands: list[Any] = []
+        outputs = []
+        for role, shape, kind in layout:
+            if role == "in":
+                operands.append(_dense(next(remaining), len(shape)))
+            elif role == "generator":
+                assert rng is not None
+                operands.append(rng.bit_generator.capsule)
+            else:
+                operands.append(np.empty(shape, kind))
+                if role == "out":
+                    outputs.append(operands[-1])
+        if rng is None:
+            call_batched(address, operands, sizes, batch, ranks)
+        else:
+            with rng.bit_generator.lock:
+                call_batched(address, operands, sizes, batch, ranks)
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+
+def _dense(array: np.ndarray, core_rank: int) -> np.ndarray:
+    """`array` with its last `core_rank` axes contiguous. Leading axes may stay broadcast or strided."""
+    flags = array.flags
+    if flags.aligned and (flags.c_contiguous or array[(0,) * (array.ndim - core_rank) + (...,)].flags.c_contiguous):
+        return array
+    return np.array(array, order="C")
+
+
+@lru_cache(maxsize=1024)
+def _plan(signature: Signature, shapes: tuple[Shape, ...], dtypes: tuple[np.dtype, ...], dtype: Any, given: Any) -> Any:
+    """Check one kind of call, and work out what to allocate for it."""
+    special = signature.specialise(dtypes, dtype)
+    if special not in signature.entries or not all(
+        operand.accepts(each, special) for operand, each in zip(signature.inputs, dtypes)
+    ):
+        raise TypeError(f"kernel {signature.name} does not take inputs of types {', '.join(map(str, dtypes))}")
+    if any(operand.role == "updated" or operand.strides is not None for operand in signature.operands):
+        raise TypeError(f"kernel {signature.name} works in place or on strides, so it runs only inside a program")
+    binding: Binding = signature.bind(shapes, dict(given))
+    moved = next((each for operand, each in zip(signature.inputs, dtypes) if operand.type == "word"), None)
+    layout, ranks = [], []
+    for operand, shape in zip(signature.operands, binding.shapes):
+        kind = None if operand.role == "generator" else moved if operand.type == "word" else operand.dtype(special)
+        layout.append((operand.role, binding.batch + shape if operand.role == "out" else shape, kind))
+        ranks.append(len(shape) if operand.role in ("in", "out") else None)
+    sizes = tuple(binding.dims[name] for name in signature.dims)
+    return signature.entries[special][0], sizes, binding.batch, tuple(ranks), layout
+
+
+_kernels: dict[str, Kernel] = {}
+
+
+def kernel(name: str) -> Kernel:
+    """The kernel called ``"family.function"``. Its family is not loaded until it runs."""
+    return _kernels.setdefault(name, Kernel(name))
+
+
+def current_variant() -> str:
+    return _variant
+
+
+@contextmanager
+def use_variant(variant: str) -> Iterator[None]:
+    """Force a CPU variant for the whole process, for tests. Programs keep the variant that they were built with."""
+
+    def switch(to: str) -> None:
+        global _variant
+        _variant = to
+        for each in _kernels.values():
+            each.__dict__ = {"name": each.name}  # forget what was loaded
+
+    previous = _variant
+    switch(_checked(variant))
+    try:
+        yield
+    finally:
+        switch(previous)

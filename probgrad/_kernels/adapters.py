@@ -1,0 +1,170 @@
+"""Build step: turn a family of plainly typed Cython functions into kernels with one calling convention.
+
+Every ``cdef`` function in ``families/*.pyx`` whose name has no leading underscore is a kernel, and its
+parameter list is its whole declaration. ``docs/architecture.md`` gives the rules. For each precision this
+module writes an adapter ``int (void **operands, const Py_ssize_t *dims)``, which for an elementwise kernel
+is also its loop, and it writes the table that tells Python what each kernel reads and writes.
+
+``setup.py`` runs this file before the package can be imported, so it uses the standard library alone.
+"""
+
+import itertools
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+
+INTEGERS = {f"{sign}int{bits}_t": f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)}
+DTYPES = {"float": "float32", "double": "float64", "boolean": "bool", **INTEGERS}
+FUSED = {  # as in types.pxd
+    "real": ["float", "double"],
+    "number": ["float", "double", "int64_t"],
+    "word": ["uint8_t", "uint16_t", "uint32_t", "uint64_t"],
+    "anything": ["float", "double", *INTEGERS],
+}
+
+FUNCTION = re.compile(r"^cdef (inline )?(\w+) ([a-z]\w*)\((.*?)\) noexcept nogil:( *#[^\n]*)?$", re.M | re.S)
+PARAMETER = re.compile(r"(const )?(\w+)(\*?) (\w+)")
+EXTENT = re.compile(r"\[(.*?)\](?: by \[(.*?)\])?(?: (scratch|updated))?")
+
+
+@dataclass
+class Operand:
+    name: str
+    type: str
+    role: str  # "in", "out", "updated", "scratch" or "generator"
+    by_value: bool = False
+    shape: tuple[str, ...] = ()
+    strides: tuple[str, ...] | None = None
+
+
+def _expressions(text: str) -> tuple[str, ...]:
+    return tuple(part.strip() for part in re.split(r",(?![^(]*\))", text) if part.strip())
+
+
+class Declaration:
+    """One kernel, as read from its ``cdef`` line."""
+
+    def __init__(self, inline: str, returns: str, name: str, parameters: str, remark: str) -> None:
+        self.name, self.returns, self.elementwise = name, returns, bool(inline)
+        self.parameters: list[str | Operand] = []  # a string names a dimension
+        for line in parameters.splitlines():
+            code, _, comment = line.partition("#")
+            self.parameters += [self._parameter(match, comment.strip()) for match in PARAMETER.finditer(code)]
+        self.operands = [each for each in self.parameters if isinstance(each, Operand)]
+        self.dims = [each for each in self.parameters if isinstance(each, str)]
+        if self.elementwise and returns != "void":
+            self.operands.append(Operand("result", returns, "out"))
+        self.inputs = [operand.name for operand in self.operands if operand.role == "in"]
+        self.scalars = _expressions(remark.partition("scalars:")[2])
+        self.fused = next((operand.type for operand in self.operands if operand.type in FUSED), None)
+
+    def _parameter(self, match: re.Match[str], comment: str) -> str | Operand:
+        const, kind, pointer, name = match.groups()
+        if kind == "Py_ssize_t" and not pointer:
+            return name
+        if kind == "bitgen_t":
+            return Operand(name, kind, "generator")
+        if not pointer or self.elementwise:
+            return Operand(name, kind, "out" if pointer else "in", by_value=not pointer)
+        extent = EXTENT.match(comment)
+        if extent is None:
+            raise SyntaxError(f"kernel {self.name}: give the shape of {name} in a comment, such as  # [rows, n]")
+        shape, strides, role = extent.groups()
+        steps = None if strides is None else _expressions(strides)
+        return Operand(name, kind, "in" if const else role or "out", False, _expressions(shape), steps)
+
+    def specialisations(self) -> list[str]:
+        return FUSED[self.fused] if self.fused else [""]
+
+    def masks(self) -> list[int]:
+        """The sets of inputs, a bit each, for which a loop is built that reads one number in place of an array."""
+        if not self.elementwise:
+            return [0]
+        choices = [(0, 1 << self.inputs.index(name)) for name in self.scalars]
+        return sorted({*map(sum, itertools.product(*choices)), (1 << len(self.inputs)) - 1})
+
+    def concrete(self, kind: str, special: str) -> str:
+        return special if kind == self.fused else kind
+
+    def c_name(self, special: str) -> str:
+        return f"pg_{self.name}_{special}"
+
+    def cython_wrapper(self, special: str) -> str:
+        """One specialisation under a fixed C name, for the adapter to call."""
+        names, typed = [], []
+        for each in self.parameters:
+            names.append(each if isinstance(each, str) else each.name)
+            kind = "Py_ssize_t" if isinstance(each, str) else self.concrete(each.type, special)
+            typed.append(f"{kind}{'' if isinstance(each, str) or each.by_value else '*'} {names[-1]}")
+        name, returns = self.c_name(special), self.concrete(self.returns, special)
+        call = f"{self.name}{f'[{special}]' if special else ''}({', '.join(names)})"
+        header = f'cdef inline {returns} {name} "{name}"({", ".join(typed)}) noexcept nogil:'
+        return f"{header}\n    {'' if returns == 'void' else 'return '}{call}\n"
+
+    def c_adapter(self, special: str, mask: int) -> str:
+        lines, values = [], {}
+        for position, operand in enumerate(self.operands):
+            kind, name = self.concrete(operand.type, special), f"p{position}"
+            uniform = operand.role == "in" and mask >> self.inputs.index(operand.name) & 1
+            if uniform or (operand.by_value and not self.elementwise):
+                lines.append(f"const {kind} {name} = *({kind} *)operands[{position}];")
+            else:
+                lines.append(f"{kind} *{name} = ({kind} *)operands[{position}];")
+                if self.elementwise:
+                    name = f"{name}[i]" if operand.role == "in" else f"{name} + i"
+            values[operand.name] = name
+        arguments = [f"dims[{self.dims.index(p)}]" if isinstance(p, str) else values[p.name] for p in self.parameters]
+        call = f"{self.c_name(special)}({', '.join(arguments)})"
+        if self.elementwise:
+            statement = call if self.returns == "void" else f"*({values['result']}) = {call}"
+            single = mask == (1 << len(self.inputs)) - 1
+            loop = "const Py_ssize_t i = 0;" if single else "const Py_ssize_t n = dims[0]; PG_EACH(i, n)"
+            lines += [f"{loop} {statement};", "return 0;"]
+        else:
+            lines.append(f"return {call};")
+        header = f"static PG_FLATTEN int {self.c_name(special)}_{mask}(void **operands, const Py_ssize_t *dims)"
+        return header + " {\n    " + "\n    ".join(lines) + "\n}\n"
+
+    def description(self) -> dict[str, object]:
+        operands = [asdict(each) | {"type": DTYPES.get(each.type, each.type)} for each in self.operands]
+        entries = [(DTYPES.get(special, ""), mask) for special in self.specialisations() for mask in self.masks()]
+        return {"elementwise": self.elementwise, "dims": self.dims, "operands": operands, "entries": entries}
+
+
+class Family:
+    """The kernels of one ``.pyx`` file."""
+
+    def __init__(self, name: str, source: str) -> None:
+        self.name, self.source = name, source
+        self.kernels = [Declaration(*match.groups("")) for match in FUNCTION.finditer(source)]
+        self.vectorised = "# variants: baseline" not in source
+        self.draws = "bitgen_t" in source
+
+    def _entries(self) -> Iterator[tuple[Declaration, str, int]]:
+        for kernel in self.kernels:
+            for special, mask in itertools.product(kernel.specialisations(), kernel.masks()):
+                yield kernel, special, mask
+
+    def cython_source(self) -> str:
+        wrappers = [kernel.cython_wrapper(special) for kernel in self.kernels for special in kernel.specialisations()]
+        table = json.dumps({kernel.name: kernel.description() for kernel in self.kernels})
+        return "\n".join([
+            self.source,
+            f"from libc.stdint cimport {', '.join(INTEGERS)}",
+            'cdef extern from *:\n    "static size_t pg_address(int);"\n    size_t pg_address(int)',
+            *wrappers,
+            f"TABLE = {table!r}",
+            f"ADDRESSES = [pg_address(index) for index in range({len(list(self._entries()))})]\n",
+        ])  # fmt: skip
+
+    def c_source(self, variant: str) -> str:
+        names = ", ".join(f"{kernel.c_name(special)}_{mask}" for kernel, special, mask in self._entries())
+        return "\n".join([
+            f"#define PyInit_{self.name} PyInit_{self.name}_{variant}",
+            f'#include "{self.name}.c"',
+            '#include "compiler.h"',
+            *(kernel.c_adapter(special, mask) for kernel, special, mask in self._entries()),
+            f"static const pg_entry pg_entries[] = {{{names}}};",
+            "static size_t pg_address(int index) { return (size_t)pg_entries[index]; }\n",
+        ])  # fmt: skip

@@ -1,0 +1,50 @@
+"""Exponentials, logarithms and powers."""
+
+from libc cimport math as libm
+
+from probgrad._kernels cimport vecmath
+from probgrad._kernels.types cimport real
+
+
+cdef inline real exp(real x) noexcept nogil:
+    return vecmath.exp(x)
+
+
+cdef inline real expm1(real x) noexcept nogil:
+    return vecmath.expm1(x)
+
+
+cdef inline real log(real x) noexcept nogil:
+    return vecmath.log(x)
+
+
+cdef inline real log1p(real x) noexcept nogil:
+    return vecmath.log1p(x)
+
+
+cdef inline real sqrt(real x) noexcept nogil:
+    return vecmath.sqrt(x)
+
+
+cdef inline real power(real base, real exponent) noexcept nogil:  # scalars: base, exponent
+    return <real>libm.pow(base, exponent)
+
+
+cdef inline real softplus(real x) noexcept nogil:
+    return vecmath.softplus(x)
+
+
+cdef inline real sigmoid(real x) noexcept nogil:
+    return vecmath.sigmoid(x)
+
+
+cdef inline void softplus_and_sigmoid(real x, real* value, real* slope) noexcept nogil:
+    cdef real tail = vecmath.exp(-vecmath.fabs(x))
+    value[0] = vecmath.softplus_from_tail(x, tail)
+    slope[0] = vecmath.sigmoid_from_tail(x, tail)
+
+
+cdef inline real sigmoid_slope(real x) noexcept nogil:
+    """sigmoid(x) sigmoid(-x), which unlike s (1 - s) keeps its digits in the upper tail."""
+    cdef real tail = vecmath.exp(-vecmath.fabs(x))
+    return tail / ((<real>1 + tail) * (<real>1 + tail))
