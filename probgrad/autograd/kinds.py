@@ -1,0 +1,160 @@
+"""The kinds of op that replay without Python: elementwise kernels, array kernels and views."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from probgrad import _kernels
+from probgrad._kernels import KernelFailure
+from probgrad.autograd.context import current_generator
+from probgrad.autograd.dispatch import TABLE
+from probgrad.autograd.op import NO_PARAMS, Effect, Op, Params
+from probgrad.autograd.tensor import Tensor, as_tensor, wrap
+
+FLOAT32, FLOAT64, INT64, BOOL = map(np.dtype, ("float32", "float64", "int64", "bool"))
+_PYTHON_NUMBERS = (float, int, bool)
+
+
+def common_dtype(operands: Sequence[Any]) -> np.dtype:
+    """NumPy's promotion over tensors and Python numbers, in which weak tensors count as Python floats."""
+    return np.result_type(*[(0.0 if x._weak else x._array.dtype) if isinstance(x, Tensor) else x for x in operands])
+
+
+def with_dtype(operand: Any, dtype: np.dtype) -> Tensor:
+    if not isinstance(operand, Tensor):
+        return wrap(np.array(operand, dtype))
+    return operand if operand._array.dtype == dtype else TABLE["astype"](operand, dtype)
+
+
+def promote(*operands: Any, floating: bool = False) -> list[Tensor]:
+    """The operands as tensors of one dtype."""
+    operands = _tensors_or_numbers(operands)
+    dtype = common_dtype(operands)
+    return [with_dtype(operand, FLOAT64 if floating and dtype.kind != "f" else dtype) for operand in operands]
+
+
+def _tensors_or_numbers(operands: Sequence[Any]) -> tuple[Any, ...]:
+    return tuple([x if type(x) in _PYTHON_NUMBERS else as_tensor(x) for x in operands])
+
+
+def _for_kernel(kernel: _kernels.Kernel, operands: Sequence[Any]) -> tuple[tuple[Tensor, ...], np.dtype | None]:
+    """The operands in the dtypes that `kernel` declares, and the dtype that NumPy would have computed in."""
+    signature = kernel.signature
+    if len(operands) != len(signature.inputs):
+        raise TypeError(f"{signature.name} takes {len(signature.inputs)} operands, not {len(operands)}")
+    operands = _tensors_or_numbers(operands)
+    fused = [x for x, declared in zip(operands, signature.inputs) if declared.is_fused]
+    natural = working = common_dtype(fused) if fused else None
+    if natural is not None and natural not in signature.entries and not signature.moves_words:
+        working = INT64 if INT64 in signature.entries else FLOAT64
+    return tuple([with_dtype(x, each.dtype(working)) for x, each in zip(operands, signature.inputs)]), natural
+
+
+class Elementwise(Op):
+    """An op that broadcasts its inputs, and whose `kernel` computes each entry from the matching entries alone.
+
+    The derivative is usually given as `partials`: for each input, None or `partial(out, *inputs)`, the local slope.
+    For the tests, `domain` bounds random inputs (one interval, or one each), and `probes` are inputs at which a
+    naive formula breaks (numbers, or a tuple each), where the value alone is checked.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        kernel: str,
+        *,
+        partials: Sequence[Callable[..., Any] | None] | None = None,
+        domain: Any = (-3.0, 3.0),
+        probes: Sequence[Any] = (),
+        **definition: Any,
+    ) -> None:
+        self.kernel = _kernels.kernel(kernel)
+        self.domain, self.probes = domain, probes
+        if partials is not None:
+            definition["vjps"] = [partial and _chain_rule(partial) for partial in partials]
+        super().__init__(name, self.kernel, **definition)
+
+    def __call__(self, *operands: Any) -> Any:  # type: ignore[override]
+        # The common case, tensors of one dtype with perhaps some Python floats, is spelled out for speed.
+        dtype, weak, numbers = None, True, False
+        for x in operands:
+            if type(x) is Tensor:
+                if dtype is not x._array.dtype:
+                    if dtype is not None:
+                        break
+                    dtype = x._array.dtype
+                weak = weak and x._weak
+            elif type(x) is float:
+                numbers = True
+            else:
+                break
+        else:
+            loops = self.kernel.same_dtype_loops.get(dtype)
+            if loops is not None and not (numbers and dtype.kind != "f"):  # type: ignore[union-attr]
+                if numbers:
+                    operands = tuple([wrap(np.array(x, dtype)) if type(x) is float else x for x in operands])
+                result = loops(*[x._array for x in operands])
+                return self.publish(operands, NO_PARAMS, result, weak and result.dtype is dtype)
+        return self._promoting(operands)
+
+    def _promoting(self, operands: Sequence[Any]) -> Any:
+        inputs, natural = _for_kernel(self.kernel, operands)
+        weak = all(type(x) in _PYTHON_NUMBERS or getattr(x, "_weak", False) for x in operands)
+        out = self.apply(inputs)
+        if type(out) is tuple:
+            return out
+        out._weak = weak and out.dtype == FLOAT64
+        # Narrow integers and booleans are computed as int64, and then wrap round just as NumPy's do.
+        return with_dtype(out, natural) if natural is not None and out.dtype == INT64 else out
+
+
+def _chain_rule(partial: Callable[..., Any]) -> Callable[..., Tensor]:
+    return lambda g, out, *inputs: TABLE["chain"](g, partial(out, *inputs))
+
+
+class ArrayKernel(Op):
+    """An op whose `kernel` works on whole trailing axes; leading axes broadcast, as in a generalised ufunc.
+
+    Its params are the kernel's dimensions that the inputs leave open, and `dtype` if no input settles that.
+    A kernel that takes a bit generator needs `effect=Effect.DRAW`. If the kernel can fail,
+    `failure(error, *arrays, **params)` returns the exception to raise, and the op counts as a check.
+    """
+
+    def __init__(
+        self, name: str, kernel: str, *, failure: Callable[..., Exception] | None = None, **definition: Any
+    ) -> None:
+        self.kernel, self.failure = _kernels.kernel(kernel), failure
+        if failure is not None:
+            definition.setdefault("effect", Effect.CHECK)
+        super().__init__(name, self._run, **definition)
+
+    def __call__(self, *operands: Any, **params: Any) -> Any:
+        return self.apply(_for_kernel(self.kernel, operands)[0], params)
+
+    def _run(self, *arrays: np.ndarray, **params: Any) -> Any:
+        try:
+            return self.kernel(*arrays, rng=current_generator() if self.effect is Effect.DRAW else None, **params)
+        except KernelFailure as error:
+            if self.failure is None:
+                raise
+            raise self.failure(error, *arrays, **params) from None
+
+
+class View(Op):
+    """An op of one input whose `value` only rearranges strides, which costs nothing in a program.
+
+    `batched(size, **params)` gives the params that do the same to each of `size` inputs stacked on a new first axis.
+    """
+
+    def __init__(
+        self, name: str, value: Callable[..., Any], *, batched: Callable[..., Params] | None = None, **definition: Any
+    ) -> None:
+        self.batched = batched
+        super().__init__(name, value, **definition)
+
+    def __call__(self, x: Any, **params: Any) -> Tensor:  # type: ignore[override]
+        x = as_tensor(x)
+        return self.publish((x,), params, self.value(x._array, **params), x._weak)

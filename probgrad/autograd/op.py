@@ -1,0 +1,151 @@
+"""The op record: one definition that serves value, reverse mode, forward mode, higher orders and replay.
+
+An op's derivative is a vector-Jacobian product written in other ops. So it can be differentiated again, and
+recorded; and since it is linear in the incoming gradient, differentiating it by that gradient gives forward mode.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from enum import Enum
+from typing import Any
+
+import numpy as np
+
+from probgrad.autograd.context import MODE
+from probgrad.autograd.tensor import Tensor, alias, as_tensor, next_order, wrap
+
+Params = Mapping[str, Any]
+NO_PARAMS: Params = {}
+REGISTRY: dict[str, Op] = {}
+
+
+class Effect(Enum):
+    """What an op does besides returning a value. Ops with an effect are never dropped, merged or reordered."""
+
+    DRAW = "draw"
+    CHECK = "check"
+
+
+class Example:
+    """Inputs on which the registry-wide tests run an op. A tuple stands for random normal values of that shape."""
+
+    def __init__(self, *inputs: Any, **params: Any) -> None:
+        self.inputs, self.params = inputs, params
+
+
+class Op:
+    """A primitive function of tensors.
+
+    `value(*arrays, **params)` returns a new ndarray, or a tuple of them. `params` are hashable and never arrays.
+    The derivative is given in one of two forms, or left out if no gradient flows:
+
+    - `vjps`: for each input, None or `rule(g, out, *inputs, **params)`, called only if that gradient is needed.
+    - `vjp(g, out, needs, *inputs, **params)`, returning a gradient or None for each input, when they share work.
+
+    With several outputs, `out` and `g` are tuples, and `g` holds None for those that were not used. A rule may
+    return a gradient of a broadcast shape or another precision: the sweep sums and casts it back.
+    An op of this base class replays by calling `value` from the executor; the subclasses in `kinds` have kernels.
+    `reference` is the tests' independent NumPy version of `value`, and `examples` their inputs.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        value: Callable[..., Any],
+        *,
+        vjps: Sequence[Callable[..., Any] | None] | None = None,
+        vjp: Callable[..., Sequence[Tensor | None]] | None = None,
+        effect: Effect | None = None,
+        reference: Callable[..., Any] | None = None,
+        examples: Sequence[Example] = (),
+        order: int = 2,  # up to which the tests check derivatives; beyond it the rule must raise
+        registered: bool = True,
+    ) -> None:
+        self.name, self.value, self.effect = name, value, effect
+        self.vjps, self.vjp = vjps, vjp
+        self.differentiable = vjps is not None or vjp is not None
+        self.reference, self.examples, self.order = reference, examples, order
+        if registered:
+            assert name not in REGISTRY, f"two ops are called {name}"
+            REGISTRY[name] = self
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def __call__(self, *operands: Any, **params: Any) -> Any:
+        return self.apply(tuple([as_tensor(operand) for operand in operands]), params)
+
+    def apply(self, inputs: tuple[Tensor, ...], params: Params = NO_PARAMS, weak: bool = False) -> Any:
+        """Run on tensors that already have the right dtypes."""
+        result = self.value(*[tensor._array for tensor in inputs], **params)
+        if type(result) is tuple:
+            return self._publish_several(inputs, params, result)
+        return self.publish(inputs, params, result, weak)
+
+    def publish(self, inputs: tuple[Tensor, ...], params: Params, result: np.ndarray, weak: bool) -> Tensor:
+        """Make a tensor of a result, put it on the tape, and tell the recorder."""
+        out = wrap(result, weak)
+        taping, recorder, _ = MODE.get()
+        if taping and self.differentiable:
+            for tensor in inputs:
+                if tensor._entry is not None:
+                    if result.dtype.kind == "f":
+                        out._entry = (next_order(), self, inputs, params)
+                    break
+        if recorder is not None:
+            recorder.record(self, inputs, params, (out,))
+        return out
+
+    def _publish_several(self, inputs: tuple[Tensor, ...], params: Params, results: Any) -> tuple[Tensor, ...]:
+        outputs = tuple([wrap(result) for result in results])
+        taping, recorder, _ = MODE.get()
+        if recorder is not None:
+            recorder.record(self, inputs, params, outputs)
+        if not (taping and self.differentiable and any(tensor._entry is not None for tensor in inputs)):
+            return outputs
+        return Bundle(outputs, (next_order(), self, inputs, params)).unpack()
+
+    def backward(self, g: Any, out: Any, needs: Sequence[bool], inputs: Sequence[Tensor], params: Params) -> Any:
+        """The gradient of each input that `needs` one."""
+        if self.vjp is not None:
+            return self.vjp(g, out, needs, *inputs, **params)
+        assert self.vjps is not None
+        return [rule(g, out, *inputs, **params) if need and rule else None for rule, need in zip(self.vjps, needs)]
+
+
+PICK = Op("pick", lambda: None, registered=False)  # marks the tape entry of one output among several
+
+
+class Bundle:
+    """The tape's one entry for an op with several outputs. The outputs point to it, and it not to them: no cycle."""
+
+    __slots__ = ("_entry", "outputs")
+
+    def __init__(self, outputs: tuple[Tensor, ...], entry: Any) -> None:
+        self.outputs, self._entry = outputs, entry
+
+    def unpack(self) -> tuple[Tensor, ...]:
+        bundle: Any = self
+        return tuple(
+            alias(output, (next_order(), PICK, (bundle,), position)) if output.dtype.kind == "f" else output
+            for position, output in enumerate(self.outputs)
+        )
+
+
+class Opaque:
+    """A param that does not affect the value, such as the wording of an error. All are equal, so recordings match."""
+
+    __slots__ = ("content",)
+
+    def __init__(self, content: Any) -> None:
+        self.content = content
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Opaque)
+
+    def __hash__(self) -> int:
+        return 0
+
+    def __repr__(self) -> str:
+        return "..."

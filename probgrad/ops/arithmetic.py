@@ -1,0 +1,64 @@
+"""Arithmetic."""
+
+from typing import Any
+
+import numpy as np
+
+from probgrad.autograd.dispatch import implements
+from probgrad.autograd.kinds import Elementwise
+from probgrad.autograd.primitives import passthrough
+from probgrad.autograd.tensor import Tensor
+
+_EDGES = (0.0, -1.5, np.inf, -np.inf, np.nan)
+_PAIRS = [(a, b) for a in _EDGES for b in _EDGES]
+
+
+def ufunc(name: str, kernel: str | None = None, **definition: Any) -> Elementwise:
+    """The elementwise op that stands for the NumPy ufunc of this name."""
+    op = Elementwise(name, kernel or f"arithmetic.{name}", reference=getattr(np, name), **definition)
+    return implements(name)(op)
+
+
+# Every link of the chain rule is this product, in which a zero gradient absorbs an infinite or NaN slope.
+# Its own slope in g is still `slope` where g is zero, which `where(g == 0, 0, g * slope)` would get wrong.
+chain: Elementwise = implements("chain")(
+    Elementwise(
+        "chain",
+        "arithmetic.chain",
+        partials=(lambda out, g, slope: slope, lambda out, g, slope: g),
+        reference=lambda g, slope: np.where(g == 0, 0, g * slope),
+        probes=_PAIRS,
+    )
+)
+
+negative: Elementwise = ufunc("negative", vjps=(lambda g, out, x: negative(g),))
+subtract = ufunc("subtract", vjps=(passthrough, lambda g, out, a, b: negative(g)), probes=_PAIRS)
+multiply = ufunc("multiply", partials=(lambda out, a, b: b, lambda out, a, b: a), probes=_PAIRS)
+divide: Elementwise = ufunc(
+    "divide",
+    partials=(lambda out, a, b: divide(1.0, b), lambda out, a, b: -divide(out, b)),  # a / (b b) would overflow
+    domain=((-3.0, 3.0), (0.5, 3.0)),
+    probes=_PAIRS,
+)
+sign = ufunc("sign", probes=_EDGES)
+absolute = ufunc("absolute", partials=(lambda out, x: sign(x),), probes=_EDGES)
+
+share_of_maximum = Elementwise(
+    "share_of_maximum",
+    "arithmetic.share_of_maximum",
+    reference=lambda a, b: (a > b) + 0.5 * (a == b),
+    probes=_PAIRS,
+)
+_SHARES = (lambda out, a, b: share_of_maximum(a, b), lambda out, a, b: share_of_maximum(b, a))
+maximum = ufunc("maximum", partials=_SHARES, probes=_PAIRS)
+minimum = ufunc("minimum", partials=_SHARES[::-1], probes=_PAIRS)
+
+
+@implements("square")
+def square(x: Any) -> Tensor:
+    return multiply(x, x)
+
+
+@implements("reciprocal")
+def reciprocal(x: Any) -> Tensor:
+    return divide(1.0, x)

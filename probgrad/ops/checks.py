@@ -1,0 +1,92 @@
+"""Validation as an op, so that it survives replay: a program stops where eager code would have raised."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+
+from probgrad._kernels import KernelFailure, kernel
+from probgrad.autograd.context import setting
+from probgrad.autograd.op import Effect, Example, Op, Opaque
+from probgrad.autograd.tensor import Tensor, as_tensor
+
+# Given the index of the first entry that failed, the exception to raise. It runs only in eager code, just
+# after the failure, and may read tensors with `peek`.
+Explain = Callable[[tuple[int, ...]], Exception]
+
+_DEFERRED: ContextVar[list[Exception] | None] = ContextVar("probgrad.deferred", default=None)
+
+
+class InvalidValueError(ValueError):
+    """A value lies outside the set that it must belong to. To `fit`, such a point has zero density."""
+
+
+def peek(tensor: Tensor, index: tuple[int, ...] = ()) -> Any:
+    """A value for an error message, unseen by any recording. `index` may be into a broadcast of the tensor."""
+    if not index:
+        return tensor._array[()]
+    trailing = index[len(index) - tensor.ndim :]
+    return tensor._array[tuple(0 if size == 1 else position for position, size in zip(trailing, tensor.shape))]
+
+
+@contextmanager
+def deferred_checks() -> Iterator[list[Exception]]:
+    """Collect the errors of failed checks and carry on, so that the caller can say more about where they arose."""
+    errors: list[Exception] = []
+    with setting(_DEFERRED, errors):
+        yield errors
+
+
+class Check(Op):
+    """An op with no outputs. Its kernel reads the first input as one run, and any others as single numbers."""
+
+    def __init__(self, name: str, passes: Callable[..., np.ndarray], example: Example) -> None:
+        self.kernel, self.passes = kernel(f"reduce.{name}"), passes
+        super().__init__(name, self._run, effect=Effect.CHECK, examples=[example])
+
+    def _run(self, x: np.ndarray, *bounds: np.ndarray, explain: Opaque) -> tuple[()]:
+        try:
+            self.kernel(x.reshape(-1), *bounds)
+        except KernelFailure:
+            first = np.unravel_index(np.argmin(self.passes(x, *bounds)), x.shape)
+            error, deferred = explain.content(tuple(map(int, first))), _DEFERRED.get()
+            if deferred is None:
+                raise error from None
+            deferred.append(error)
+        return ()
+
+
+_UNEXPLAINED = Opaque(InvalidValueError)
+check_all = Check("check_all", lambda x: x, Example(np.ones((2, 3), bool), explain=_UNEXPLAINED))
+check_between = Check(
+    "check_between",
+    lambda x, low, high: (x >= low) & (x <= high),
+    Example((2, 3), np.array(-9.0), np.array(9.0), explain=_UNEXPLAINED),
+)
+
+
+def require(condition: Any, explain: Explain) -> None:
+    """Raise unless the boolean `condition` holds everywhere."""
+    check_all.apply((as_tensor(condition),), {"explain": Opaque(explain)})
+
+
+_BOUNDS: dict[Any, tuple[Tensor, Tensor]] = {}
+
+
+def require_between(x: Tensor, low: float, high: float, explain: Explain, closed: str = "neither") -> None:
+    """Raise unless the floating `x` lies between two fixed numbers everywhere. NaN never does.
+
+    `closed` is "neither", "low", "high" or "both". This is one instruction, where `require` would take three.
+    """
+    key = (x._array.dtype, low, high, closed)
+    bounds = _BOUNDS.get(key)
+    if bounds is None:
+        first, last = np.array([low, high], x.dtype)
+        first = first if closed in ("low", "both") else np.nextafter(first, last)
+        last = last if closed in ("high", "both") else np.nextafter(last, first)
+        bounds = as_tensor(first), as_tensor(last)
+        if len(_BOUNDS) < 256:
+            _BOUNDS[key] = bounds
+    check_between.apply((x, *bounds), {"explain": Opaque(explain)})

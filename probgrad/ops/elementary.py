@@ -1,0 +1,75 @@
+"""Exponentials, logarithms and powers."""
+
+from typing import Any
+
+import numpy as np
+
+from probgrad.autograd.dispatch import FALLBACK, TABLE, implements
+from probgrad.autograd.kinds import Elementwise, common_dtype
+from probgrad.autograd.tensor import Tensor, as_tensor
+from probgrad.ops.arithmetic import divide, multiply, ufunc
+from probgrad.ops.logic import equal, where
+
+_POSITIVE = (0.2, 3.0)
+_WIDE = (-np.inf, -800.0, -40.0, -1.0, -1e-9, 0.0, 1e-30, 40.0, 800.0, np.inf, np.nan)
+
+exp = ufunc("exp", "elementary.exp", partials=(lambda out, x: out,), probes=_WIDE)
+expm1 = ufunc("expm1", "elementary.expm1", partials=(lambda out, x: exp(x),), probes=_WIDE)
+log = ufunc("log", "elementary.log", partials=(lambda out, x: divide(1.0, x),), domain=_POSITIVE, probes=_WIDE)
+log1p = ufunc("log1p", "elementary.log1p", partials=(lambda out, x: 1.0 / (1.0 + x),), domain=_POSITIVE, probes=_WIDE)
+sqrt = ufunc("sqrt", "elementary.sqrt", partials=(lambda out, x: divide(0.5, out),), domain=_POSITIVE, probes=_WIDE)
+
+sigmoid: Elementwise = Elementwise(
+    "sigmoid",
+    "elementary.sigmoid",
+    partials=(lambda out, x: sigmoid_slope(x),),
+    reference=lambda x: np.exp(-np.logaddexp(0.0, -x)),
+    probes=_WIDE,
+)
+implements("expit")(sigmoid)
+sigmoid_slope = Elementwise(
+    "sigmoid_slope",
+    "elementary.sigmoid_slope",
+    partials=(lambda out, x: out * (sigmoid(-x) - sigmoid(x)),),
+    reference=lambda x: np.exp(-np.logaddexp(0.0, -x) - np.logaddexp(0.0, x)),
+    probes=_WIDE,
+)
+softplus = Elementwise(
+    "softplus",
+    "elementary.softplus",
+    partials=(lambda out, x: sigmoid(x),),
+    reference=lambda x: np.logaddexp(0.0, x),
+    probes=_WIDE,
+)
+
+power_op: Elementwise = Elementwise(
+    "power",
+    "elementary.power",
+    partials=(
+        # Both are zero, not 0 * inf, where the result does not move: x^0 at x = 0, and 0^y.
+        lambda out, x, y: y * power_op(where(equal(y, 0.0) & equal(x, 0.0), 1.0, x), y - 1.0),
+        lambda out, x, y: out * log(where(equal(x, 0.0), 1.0, x)),
+    ),
+    reference=np.power,
+    domain=(_POSITIVE, (-3.0, 3.0)),
+    probes=[(0.0, 0.0), (-2.0, 2.0), (-2.0, 0.5), (0.0, -1.0)],
+)
+
+
+@implements("power")
+def power(base: Any, exponent: Any) -> Tensor:
+    if type(base) not in (int, float):
+        base = as_tensor(base)
+    if type(exponent) not in (int, float):
+        exponent = as_tensor(exponent)
+    floating = common_dtype((base, exponent)).kind == "f"
+    if isinstance(base, Tensor) and type(exponent) in (int, float) and (base.dtype.kind == "f" or not floating):
+        if exponent in (2, 3):
+            return multiply(power(base, exponent - 1), base)
+        if exponent == 1:
+            return base
+        if exponent == 0.5:
+            return sqrt(base)
+        if exponent in (-1, -2, -0.5) and floating:
+            return divide(1.0, power(base, -exponent))
+    return power_op(base, exponent) if floating else TABLE[FALLBACK](np.power, (base, exponent), {})

@@ -1,0 +1,101 @@
+"""NumPy calls that have no op. They work on anything that needs no gradient."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from probgrad.autograd.context import MODE
+from probgrad.autograd.dispatch import FALLBACK, implements
+from probgrad.autograd.op import Op
+from probgrad.autograd.tensor import Tensor
+from probgrad.autograd.tree import Structure, flatten, unflatten
+
+_TENSOR = object()  # stands in a call's arguments for the next input
+_PLAIN = (int, float, str, type, np.generic, np.dtype)
+
+
+@dataclass(frozen=True)
+class _Call:
+    """A NumPy call with its arrays left out."""
+
+    function: Callable[..., Any]
+    structure: Structure
+    leaves: tuple[Any, ...]
+
+    def __call__(self, *arrays: np.ndarray) -> Any:
+        remaining = iter(arrays)
+        args, kwargs = unflatten(self.structure, [next(remaining) if x is _TENSOR else x for x in self.leaves])
+        return self.function(*args, **kwargs)
+
+    def __repr__(self) -> str:
+        return _name(self.function)
+
+
+def _name(function: Any) -> str:
+    owner = getattr(function, "__self__", None)
+    if isinstance(owner, np.ufunc):
+        return f"{owner.__name__}.{function.__name__}"
+    module = getattr(function, "__module__", None) or ("numpy" if hasattr(np, function.__name__) else "scipy.special")
+    return f"{module}.{function.__name__}"
+
+
+def _own_arrays(*arrays: np.ndarray, call: _Call) -> tuple[np.ndarray, ...]:
+    return tuple(np.array(result) for result in flatten(call(*arrays))[0])
+
+
+numpy_call = Op("numpy_call", _own_arrays, registered=False)
+
+
+def _is_numeric(value: Any) -> bool:
+    plain = type(value) is np.ndarray or isinstance(value, np.generic)
+    return plain and value.dtype.isnative and (value.dtype.kind in "biu" or value.dtype.char in "fd")
+
+
+def _read_only(array: np.ndarray) -> np.ndarray:
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+@implements(FALLBACK)
+def call_numpy(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """A result that a program must compute afresh is a tensor, as is any ufunc's. Others are NumPy's own."""
+    leaves, structure = flatten((args, kwargs))
+    tensors = [leaf for leaf in leaves if isinstance(leaf, Tensor)]
+    taping, recorder, _ = MODE.get()
+    differentiated = taping and any(tensor.requires_grad for tensor in tensors)
+    if differentiated and "out" in kwargs:
+        raise TypeError("Writing into an ndarray would drop the gradient. Write `total = total + t`, not `total += t`.")
+    if not tensors:
+        raise TypeError(
+            f"{_name(function)} takes tensors as arguments or in lists and tuples, not in other containers."
+        )
+    call = _Call(function, structure, tuple(_TENSOR if isinstance(leaf, Tensor) else leaf for leaf in leaves))
+    result = call(*(_read_only(tensor._array) for tensor in tensors))
+    results, result_structure = flatten(result)
+    if differentiated and any(np.asarray(each).dtype.kind not in "biu" for each in results or [None]):
+        extras = f" with {', '.join(kwargs)}" if kwargs else ""
+        raise TypeError(
+            f"probgrad cannot differentiate {_name(function)}{extras}. Write it with supported functions, give its "
+            "derivative in a probgrad.Function, or call it on t.detach() if no gradient should flow."
+        )
+
+    replayable = bool(results) and all(map(_is_numeric, results)) and "out" not in kwargs
+    if not (replayable and all(isinstance(x, (Tensor, *_PLAIN)) or _is_numeric(x) for x in leaves)):
+        for tensor in tensors:
+            tensor._escape(_name(function))
+        return result
+    as_tensors = isinstance(function, np.ufunc) or (recorder is not None and any(map(recorder.changes, tensors)))
+    if recorder is None and not as_tensors:
+        return result
+    # Arrays among the arguments become inputs too, where a recording can compare them.
+    is_input = [isinstance(leaf, (Tensor, np.ndarray)) for leaf in leaves]
+    call = _Call(function, structure, tuple(_TENSOR if chosen else leaf for leaf, chosen in zip(leaves, is_input)))
+    outputs = numpy_call(*(leaf for leaf, chosen in zip(leaves, is_input) if chosen), call=call)
+    if as_tensors:
+        return unflatten(result_structure, outputs)
+    for output in outputs:
+        output._escape(_name(function))
+    return result

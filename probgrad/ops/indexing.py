@@ -1,0 +1,168 @@
+"""Indexing, with NumPy's rules. Slices are views; index arrays come down to one gather of rows."""
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from probgrad._kernels import KernelFailure
+from probgrad.autograd.dispatch import implements
+from probgrad.autograd.kinds import INT64, ArrayKernel, with_dtype
+from probgrad.autograd.op import Example
+from probgrad.autograd.primitives import broadcast_to, reshape
+from probgrad.autograd.tensor import Tensor, as_tensor, wrap
+from probgrad.ops.shape import crop_op, moveaxis, ravel, transpose
+
+
+def _out_of_bounds(index: np.ndarray, rows: int) -> IndexError:
+    bad = index[(index >= rows) | (index < -rows)].flat[0]
+    return IndexError(f"index {bad} is out of bounds for an axis of size {rows}")
+
+
+def _scatter_reference(values: np.ndarray, index: np.ndarray, rows: int) -> np.ndarray:
+    return (np.arange(rows)[:, None] == index % rows) @ values
+
+
+class _TakeRows(ArrayKernel):
+    def _run(self, source: np.ndarray, index: np.ndarray) -> Any:  # type: ignore[override]
+        if source.ndim == 2 and not (source.flags.c_contiguous and source.flags.aligned):
+            return source[index]  # the kernel would need a dense copy of a source that may be far larger than the rows
+        return super()._run(source, index)
+
+
+def _take_failure(error: KernelFailure, source: np.ndarray, index: np.ndarray) -> IndexError:
+    return _out_of_bounds(index, source.shape[-2])
+
+
+take_rows: ArrayKernel = _TakeRows(  # (..., rows, width), (..., n) -> (..., n, width)
+    "take_rows",
+    "movement.take",
+    vjps=(lambda g, out, source, index: scatter_add(g, index, rows=source.shape[-2]), None),
+    failure=_take_failure,
+    reference=lambda source, index: source[..., index, :],
+    examples=[Example(shape, np.array([3, 0, -1, 0])) for shape in [(4, 1), (4, 3), (2, 5, 2), (4, 0)]],
+)
+scatter_add = ArrayKernel(  # (..., n, width), (..., n) -> (..., rows, width); repeats accumulate
+    "scatter_add",
+    "movement.scatter_add",
+    vjps=(lambda g, out, values, index, rows: take_rows(g, index), None),
+    failure=lambda error, values, index, rows: _out_of_bounds(index, rows),
+    reference=_scatter_reference,
+    examples=[Example(shape, np.array([3, 0, -1, 0]), rows=5) for shape in [(4, 1), (4, 3), (2, 4, 2)]],
+)
+
+
+def _as_index(index: Any) -> Tensor:
+    index = as_tensor(index)
+    if index.dtype.kind == "f" and index.size:
+        raise IndexError(f"Indices must be integers or booleans, not {index.dtype}. Convert with .astype(int).")
+    return with_dtype(index, INT64)
+
+
+def _gather(x: Tensor, index: Tensor) -> Tensor:
+    """x[index] for an integer tensor."""
+    rest = x.shape[1:]
+    rows = take_rows.apply((reshape(x, (len(x), math.prod(rest))), ravel(index)))
+    return reshape(rows, index.shape + rest)
+
+
+@implements(np.take)
+def take(a: Any, indices: Any, axis: int | None = None) -> Tensor:
+    x, index = as_tensor(a), _as_index(indices)
+    if axis is None:
+        return _gather(ravel(x), index)
+    axis = normalize_axis_index(axis, x.ndim)
+    taken = _gather(moveaxis(x, axis, 0), index)
+    return moveaxis(taken, range(index.ndim), range(axis, axis + index.ndim))
+
+
+def _expand(x: Tensor, key: Any) -> list[Any]:
+    """The key as None, Ellipsis (kept only as a separator), and a slice, integer or integer tensor for each axis."""
+    items: list[Any] = []
+    for item in key if type(key) is tuple else (key,):
+        if item is None or item is ... or type(item) is slice:
+            items.append(item)
+        elif isinstance(item, (int, np.integer)) and type(item) is not bool:
+            items.append(operator.index(item))
+        else:
+            item = as_tensor(list(item) if type(item) is range else item)
+            items.append(item if item.dtype.kind == "b" else _as_index(item))
+    used = sum(item.ndim if _is_mask(item) else item is not None and item is not ... for item in items)
+    ellipses = sum(item is ... for item in items)
+    if used > x.ndim or ellipses > 1:
+        raise IndexError(f"too many indices for a tensor of shape {x.shape}")
+    expanded: list[Any] = []
+    axis = 0
+    for item in items if ellipses else [*items, ...]:
+        if item is ...:
+            parts = [..., *[slice(None)] * (x.ndim - used)]
+        elif _is_mask(item):
+            if item.shape != x.shape[axis : axis + item.ndim] or item.ndim == 0:
+                raise IndexError(f"a boolean index of shape {item.shape} does not fit axis {axis} of shape {x.shape}")
+            parts = [wrap(np.ascontiguousarray(each)) for each in item._escape("a boolean index").nonzero()]
+        else:
+            parts = [item]
+        expanded += parts
+        axis += sum(part is not None and part is not ... for part in parts)
+    return expanded
+
+
+def _is_mask(item: Any) -> bool:
+    return isinstance(item, Tensor) and item.dtype.kind == "b"
+
+
+@implements("getitem")
+def getitem(x: Tensor, key: Any) -> Tensor:
+    if type(key) is Tensor and key.dtype.kind in "iu" and x.ndim:
+        return _gather(x, _as_index(key))
+    items = _expand(x, key)
+    advanced = any(isinstance(item, Tensor) for item in items)
+    window, shape = [], []  # type: ignore[var-annotated]
+    indices: dict[int, Tensor] = {}  # by axis of the cropped tensor
+    places = []  # where the index arrays stand in the key
+    for place, item in enumerate(items):
+        if item is ...:
+            continue
+        if item is None:
+            shape.append(1)
+            continue
+        size = x.shape[len(window)]
+        if type(item) is slice:
+            chosen = range(*item.indices(size))
+            window.append((chosen.start, len(chosen), chosen.step) if chosen else (0, 0, 1))
+            shape.append(len(chosen))
+        elif advanced:
+            window.append((0, size, 1))
+            indices[len(shape)] = as_tensor(item)
+            places.append(place)
+            shape.append(size)
+        elif -size <= item < size:
+            window.append((item % size, 1, 1))
+        else:
+            raise _out_of_bounds(np.array([item]), size)
+    if window != [(0, size, 1) for size in x.shape]:
+        x = crop_op(x, window=tuple(window))
+    x = reshape(x, tuple(shape))
+    return _gather_axes(x, indices, together=places[-1] - places[0] < len(places)) if advanced else x
+
+
+def _gather_axes(x: Tensor, indices: dict[int, Tensor], together: bool) -> Tensor:
+    """Index several axes at once. The result's new axes replace them if they stood together, and otherwise lead."""
+    others = [axis for axis in range(x.ndim) if axis not in indices]
+    sizes = [x.shape[axis] for axis in indices]
+    flat = next(iter(indices.values()))
+    if len(indices) > 1:
+        try:
+            shape = np.broadcast_shapes(*(index.shape for index in indices.values()))
+        except ValueError:
+            seen = ", ".join(str(index.shape) for index in indices.values())
+            raise IndexError(f"index arrays of shapes {seen} cannot be broadcast together") from None
+        # Looking each index up in a table of offsets checks it against its own axis, and wraps a negative one.
+        tables = [wrap(np.arange(size) * math.prod(sizes[position + 1 :])) for position, size in enumerate(sizes)]
+        offsets = [_gather(table, index) for table, index in zip(tables, indices.values())]
+        flat = broadcast_to(sum(offsets[1:], offsets[0]), shape)
+    rows = reshape(transpose(x, [*indices, *others]), (math.prod(sizes), *(x.shape[axis] for axis in others)))
+    taken, first = _gather(rows, flat), next(iter(indices))
+    return moveaxis(taken, range(flat.ndim), range(first, first + flat.ndim)) if together and first else taken

@@ -1,0 +1,81 @@
+"""Reductions over axes."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from probgrad.autograd.dispatch import implements
+from probgrad.autograd.kinds import INT64, with_dtype
+from probgrad.autograd.primitives import Reduction, astype, kept_shape, reshape, restore_axes, stop, sum_axes
+from probgrad.autograd.tensor import Tensor, as_float, as_tensor
+from probgrad.ops.arithmetic import chain, maximum
+from probgrad.ops.elementary import exp, log
+from probgrad.ops.logic import equal, isfinite, where
+
+Axis = int | tuple[int, ...] | None
+
+
+def reduced_axes(x: Tensor, axis: Axis) -> tuple[int, ...]:
+    return tuple(range(x.ndim)) if axis is None else tuple(sorted(normalize_axis_tuple(axis, x.ndim)))
+
+
+def with_kept_axes(result: Tensor, x: Tensor, axes: tuple[int, ...], keepdims: bool) -> Tensor:
+    return reshape(result, kept_shape(x.shape, axes)) if keepdims else result
+
+
+@implements(np.sum)
+def sum(a: Any, axis: Axis = None, dtype: Any = None, *, keepdims: bool = False) -> Tensor:
+    x = as_tensor(a) if dtype is None else astype(a, dtype)
+    axes = reduced_axes(x, axis)
+    return with_kept_axes(sum_axes(x, axes), x, axes, keepdims)
+
+
+@implements(np.mean)
+def mean(a: Any, axis: Axis = None, dtype: Any = None, *, keepdims: bool = False) -> Tensor:
+    x = as_tensor(a)
+    return sum(x, axis, dtype, keepdims=keepdims) / float(math.prod(x.shape[each] for each in reduced_axes(x, axis)))
+
+
+def _max_vjp(g: Tensor, out: Tensor, x: Tensor, axes: tuple[int, ...]) -> Tensor:
+    """Ties share the gradient equally."""
+    chosen = astype(equal(x, restore_axes(out, x.shape, axes)), x.dtype)
+    return chain(chosen, restore_axes(chain(g, 1.0 / sum_axes(chosen, axes)), x.shape, axes))
+
+
+max_op = Reduction(
+    "max", "reduce.largest", maximum, np.maximum, vjps=(_max_vjp,), reference=lambda x, axes: x.max(axes)
+)
+
+
+@implements(np.max, np.amax)
+def max(a: Any, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
+    x = as_tensor(a)
+    axes = reduced_axes(x, axis)
+    if any(x.shape[each] == 0 for each in axes):
+        raise ValueError(f"There is no largest or smallest value along an empty axis, as in shape {x.shape}.")
+    largest = max_op(x if x.dtype.kind == "f" else with_dtype(x, INT64), axes=axes) if axes else x
+    return with_kept_axes(with_dtype(largest, x.dtype), x, axes, keepdims)
+
+
+@implements(np.min, np.amin)
+def min(a: Any, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
+    x = as_tensor(a)
+    if x.dtype.kind == "f":
+        return -max(-x, axis, keepdims=keepdims)
+    return with_dtype(-1 - max(-1 - with_dtype(x, INT64), axis, keepdims=keepdims), x.dtype)
+
+
+def logsumexp(a: Any, axis: Axis = None, b: Any = None, keepdims: bool = False) -> Tensor:
+    """log(sum(b * exp(a))) over `axis`, without overflow."""
+    x = as_float(a)
+    if b is not None:
+        x = where(equal(b, 0), -np.inf, x)
+    axes = reduced_axes(x, axis)
+    # The shift cancels, so no gradient need flow through it.
+    shift = max(stop(x), axes, keepdims=True) if x.size else sum(stop(x), axes, keepdims=True)
+    shift = where(isfinite(shift), shift, 0.0)
+    terms = exp(x - shift)
+    total = sum_axes(terms if b is None else terms * b, axes)
+    return with_kept_axes(log(total) + reshape(shift, total.shape), x, axes, keepdims)

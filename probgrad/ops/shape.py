@@ -1,0 +1,140 @@
+"""Rearranging and joining."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from probgrad.autograd.dispatch import implements
+from probgrad.autograd.kinds import View, promote
+from probgrad.autograd.op import Example, Op
+from probgrad.autograd.primitives import reshape
+from probgrad.autograd.tensor import Shape, Tensor, as_tensor
+
+Window = tuple[tuple[int, int, int], ...]  # (start, count, step) along every axis
+
+transpose_op: View = View(
+    "transpose",
+    lambda x, axes: x.transpose(axes),
+    vjps=(lambda g, out, x, axes: transpose_op(g, axes=tuple(map(axes.index, range(len(axes))))),),
+    batched=lambda size, axes: {"axes": (0, *(axis + 1 for axis in axes))},
+    examples=[Example((2, 3, 4), axes=(2, 0, 1)), Example((0, 2), axes=(1, 0))],
+)
+
+
+def window_slices(window: Window) -> tuple[Any, ...]:
+    stops = [start + count * step for start, count, step in window]
+    return (*(slice(start, stop if stop >= 0 else None, step) for (start, _, step), stop in zip(window, stops)), ...)
+
+
+def _embed(x: np.ndarray, window: Window, shape: Shape) -> np.ndarray:
+    result = np.zeros(shape, x.dtype)
+    result[window_slices(window)] = x
+    return result
+
+
+crop_op: View = View(
+    "crop",
+    lambda x, window: x[window_slices(window)],
+    vjps=(lambda g, out, x, window: embed(g, window=window, shape=x.shape),),
+    batched=lambda size, window: {"window": ((0, size, 1), *window)},
+    examples=[Example((4, 5), window=((1, 2, 1), (4, 3, -2))), Example((3,), window=((0, 0, 1),))],
+)
+embed = Op(  # zeros of `shape`, with x in the window
+    "embed",
+    _embed,
+    vjps=(lambda g, out, x, window, shape: crop_op(g, window=window),),
+    examples=[Example((2, 3), window=((1, 2, 1), (4, 3, -2)), shape=(4, 5))],
+)
+
+
+def axis_window(shape: Shape, axis: int, start: int, count: int) -> Window:
+    return tuple([(start, count, 1) if each == axis else (0, size, 1) for each, size in enumerate(shape)])
+
+
+def crop(x: Tensor, axis: int, start: int, count: int) -> Tensor:
+    """`count` entries from `start` along one axis."""
+    return x if count == x.shape[axis] else crop_op(x, window=axis_window(x.shape, axis % x.ndim, start, count))
+
+
+def _concatenate_vjp(g: Tensor, out: Tensor, needs: Sequence[bool], *parts: Tensor, axis: int) -> list[Tensor | None]:
+    starts = itertools.accumulate((part.shape[axis] for part in parts), initial=0)
+    return [crop(g, axis, at, part.shape[axis]) if need else None for part, at, need in zip(parts, starts, needs)]
+
+
+concatenate_op = Op(
+    "concatenate",
+    lambda *parts, axis: np.concatenate(parts, axis),
+    vjp=_concatenate_vjp,
+    examples=[Example((2, 3), (0, 3), (1, 3), axis=0), Example((2, 1), (2, 3), axis=1)],
+)
+
+
+@implements(np.concatenate)
+def concatenate(arrays: Sequence[Any], /, axis: int | None = 0) -> Tensor:
+    parts = promote(*arrays)
+    if axis is None:
+        parts, axis = [ravel(part) for part in parts], 0
+    axis = normalize_axis_index(axis, parts[0].ndim)
+    return parts[0] if len(parts) == 1 else concatenate_op.apply(tuple(parts), {"axis": axis})
+
+
+@implements(np.stack)
+def stack(arrays: Sequence[Any], axis: int = 0) -> Tensor:
+    parts = promote(*arrays)
+    if len({part.shape for part in parts}) != 1:
+        raise ValueError(f"np.stack needs arrays of one shape, but got {', '.join(str(p.shape) for p in parts)}.")
+    return concatenate([expand_dims(part, axis) for part in parts], axis)
+
+
+@implements(np.transpose)
+def transpose(a: Any, axes: Any = None) -> Tensor:
+    x = as_tensor(a)
+    axes = tuple(reversed(range(x.ndim))) if axes is None else normalize_axis_tuple(axes, x.ndim)
+    return x if axes == tuple(range(x.ndim)) else transpose_op(x, axes=axes)
+
+
+@implements(np.swapaxes)
+def swapaxes(a: Any, axis1: int, axis2: int) -> Tensor:
+    x = as_tensor(a)
+    axes, first, second = list(range(x.ndim)), normalize_axis_index(axis1, x.ndim), normalize_axis_index(axis2, x.ndim)
+    axes[first], axes[second] = second, first
+    return transpose(x, axes)
+
+
+@implements(np.moveaxis)
+def moveaxis(a: Any, source: Any, destination: Any) -> Tensor:
+    x = as_tensor(a)
+    moved = dict(zip(normalize_axis_tuple(destination, x.ndim), normalize_axis_tuple(source, x.ndim), strict=True))
+    staying = (axis for axis in range(x.ndim) if axis not in moved.values())
+    return transpose(x, [moved[axis] if axis in moved else next(staying) for axis in range(x.ndim)])
+
+
+def _blank(x: Tensor) -> np.ndarray:
+    """An array with the shape of `x` and no data, on which NumPy can work out a shape."""
+    return np.empty(x.shape, "V0")
+
+
+@implements(np.expand_dims)
+def expand_dims(a: Any, axis: Any) -> Tensor:
+    x = as_tensor(a)
+    return reshape(x, np.expand_dims(_blank(x), axis).shape)
+
+
+@implements(np.squeeze)
+def squeeze(a: Any, axis: Any = None) -> Tensor:
+    x = as_tensor(a)
+    return reshape(x, _blank(x).squeeze(axis).shape)
+
+
+@implements(np.ravel)
+def ravel(a: Any) -> Tensor:
+    x = as_tensor(a)
+    return reshape(x, (x.size,))
+
+
+implements(np.shape)(lambda a: a.shape)
+implements(np.ndim)(lambda a: a.ndim)
+implements(np.size)(lambda a, axis=None: np.size(_blank(a), axis))

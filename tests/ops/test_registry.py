@@ -1,0 +1,126 @@
+"""Properties of every registered op, on the inputs that its definition supplies."""
+
+import importlib
+import pkgutil
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import probgrad as pg
+from probgrad._kernels import available_variants, use_variant
+from probgrad.autograd.context import using_generator
+from probgrad.autograd.kinds import Elementwise
+from probgrad.autograd.op import REGISTRY, Effect
+from tests.derivatives import check_derivatives, float_outputs
+
+for module in pkgutil.walk_packages(pg.__path__, "probgrad."):
+    if not module.name.startswith(("probgrad._kernels", "probgrad.distributed")):
+        importlib.import_module(module.name)
+
+every_op = pytest.mark.parametrize("op", REGISTRY.values(), ids=str)
+BROADCASTS = [[(37,)], [()], [(0, 2)], [(2, 3), (3,), (2, 1)], [(), (11,)], [(11,), (), ()]]
+
+
+def elementwise_inputs(op, rng):
+    declared = op.kernel.signature.inputs
+    domains = op.domain if isinstance(op.domain[0], tuple) else [op.domain] * len(declared)
+    for shapes in BROADCASTS:
+        arrays = [rng.uniform(*domain, shapes[k % len(shapes)]) for k, domain in enumerate(domains)]
+        arrays = [x > 0 if each.type == "bool" else x for x, each in zip(arrays, declared)]
+        yield [np.asarray(x, None if each.is_fused else each.type) for x, each in zip(arrays, declared)], {}
+
+
+def strided(x):
+    """The same values, reversed and spread out in memory."""
+    holder = np.zeros([2 * size for size in x.shape[::-1]], x.dtype).T
+    view = holder[(*[slice(None, None, -2)] * x.ndim, ...)]
+    view[...] = x
+    return view
+
+
+def cases(op):
+    rng = np.random.default_rng(0)
+    found = [
+        ([rng.normal(size=x) if isinstance(x, tuple) else np.asarray(x) for x in example.inputs], example.params)
+        for example in op.examples
+    ]
+    return found or list(elementwise_inputs(op, rng))
+
+
+def run(op, arrays, params):
+    """The op's outputs as arrays; the inputs keep their strides."""
+    with using_generator(0):
+        return arrays_of(op(*map(pg.autograd.tensor.wrap, arrays), **params))
+
+
+def arrays_of(result):
+    return [np.asarray(each) for each in (result if isinstance(result, tuple) else (result,))]
+
+
+def narrowed(arrays):
+    return [x.astype(np.float32) if x.dtype.kind == "f" else x for x in arrays]
+
+
+def assert_same(actual, expected, rtol=1e-12, atol=1e-13):
+    assert [each.shape for each in actual] == [each.shape for each in expected]
+    for got, wanted in zip(actual, expected):
+        assert_allclose(got, wanted, rtol=rtol, atol=atol)
+
+
+@pytest.fixture(params=available_variants())
+def variant(request):
+    with use_variant(request.param):
+        yield
+
+
+@every_op
+def test_value_matches_the_reference_in_any_layout(op, variant):
+    for arrays, params in cases(op):
+        values = run(op, arrays, params)
+        assert_same(run(op, [strided(x) for x in arrays], params), values)
+        if op.reference is not None:
+            assert_same(values, arrays_of(op.reference(*arrays, **params)))
+
+
+@pytest.mark.parametrize("op", [op for op in REGISTRY.values() if isinstance(op, Elementwise) and op.probes], ids=str)
+def test_value_is_right_where_a_naive_formula_breaks(op, variant):
+    columns = list(np.array(op.probes, float).reshape(len(op.probes), -1).T)
+    columns = [np.tile(column, 20) for column in columns]  # long enough to reach the vector loop
+    with np.errstate(all="ignore"):
+        assert_same(run(op, columns, {}), arrays_of(op.reference(*columns)), atol=0)
+
+
+@every_op
+def test_float32_stays_float32(op):
+    for arrays, params in cases(op):
+        if any(x.dtype.kind == "f" for x in arrays) and op.effect is not Effect.DRAW and op.name != "to_float64":
+            narrow = run(op, narrowed(arrays), params)
+            assert all(each.dtype != np.float64 for each in narrow)
+            assert_same(narrow, run(op, arrays, params), rtol=2e-4, atol=2e-5)
+
+
+def of_floats(op, arrays, params):
+    """The op as a function of its floating inputs alone, and those inputs."""
+    chosen = [k for k, x in enumerate(arrays) if x.dtype.kind == "f" and (op.vjps is None or op.vjps[k])]
+
+    def f(*floats):
+        return op(*({**dict(enumerate(arrays)), **dict(zip(chosen, floats))}.values()), **params)
+
+    return f, [arrays[k] for k in chosen]
+
+
+@pytest.mark.parametrize("op", [op for op in REGISTRY.values() if op.differentiable and op.order], ids=str)
+def test_derivatives(op):
+    for arrays, params in cases(op):
+        check_derivatives(*of_floats(op, arrays, params), order=op.order)
+
+
+@pytest.mark.parametrize("op", [op for op in REGISTRY.values() if isinstance(op, Elementwise) and op.order], ids=str)
+def test_a_zero_gradient_stays_zero_at_any_input(op):
+    arrays, params = cases(op)[0]
+    for poison in (np.nan, np.inf, -np.inf, 0.0):
+        f, floats = of_floats(op, [np.full_like(x, poison) if x.dtype.kind == "f" else x for x in arrays], params)
+        values, pullback = pg.vjp(lambda *inputs, f=f: float_outputs(f(*inputs)), *floats)
+        for gradient in pullback([np.zeros(value.shape) for value in values]):
+            assert not gradient.numpy().any()
