@@ -16,6 +16,7 @@ MAX_BASIS = 256
 MAX_RANK = 64
 MIN_STRETCH = 1.5  # a direction that is nearer to round than this is left alone
 MAX_SWEEPS = 12
+MAX_GROWTH = 100.0  # of a scale over its first guess
 STEP = 1e-4  # of a finite difference, in units of the present scale
 
 
@@ -40,26 +41,27 @@ class _Hessian:
 def local_gaussian(work: Work, rng: np.random.Generator, points: Array, scale: Array) -> LowRankGaussian:
     """A Gaussian about `points` whose precision follows the mean curvature at them. `scale` is a first guess."""
     hessian = _Hessian(work, points)
-    scale = _equilibrate(hessian, rng, scale)
-    return LowRankGaussian(points.mean(axis=0), scale, *_extreme_directions(hessian, rng, scale))
+    scale, slack = _equilibrate(hessian, rng, scale)
+    return LowRankGaussian(points.mean(axis=0), scale, *_extreme_directions(hessian, rng, scale, slack))
 
 
-def _equilibrate(hessian: _Hessian, rng: np.random.Generator, scale: Array) -> Array:
+def _equilibrate(hessian: _Hessian, rng: np.random.Generator, scale: Array) -> tuple[Array, np.ndarray]:
     """Rescale until the Hessian's rows have about unit length, as measured on random signs.
 
     Unlike the diagonal, a row's length is never negative, and a few probes give it to a small relative error.
+    Also returns which coordinates are slack: they have too little curvature for it to give their scale.
     """
-    largest = 100 * scale  # where there is next to no curvature, it says little about the scale
+    largest = MAX_GROWTH * scale
     for _ in range(MAX_SWEEPS):
         signs = rng.choice([-1.0, 1.0], (2 * BLOCK, len(scale)))
         lengths = np.sqrt(np.mean(hessian.times(signs, scale) ** 2, axis=0))
-        previous, scale = scale, np.minimum(scale / np.sqrt(np.where(lengths > 0, lengths, 1.0)), largest)
+        previous, scale = scale, np.minimum(scale / np.sqrt(lengths + 1e-100), largest)
         if np.abs(np.log(scale / previous)).mean() < 0.1 and np.abs(np.log(scale / previous)).max() < 0.7:
             break
-    return scale
+    return scale, (scale == largest) & (lengths < 0.25)
 
 
-def _extreme_directions(hessian: _Hessian, rng: np.random.Generator, scale: Array) -> tuple[Array, Array]:
+def _extreme_directions(hessian: _Hessian, rng: np.random.Generator, scale: Array, slack: np.ndarray) -> tuple[Array, Array]:
     """Block Lanczos with full reorthogonalisation, until more steps stop changing the volume that it finds."""
     dim = len(scale)
     basis, products = np.empty((2, min(MAX_BASIS, dim - dim % BLOCK), dim))
@@ -71,7 +73,7 @@ def _extreme_directions(hessian: _Hessian, rng: np.random.Generator, scale: Arra
         for _ in range(2):
             block = np.linalg.qr((block - block @ basis[:start].T @ basis[:start]).T)[0].T
         basis[start:end] = block
-        products[start:end] = block = hessian.times(block, scale)
+        products[start:end] = block = hessian.times(block, scale) + slack * block
         if end % (8 * BLOCK) == 0 or end == len(basis):
             directions, stretches = _ritz_directions(basis[:end], products[:end])
             previous, log_volume = log_volume, np.abs(np.log(stretches)).sum()

@@ -10,8 +10,8 @@ from . import hmc, student_mixture
 from .failures import reject_improper
 from .fixed_draws import GaussianFit, fit_gaussians
 from .importance import NORMAL, Batch, Mixture, draw_batch
-from .mean_field import fit_mean_fields, with_correlations
-from .weights import MAX_CORRECTION
+from .mean_field import fit_mean_fields, widened, with_correlations
+from .weights import MAX_CORRECTION, spread_errors
 from .starts import find_candidates
 from .target import Array, Target
 from .work import Progress, Work
@@ -21,6 +21,8 @@ Stage = Literal["gaussian", "importance", "mixture", "hmc"]
 MAX_DENSE_DIM = 200
 BATCH_SIZE = 4000  # the check's thresholds assume at least this many draws
 PILOT_SIZE = 200
+MAX_SPREAD_ERROR = 0.15  # standard error of a log standard deviation
+HEAVY_TAILS = "the tails are too heavy for the draws to give a dependable mean and standard deviation"
 
 
 @dataclass(frozen=True)
@@ -87,6 +89,8 @@ def run_stages(
 def _run(work: Work, rng: np.random.Generator, num_draws: int, last_stage: Stage) -> Result:
     large = work.dim > MAX_DENSE_DIM
     fits = _variational(work, rng, large)
+    if not work.exhausted:
+        reject_improper(work, rng, fits[0].gaussian)
     approximation, size = Mixture.of(fits), max(num_draws, BATCH_SIZE)
 
     stage: Stage = "gaussian" if last_stage == "gaussian" else "importance"
@@ -99,7 +103,6 @@ def _run(work: Work, rng: np.random.Generator, num_draws: int, last_stage: Stage
         batch = draw_batch(work, rng, proposal, size)
 
     if not batch.weights.passed and not work.exhausted:
-        reject_improper(work, rng, fits[0].gaussian)
         if last_stage in ("mixture", "hmc") and work.dim <= student_mixture.MAX_DIM:
             work.stage = stage = "mixture"
             batch = student_mixture.adapt_mixture(work, rng, batch)
@@ -108,6 +111,8 @@ def _run(work: Work, rng: np.random.Generator, num_draws: int, last_stage: Stage
     if not batch.weights.passed and batch.weights.ess > 0 and last_stage == "hmc" and not work.exhausted:
         work.stage = "hmc"
         samples = hmc.run_hmc(work, rng, _chain_starts(work, rng, batch, large), fits[0].gaussian)
+        if large and len(fits) == 1 and samples is not None and not samples.mixed and not work.exhausted:
+            samples = _retry_from_wide_side(work, rng, fits[0], samples)
 
     if samples is None:
         if len(batch.points) < size:
@@ -145,9 +150,20 @@ def _chain_starts(work: Work, rng: np.random.Generator, batch: Batch, large: boo
     return batch.points[np.resize(valid[order], hmc.CHAINS)]
 
 
+def _retry_from_wide_side(work: Work, rng: np.random.Generator, fit: GaussianFit, first: hmc.Samples) -> hmc.Samples:
+    """Chains that start in a funnel's neck do not leave it, but those that start above its bulk soon come down."""
+    wide = widened(work, rng, fit)
+    if not (np.abs(wide.mean - fit.gaussian.mean) > 20 * fit.gaussian.sd).any():
+        return first
+    batch = draw_batch(work, rng, Mixture([wide], np.ones(1)), PILOT_SIZE)
+    second = hmc.run_hmc(work, rng, _chain_starts(work, rng, batch, True), wide) if batch.weights.ess else None
+    return second if second is not None and second.rhat.max() < first.rhat.max() else first
+
+
 def _judge_batch(batch: Batch, converged: bool, corrected: bool) -> Diagnostics:
     weights, reason = batch.weights, ""
     corrections = weights.corrections(batch.points)
+    worst = int(corrections.argmax())
     if not weights.passed:
         reason = (
             f"importance sampling left {weights.ess:.0f} effective draws of {len(batch.points)} "
@@ -155,7 +171,9 @@ def _judge_batch(batch: Batch, converged: bool, corrected: bool) -> Diagnostics:
         )
     elif not corrected and corrections.max() > MAX_CORRECTION:
         reason = f"importance weights move a mean or spread by {corrections.max():.2f} standard deviations"
-    return Diagnostics(not reason, converged, weights.khat, weights.ess, None, 0, int(corrections.argmax()), reason)
+    elif (errors := spread_errors(batch.points, weights.normalised)).max() > MAX_SPREAD_ERROR:
+        reason, worst = HEAVY_TAILS, int(errors.argmax())
+    return Diagnostics(not reason, converged, weights.khat, weights.ess, None, 0, worst, reason)
 
 
 def _judge_samples(samples: hmc.Samples, khat: float) -> Diagnostics:
@@ -165,4 +183,6 @@ def _judge_samples(samples: hmc.Samples, khat: float) -> Diagnostics:
     if samples.diverged:
         faults.append(f"{samples.divergences} of {samples.transitions} transitions diverged")
     worst = int(samples.rhat.argmax() if rhat >= hmc.MAX_RHAT else samples.ess.argmin())
+    if not faults and samples.spread_errors.max() > MAX_SPREAD_ERROR:
+        faults, worst = [HEAVY_TAILS], int(samples.spread_errors.argmax())
     return Diagnostics(not faults, samples.mixed, khat, ess, rhat, samples.divergences, worst, " and ".join(faults))

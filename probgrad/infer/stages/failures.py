@@ -10,6 +10,9 @@ from .work import FARTHEST, Work
 
 PROBED = 32  # coordinates: those that went farthest, as an improper one does
 MAX_FALL = 3.0  # in log density, a thousand standard deviations out; a Cauchy's falls by 14
+MIN_ELONGATION = 1e4  # of a ridge: its length over its width
+MAX_RESOLUTION = 1e14  # a position over its uncertainty
+RUNS_AWAY = "can run away to infinity without the density falling"
 EXP_LIMITS = (340.0, 750.0)  # exp(x), or its square, overflows or vanishes at a magnitude in this range
 
 
@@ -39,53 +42,50 @@ class ImproperPosteriorError(ValueError):
 def reject_improper(work: Work, rng: np.random.Generator, gaussian: Gaussian) -> None:
     """Raise `ImproperPosteriorError` if the fitted `gaussian` shows that there is no end to the target's mass.
 
-    The evidence is always about a fit and never about a mode: a proper funnel has an unbounded density too.
+    The evidence is about a cloud of draws and never about a mode, as a proper funnel has an unbounded density too.
     """
     mean, sd = gaussian.mean, gaussian.sd
     reach = np.nan_to_num(np.abs(mean) + sd, nan=np.inf)
     if reach.max() > math.sqrt(FARTHEST):
-        raise ImproperPosteriorError(int(reach.argmax()), "runs away to infinity without the density falling")
+        raise ImproperPosteriorError(int(reach.argmax()), RUNS_AWAY)
 
     probed = np.argsort(-reach)[:PROBED]
     axes = np.zeros((len(probed), work.dim))
     axes[np.arange(len(probed)), probed] = 1.0
+    outwards = axes * np.where(mean < 0, -1.0, 1.0)
     cloud = gaussian.at(mirrored(rng.standard_normal((4, work.dim))))
-    _reject_overflow(work, gaussian, probed, axes)
-
-    # Each coordinate alone, each with the others following it, and straight outwards.
-    ridges = gaussian.metric.velocity(axes) / sd[probed, None]
-    outwards = mean / (np.abs(mean / sd).max() or np.nan)
-    rays = mirrored(np.vstack([axes * sd, ridges, outwards]))
     cloud = cloud[np.isfinite(work.log_density(cloud))]
-    if len(cloud):
-        level = work.log_density(cloud).mean()
-        for distance in (1000.0, 30.0):
-            values = work.log_density(
-                (cloud + distance * np.nan_to_num(rays, nan=FARTHEST)[:, None]).reshape(-1, work.dim)
-            )
-            rays = rays[values.reshape(len(rays), -1).mean(axis=1) > level - MAX_FALL]
-            if not len(rays):
-                break
-        else:
-            raise ImproperPosteriorError(
-                int(np.abs(rays[0]).argmax()), "can move ever farther without the density falling"
-            )
+    if not len(cloud):
+        return
 
-    # The width with the other coordinates held still, against the rounding error of the position.
-    resolution = reach * np.abs(gaussian.colour_gradient(rng.standard_normal((8, work.dim)))).mean(axis=0)
-    if not resolution.max() < 1e14:
-        coordinate = int(np.nan_to_num(resolution, nan=reach).argmax())
-        raise ImproperPosteriorError(coordinate, "lies on a ridge or spike that narrows to within rounding error")
+    rays = np.vstack([outwards * (1 + reach), -outwards * (1 + reach), mean / np.clip(np.abs(mean).max(), 1e-300, 1.0)])
+    for ray in _level_rays(work, cloud, rays[rays.any(axis=1)], (1e30, 1e10, 1e3)):
+        raise ImproperPosteriorError(int(np.abs(ray).argmax()), RUNS_AWAY)
+
+    # A coordinate's width when the others are held still, to within a small factor.
+    width = 1 / np.abs(gaussian.colour_gradient(rng.standard_normal((8, work.dim)))).mean(axis=0)
+    on_ridge = probed[~(sd[probed] < MIN_ELONGATION * width[probed])]
+    ridges = gaussian.metric.velocity(axes[np.isin(probed, on_ridge)]) / sd[on_ridge, None]
+    for ridge in _level_rays(work, cloud, ridges, (1e3, -1e3)):
+        raise ImproperPosteriorError(int(np.abs(ridge).argmax()), "lies on a flat ridge: other coordinates can offset it")
+
+    resolution = np.nan_to_num(reach / width, nan=np.inf)
+    if resolution.max() > MAX_RESOLUTION:
+        raise ImproperPosteriorError(int(resolution.argmax()), "lies on a ridge or spike as narrow as rounding error")
+
+    # A log scale that was still climbing when its exponential left the range of a float.
+    ahead = np.abs(mean) + 5 * sd + 1
+    near_limit = ((ahead > EXP_LIMITS[0]) & (np.abs(mean) < EXP_LIMITS[1]))[probed]
+    values, gradients = work.value_and_grad(np.vstack([mean, mean + outwards * (5 * sd + 1)]))
+    for coordinate in probed[near_limit & (outwards @ gradients[0] > 0) & np.isinf(values[1:])]:
+        raise ImproperPosteriorError(int(coordinate), "runs away until it overflows, with the density still rising")
 
 
-def _reject_overflow(work: Work, gaussian: Gaussian, probed: np.ndarray, axes: Array) -> None:
-    """Catch a log scale that was still climbing when its exponential left the range of a float."""
-    position, sd = gaussian.mean[probed], gaussian.sd[probed]
-    outwards = axes * np.sign(position)[:, None]
-    beyond = work.value_and_grad(gaussian.mean + outwards * (5 * sd[:, None] + 1))[0]
-    rising = outwards @ work.value_and_grad(gaussian.mean[None])[1][0] > 0
-    stopped = (
-        np.isinf(beyond) & rising & (np.abs(position) + 5 * sd > EXP_LIMITS[0]) & (np.abs(position) < EXP_LIMITS[1])
-    )
-    if stopped.any():
-        raise ImproperPosteriorError(int(probed[stopped][0]), "runs away until it overflows, with the density rising")
+def _level_rays(work: Work, cloud: Array, rays: Array, distances: tuple[float, ...]) -> Array:
+    """The rays along which `cloud` can be moved by each of the distances, with hardly a fall in its log density."""
+    floor = work.log_density(cloud).mean() - MAX_FALL
+    for distance in distances:
+        if len(rays):
+            values = work.log_density((cloud + distance * rays[:, None]).reshape(-1, work.dim))
+            rays = rays[values.reshape(len(rays), -1).mean(axis=1) >= floor]
+    return rays

@@ -39,7 +39,11 @@ def fit_gaussians(work: Work, rng: np.random.Generator, candidates: list[Candida
             continue
         if len(fits) == MAX_FITS or work.gradients > limit or candidate.score < candidates[0].score - HOPELESS:
             break
-        fits.append(_fit(work, candidate.gaussian, z, limit))
+        fit = _fit(work, candidate.gaussian, z, limit)
+        # Against a hard edge of the support, the only Gaussians whose draws are all valid are far too narrow.
+        if candidate.truncated and not fit.elbo > candidate.score - 2:
+            fit = GaussianFit(candidate.gaussian, candidate.score, fit.trace, converged=False)
+        fits.append(fit)
     return distinct(fits)
 
 

@@ -61,9 +61,9 @@ class Gaussian(ABC):
         return np.einsum("...i,...i->...", z, z)
 
     def contains(self, point: Array) -> bool:
-        """Whether `point` is no farther out than a draw might be."""
+        """Whether `point` is no farther out than a draw might be, and not so far that it could be another mode."""
         dim = len(self.mean)
-        return bool(self.squared_distance(point) < dim + 4 * math.sqrt(2 * dim))
+        return bool(self.squared_distance(point) < min(dim + 4 * math.sqrt(2 * dim), 36))
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,6 +9,7 @@ from .curvature import local_gaussian
 from .gaussian import DenseGaussian, Gaussian, LowRankGaussian
 from .mixing import rhat_and_ess
 from .target import Array
+from .weights import spread_errors
 from .work import Work
 
 CHAINS = 16
@@ -22,6 +23,7 @@ MAX_STORED = 500  # iterations; beyond that the chains are thinned
 MAX_RHAT = 1.05
 MIN_ESS = 400
 MAX_DIVERGENT = 0.02
+SPREAD_ERROR_GOAL = 0.06  # heavy tails need more than MIN_ESS to reach this
 PATIENCE = 150_000  # gradients of sampling that the chains get however badly they do
 MAX_GRADIENTS = 1_500_000  # ... and if they are on course to pass
 
@@ -33,20 +35,17 @@ class Samples:
     draws: Array  # (iterations, chains, D)
     rhat: Array  # (D,)
     ess: Array  # (D,)
+    spread_errors: Array  # (D,) standard errors of the log standard deviations
     divergences: int
     transitions: int
 
     @property
     def mixed(self) -> bool:
-        return bool(_mixed(self.rhat, self.ess))
+        return bool(self.rhat.max() < MAX_RHAT and self.ess.min() >= MIN_ESS)
 
     @property
     def diverged(self) -> bool:
         return self.divergences > MAX_DIVERGENT * self.transitions
-
-
-def _mixed(rhat: Array, ess: Array) -> np.bool_:
-    return rhat.max() < MAX_RHAT and ess.min() >= MIN_ESS
 
 
 class _Chains:
@@ -146,6 +145,17 @@ def _sample(work: Work, chains: _Chains) -> Samples | None:
     stored: list[Array] = []
     iterations, thinning, before = 0, 1, work.gradients
     suspects = np.arange(min(work.dim, 16))
+
+    def summarise(coordinates: np.ndarray | slice) -> Samples:
+        draws = np.array([positions[:, coordinates] for positions in stored])
+        rhat, ess = rhat_and_ess(draws)
+        pooled = draws.reshape(-1, len(ess))
+        errors = spread_errors(pooled, np.full(len(pooled), 1 / len(pooled))) * np.sqrt(len(pooled) / ess.clip(min=1))
+        return Samples(draws, rhat, ess, errors, chains.divergences, iterations * len(chains.positions))
+
+    def finished(samples: Samples) -> bool:
+        return work.exhausted or _enough(samples, work.gradients - before)
+
     while True:
         goal = iterations + max(BLOCK, iterations // 4)
         while iterations < goal and work.step():
@@ -157,18 +167,17 @@ def _sample(work: Work, chains: _Chains) -> Samples | None:
             iterations += 1
         if not stored:
             return None
-        spent, transitions = work.gradients - before, iterations * len(chains.positions)
         # Checking every coordinate of a large posterior can cost more than a block, so last time's worst go first.
-        rhat, ess = rhat_and_ess(np.array([positions[:, suspects] for positions in stored]))
-        if not (_mixed(rhat, ess) or work.exhausted or _hopeless(spent, ess)):
+        if not finished(summarise(suspects)):
             continue
-        draws = np.array(stored)
-        samples = Samples(draws, *rhat_and_ess(draws), chains.divergences, transitions)
-        if samples.mixed or work.exhausted or _hopeless(spent, samples.ess):
+        samples = summarise(slice(None))
+        if finished(samples):
             return samples
-        suspects = np.union1d(np.argsort(samples.ess)[:8], np.argsort(-samples.rhat)[:8])
+        suspects = np.unique([np.argsort(key)[:8] for key in (samples.ess, -samples.rhat, -samples.spread_errors)])
 
 
-def _hopeless(spent: int, ess: Array) -> bool:
-    """Whether, at the rate so far, the chains would not pass within the limit."""
-    return spent > PATIENCE and spent * MIN_ESS > MAX_GRADIENTS * min(ess.min(), MIN_ESS)
+def _enough(samples: Samples, spent: int) -> bool:
+    """Whether the chains have met their goals or, at the rate so far, would not pass within the limit."""
+    if spent <= PATIENCE:
+        return samples.mixed and samples.spread_errors.max() <= SPREAD_ERROR_GOAL
+    return samples.mixed or spent * MIN_ESS > MAX_GRADIENTS * min(samples.ess.min(), MIN_ESS)

@@ -4,7 +4,7 @@ The mode is no guide here: a hierarchical model's lies at a group scale of zero 
 """
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,25 +12,26 @@ from .curvature import local_gaussian
 from .fixed_draws import ROOT_HALF, GaussianFit, distinct, finite_shrinkage
 from .gaussian import LowRankGaussian, mirrored
 from .lbfgs import Evaluation, maximise
-from .starts import finite_starts
+from .starts import finite_starts, spread_out
 from .target import Array
-from .work import FARTHEST, Work
+from .work import Work
 
 NUM_STARTS = 3
 PAIRS = 6
-MAX_ROUNDS = 12
+MAX_RESCALING = 4.0  # of a log scale, in one round
+MAX_ROUNDS = 20
 ITERATIONS = 20  # in a round; then the curvature is measured again
 
 
 def fit_mean_fields(work: Work, rng: np.random.Generator) -> list[GaussianFit]:
     """One diagonal fit per mode that matters, best first."""
-    z = rng.standard_normal((PAIRS, work.dim))
-    z = mirrored(z / np.sqrt(np.mean(z**2, axis=0)))
-    fits: list[GaussianFit] = []
-    for start in finite_starts(work, rng, NUM_STARTS):
+    z = _standardised_draws(rng, work.dim)
+    fits = [_fit(work, rng, finite_starts(work, rng, 1)[0], z, [])]
+    # A coefficient of 1e-5 that starts at 1 finds no other mode, only a long way home.
+    units = np.minimum(1.0, np.abs(fits[0].gaussian.mean) + 3 * fits[0].gaussian.sd)
+    others = units * spread_out(rng, NUM_STARTS - 1, work.dim)
+    for start in others[np.isfinite(work.value_and_grad(others)[0])]:
         fits.append(_fit(work, rng, start, z, fits))
-        if not fits[0].converged:  # further starts would run out of rounds too
-            break
     return distinct(fits)
 
 
@@ -43,22 +44,54 @@ def with_correlations(work: Work, rng: np.random.Generator, fit: GaussianFit) ->
     return replace(fit, gaussian=correlated, elbo=fit.elbo + after - before) if after > before > -math.inf else fit
 
 
+def widened(work: Work, rng: np.random.Generator, fit: GaussianFit) -> LowRankGaussian:
+    """A diagonal Gaussian fitted with extra weight on its entropy.
+
+    When latents are correlated in many directions (an intercept and a slope for each group), a diagonal fit makes
+    them too narrow, and their group scale can follow them to zero. This fit errs on the other side.
+    """
+    gaussian = LowRankGaussian.diagonal(fit.gaussian.mean, fit.gaussian.sd)
+    z = _standardised_draws(rng, work.dim)
+    for _ in range(MAX_ROUNDS // 2):
+        shape = local_gaussian(work, rng, gaussian.at(z[::PAIRS]), gaussian.scale)
+        gaussian = _made_valid(work, replace(gaussian, scale=shape.scale), z)
+        elbo = _Elbo(work, gaussian, shape, z, MAX_RESCALING, temperature=1.3)
+        ascent = maximise(work, elbo, np.zeros(2 * work.dim), ITERATIONS, 0.01)
+        moved, gaussian = gaussian, elbo.gaussian(ascent.point)
+        if work.exhausted or moved.contains(gaussian.mean):
+            break
+    return gaussian
+
+
+def _standardised_draws(rng: np.random.Generator, dim: int) -> Array:
+    z = rng.standard_normal((PAIRS, dim))
+    return mirrored(z / np.sqrt(np.mean(z**2, axis=0)))
+
+
 def _fit(work: Work, rng: np.random.Generator, start: Array, z: Array, earlier: list[GaussianFit]) -> GaussianFit:
     gaussian = LowRankGaussian.diagonal(start, np.full(work.dim, 0.01))
+    shape = gaussian
     trace: list[float] = []
-    converged = False
-    for round_number in range(MAX_ROUNDS):
-        gaussian = _made_valid(work, gaussian, z)
-        shape = local_gaussian(work, rng, gaussian.at(z[:: PAIRS // 2]), gaussian.scale)
-        if round_number == 0:
-            gaussian = _made_valid(work, replace(gaussian, scale=shape.scale), z)
-        elbo = _Elbo(work, gaussian, shape, z)
+    far, converged = True, False
+    for _ in range(MAX_ROUNDS):
+        if work.exhausted:
+            break
+        # Far from the posterior one pair of draws will do, and the scales are better read off the curvature:
+        # their gradients are then so large that an optimiser would crush them.
+        draws = z[::PAIRS] if far else z
+        gaussian = _made_valid(work, gaussian, draws)
+        shape = local_gaussian(work, rng, gaussian.at(z[::PAIRS]), shape.scale if far else gaussian.scale)
+        if far:
+            scale = np.minimum(shape.scale, 1 + 0.1 * np.abs(gaussian.mean))
+            gaussian = _made_valid(work, replace(gaussian, scale=scale), draws)
+        elbo = _Elbo(work, gaussian, shape, draws, 0.0 if far else MAX_RESCALING)
         ascent = maximise(work, elbo, np.zeros(2 * work.dim), ITERATIONS, 0.01)
         gaussian = elbo.gaussian(ascent.point)
         trace += ascent.values
-        if work.exhausted or not math.isfinite(trace[-1]) or gaussian.scale.max() > math.sqrt(FARTHEST):
+        if not ascent.values or ascent.values[-1] == -math.inf:
             break
-        converged = ascent.values[-1] - ascent.values[0] < 1.0
+        gain = ascent.values[-1] - ascent.values[0]
+        converged, far = gain < 1.0 and not far, far and gain > work.dim
         if converged or any(fit.gaussian.contains(gaussian.mean) for fit in earlier):
             break
     return GaussianFit(gaussian, trace[-1] if trace else -math.inf, trace, converged)
@@ -68,21 +101,30 @@ def _made_valid(work: Work, gaussian: LowRankGaussian, z: Array) -> LowRankGauss
     return replace(gaussian, scale=gaussian.scale * finite_shrinkage(work, gaussian, z))
 
 
+@dataclass(frozen=True)
 class _Elbo:
-    """The ELBO of a diagonal Gaussian, as a function of a shift from `base` (in `shape`'s units) and log scales."""
+    """The ELBO of a diagonal Gaussian, as a function of its shift from `base` and of the change in its log scales."""
 
-    def __init__(self, work: Work, base: LowRankGaussian, shape: LowRankGaussian, z: Array) -> None:
-        self.work, self.base, self.shape, self.z = work, base, shape, z
+    work: Work
+    base: LowRankGaussian
+    shape: LowRankGaussian  # gives the units of the shift
+    z: Array
+    reach: float  # a soft bound on the change in a log scale
+    temperature: float = 1.0  # the weight on the entropy
+
+    def _rescaling(self, parameters: Array) -> Array:
+        """The change in each log scale, as a share of `reach`."""
+        return np.tanh(ROOT_HALF / MAX_RESCALING * parameters[self.work.dim :])
 
     def gaussian(self, parameters: Array) -> LowRankGaussian:
-        shift, log_scales = parameters.reshape(2, -1)
-        mean = self.base.mean + self.shape.colour(shift)
-        return LowRankGaussian.diagonal(mean, self.base.scale * np.exp(ROOT_HALF * log_scales))
+        mean = self.base.mean + self.shape.colour(parameters[: self.work.dim])
+        return LowRankGaussian.diagonal(mean, self.base.scale * np.exp(self.reach * self._rescaling(parameters)))
 
     def __call__(self, parameters: Array) -> Evaluation:
         gaussian = self.gaussian(parameters)
         offsets = gaussian.colour(self.z)
         values, gradients = self.work.value_and_grad(gaussian.mean + offsets)
         by_shift = self.shape.whiten_gradient(gradients.mean(axis=0))
-        by_log_scale = ROOT_HALF * (np.mean(gradients * offsets, axis=0) + 1)
-        return values.mean() + gaussian.entropy, np.concatenate([by_shift, by_log_scale])
+        by_log_scale = np.mean(gradients * offsets, axis=0) + self.temperature
+        slope = self.reach * ROOT_HALF / MAX_RESCALING * (1 - self._rescaling(parameters) ** 2)
+        return values.mean() + self.temperature * gaussian.entropy, np.concatenate([by_shift, by_log_scale * slope])

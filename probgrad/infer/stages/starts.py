@@ -18,11 +18,17 @@ MAX_REDRAWS = 100
 class Candidate(NamedTuple):
     gaussian: DenseGaussian
     score: float  # a rough ELBO
+    truncated: bool  # some draws were invalid, and the score is that of the rest
+
+
+def spread_out(rng: np.random.Generator, count: int, dim: int) -> Array:
+    """Points from Uniform(-2, 2) in opposite pairs, as two modes so often differ by a sign."""
+    return mirrored(rng.uniform(-2, 2, ((count + 1) // 2, dim)))[:count]
 
 
 def finite_starts(work: Work, rng: np.random.Generator, count: int) -> Array:
     """Up to `count` points with a finite value and gradient: the origin, then draws from Uniform(-2, 2)."""
-    points = rng.uniform(-2, 2, (count, work.dim))
+    points = spread_out(rng, count, work.dim)
     points[0] = 0.0
     invalid = np.isinf(work.value_and_grad(points)[0])
     for attempt in range(MAX_REDRAWS):
@@ -42,6 +48,7 @@ def find_candidates(work: Work, rng: np.random.Generator) -> list[Candidate]:
     """One candidate per distinct run, best first."""
     ascents = maximise_each(work, work.value_and_grad, finite_starts(work, rng, NUM_STARTS), 200, 1e-4)
     z = mirrored(rng.standard_normal((8, work.dim)))
+    surprise = 0.5 * (np.sum(z**2, axis=1) - work.dim)  # -log q, less its mean: it cancels most of a score's noise
     peaks: list[DenseGaussian] = []
     candidates = []
     for ascent in ascents:
@@ -53,9 +60,14 @@ def find_candidates(work: Work, rng: np.random.Generator) -> list[Candidate]:
         offers = [peak, DenseGaussian(peak.mean, peak.factor / 10)]
         offers += [DenseGaussian(point, math.sqrt(variance) * np.eye(work.dim)) for point, variance in ascent.path]
         values = work.log_density(np.concatenate([offer.at(z) for offer in offers])).reshape(len(offers), -1)
-        scores = values.mean(axis=1) + [offer.entropy for offer in offers]
-        candidates.append(Candidate(offers[scores.argmax()], scores.max()))
+        candidates.append(max(map(_scored, offers, values + surprise), key=lambda candidate: candidate.score))
     return sorted(candidates, key=lambda candidate: -candidate.score)
+
+
+def _scored(gaussian: DenseGaussian, values: Array) -> Candidate:
+    valid = np.isfinite(values)
+    score = values[valid].mean() + math.log(valid.mean()) + gaussian.entropy if valid.any() else -math.inf
+    return Candidate(gaussian, score, not valid.all())
 
 
 def laplace(work: Work, point: Array) -> DenseGaussian:

@@ -43,6 +43,17 @@ class Weights:
         return np.where(sd == 0, 0.0, np.where(np.isnan(moved), np.inf, moved))
 
 
+def spread_errors(points: Array, weights: Array) -> Array:
+    """The standard error of each column's log standard deviation, for independent `points` (n, D) with `weights`.
+
+    It is large when a few far draws carry the variance, however well the distribution itself is matched.
+    """
+    squares = (points - weights @ points) ** 2
+    squares /= np.maximum(weights @ squares, 1e-300)
+    squares -= 1
+    return 0.5 * np.sqrt(weights**2 @ np.square(squares, out=squares))
+
+
 def psis(log_ratios: Array) -> Weights:
     """Smooth the ratios `log p - log q` (n,) of draws from q. A ratio that is not finite gets no weight."""
     count = len(log_ratios)
