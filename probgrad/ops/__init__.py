@@ -11,4 +11,5 @@ from probgrad.ops import (  # noqa: F401
     random,
     reductions,
     shape,
+    softmax,
 )
