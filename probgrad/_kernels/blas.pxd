@@ -26,3 +26,18 @@ cdef inline void gemm(
         blas.sgemm(&tb, &ta, &n_, &m_, &k_, &alpha, <real*>b, &ldb_, <real*>a, &lda_, &beta, c, &ldc_)
     else:
         blas.dgemm(&tb, &ta, &n_, &m_, &k_, &alpha, <real*>b, &ldb_, <real*>a, &lda_, &beta, c, &ldc_)
+
+
+cdef inline void trsm(
+    bint left, bint lower, bint transpose, bint unit, Py_ssize_t m, Py_ssize_t n,
+    const real* a, Py_ssize_t lda, real* b, Py_ssize_t ldb,
+) noexcept nogil:
+    """Overwrite b (m, n) with op(a)^-1 b if `left`, and otherwise with b op(a)^-1, for a triangular a."""
+    cdef char side = _flag(left, b"R", b"L"), half = _flag(lower, b"U", b"L")
+    cdef char ta = _flag(transpose, b"T", b"N"), diagonal = _flag(unit, b"U", b"N")
+    cdef blas_int m_ = m, n_ = n, lda_ = max(lda, 1), ldb_ = max(ldb, 1)
+    cdef real one = 1
+    if real is float:
+        blas.strsm(&side, &half, &ta, &diagonal, &n_, &m_, &one, <real*>a, &lda_, b, &ldb_)
+    else:
+        blas.dtrsm(&side, &half, &ta, &diagonal, &n_, &m_, &one, <real*>a, &lda_, b, &ldb_)

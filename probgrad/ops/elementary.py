@@ -1,15 +1,18 @@
 """Exponentials, logarithms and powers."""
 
+import math
 from typing import Any
 
 import numpy as np
 
 from probgrad.autograd.dispatch import FALLBACK, TABLE, implements
 from probgrad.autograd.kinds import Elementwise, common_dtype
+from probgrad.autograd.primitives import astype
 from probgrad.autograd.tensor import Tensor, as_tensor
-from probgrad.ops.arithmetic import divide, multiply, ufunc
+from probgrad.ops.arithmetic import divide, multiply, subtract, ufunc
 from probgrad.ops.logic import equal, where
 
+_LN2 = math.log(2)
 _POSITIVE = (0.2, 3.0)
 _WIDE = (-np.inf, -800.0, -40.0, -1.0, -1e-9, 0.0, 1e-30, 40.0, 800.0, np.inf, np.nan)
 
@@ -73,3 +76,32 @@ def power(base: Any, exponent: Any) -> Tensor:
         if exponent in (-1, -2, -0.5) and floating:
             return divide(1.0, power(base, -exponent))
     return power_op(base, exponent) if floating else TABLE[FALLBACK](np.power, (base, exponent), {})
+
+
+log2 = ufunc("log2", "elementary.log2", partials=(lambda out, x: divide(1 / _LN2, x),), domain=_POSITIVE, probes=_WIDE)
+log10 = ufunc(
+    "log10",
+    "elementary.log10",
+    partials=(lambda out, x: divide(math.log10(math.e), x),),
+    domain=_POSITIVE,
+    probes=_WIDE,
+)
+cbrt = ufunc("cbrt", "elementary.cbrt", partials=(lambda out, x: divide(1 / 3, out * out),), domain=_POSITIVE)
+implements("exp2")(lambda x, /: power_op(2.0, x))
+implements("float_power")(lambda base, exponent, /: power(astype(base, np.float64), exponent))
+
+_EXTREMES = [(a, b) for a in (-np.inf, -800.0, 0.0, 800.0, np.inf, np.nan) for b in (-np.inf, -40.0, 800.0, np.inf)]
+gap = Elementwise(
+    "gap",
+    "elementary.gap",
+    vjps=subtract.vjps,
+    reference=lambda a, b: np.where(a == b, 0, a - b),
+    probes=_EXTREMES,
+)
+logaddexp = ufunc(
+    "logaddexp",
+    "elementary.logaddexp",
+    partials=(lambda out, a, b: sigmoid(gap(a, b)), lambda out, a, b: sigmoid(gap(b, a))),
+    probes=_EXTREMES,
+)
+implements("logaddexp2")(lambda a, b, /: logaddexp(multiply(a, _LN2), multiply(b, _LN2)) / _LN2)

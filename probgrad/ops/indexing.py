@@ -78,6 +78,16 @@ def take(a: Any, indices: Any, axis: int | None = None) -> Tensor:
     return moveaxis(taken, range(index.ndim), range(axis, axis + index.ndim))
 
 
+@implements(np.take_along_axis)
+def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Tensor:
+    x, index = ravel(arr) if axis is None else as_tensor(arr), _as_index(indices)
+    if x.ndim != index.ndim:
+        raise ValueError(f"np.take_along_axis needs as many axes in the indices, {index.shape}, as in {x.shape}.")
+    x, index = moveaxis(x, axis or 0, -1), moveaxis(index, axis or 0, -1)
+    taken = take_rows.apply((reshape(x, (*x.shape, 1)), index))
+    return moveaxis(reshape(taken, taken.shape[:-1]), -1, axis or 0)
+
+
 def _expand(x: Tensor, key: Any) -> list[Any]:
     """The key as None, Ellipsis (kept only as a separator), and a slice, integer or integer tensor for each axis."""
     items: list[Any] = []

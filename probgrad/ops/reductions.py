@@ -12,7 +12,8 @@ from probgrad.autograd.primitives import Reduction, astype, kept_shape, reshape,
 from probgrad.autograd.tensor import Tensor, as_float, as_tensor
 from probgrad.ops.arithmetic import chain, maximum
 from probgrad.ops.elementary import exp, log
-from probgrad.ops.logic import equal, isfinite, where
+from probgrad.ops.logic import equal, isfinite, logical_not, where
+from probgrad.ops.shape import moveaxis
 
 Axis = int | tuple[int, ...] | None
 
@@ -23,6 +24,13 @@ def reduced_axes(x: Tensor, axis: Axis) -> tuple[int, ...]:
 
 def with_kept_axes(result: Tensor, x: Tensor, axes: tuple[int, ...], keepdims: bool) -> Tensor:
     return reshape(result, kept_shape(x.shape, axes)) if keepdims else result
+
+
+def merge_last(x: Tensor, axes: tuple[int, ...]) -> Tensor:
+    """`x` with these axes merged into one, after the others."""
+    kept = x.ndim - len(axes)
+    x = moveaxis(x, axes, range(kept, x.ndim))
+    return reshape(x, (*x.shape[:kept], math.prod(x.shape[kept:])))
 
 
 @implements(np.sum)
@@ -62,9 +70,27 @@ def max(a: Any, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
 @implements(np.min, np.amin)
 def min(a: Any, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
     x = as_tensor(a)
-    if x.dtype.kind == "f":
-        return -max(-x, axis, keepdims=keepdims)
-    return with_dtype(-1 - max(-1 - with_dtype(x, INT64), axis, keepdims=keepdims), x.dtype)
+    return with_dtype(reversed_order(max(reversed_order(x), axis, keepdims=keepdims)), x.dtype)
+
+
+def reversed_order(x: Tensor) -> Tensor:
+    """A falling function that is its own inverse, and unlike negation cannot overflow."""
+    return -x if x.dtype.kind == "f" else -1 - with_dtype(x, INT64)
+
+
+@implements(np.count_nonzero)
+def count_nonzero(a: Any, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
+    return sum(astype(a, bool), axis, keepdims=keepdims)
+
+
+@implements(np.any)
+def any_true(a: Any, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
+    return count_nonzero(a, axis, keepdims=keepdims) > 0
+
+
+@implements(np.all)
+def all_true(a: Any, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
+    return equal(count_nonzero(logical_not(a), axis, keepdims=keepdims), 0)
 
 
 def logsumexp(a: Any, axis: Axis = None, b: Any = None, keepdims: bool = False) -> Tensor:

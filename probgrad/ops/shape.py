@@ -112,6 +112,14 @@ def moveaxis(a: Any, source: Any, destination: Any) -> Tensor:
     return transpose(x, [moved[axis] if axis in moved else next(staying) for axis in range(x.ndim)])
 
 
+@implements(np.flip)
+def flip(m: Any, axis: Any = None) -> Tensor:
+    x = as_tensor(m)
+    axes = range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim)
+    window = tuple([(n - 1, n, -1) if each in axes and n else (0, n, 1) for each, n in enumerate(x.shape)])
+    return crop_op(x, window=window)
+
+
 def _blank(x: Tensor) -> np.ndarray:
     """An array with the shape of `x` and no data, on which NumPy can work out a shape."""
     return np.empty(x.shape, "V0")

@@ -48,3 +48,24 @@ cdef inline real sigmoid_slope(real x) noexcept nogil:
     """sigmoid(x) sigmoid(-x), which unlike s (1 - s) keeps its digits in the upper tail."""
     cdef real tail = vecmath.exp(-vecmath.fabs(x))
     return tail / ((<real>1 + tail) * (<real>1 + tail))
+
+
+cdef inline real log2(real x) noexcept nogil:
+    return <real>libm.log2(x)  # exact at powers of two, which log(x) / log(2) is not
+
+
+cdef inline real log10(real x) noexcept nogil:
+    return <real>libm.log10(x)
+
+
+cdef inline real cbrt(real x) noexcept nogil:
+    return <real>libm.cbrt(x)
+
+
+cdef inline real gap(real a, real b) noexcept nogil:  # scalars: a, b
+    """a - b, in which equal infinities are no distance apart."""
+    return <real>0 if a == b else a - b
+
+
+cdef inline real logaddexp(real a, real b) noexcept nogil:  # scalars: a, b
+    return (a if a > b else b) + vecmath.log1p_of_tail(vecmath.exp(-vecmath.fabs(gap(a, b))))

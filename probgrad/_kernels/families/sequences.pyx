@@ -1,0 +1,165 @@
+"""Running totals, sorting and searching. The running kernels work down the middle axis of (rows, n, width)."""
+
+from libc.stdint cimport int64_t, uint64_t
+
+from probgrad._kernels.types cimport INVALID, OK, number, real
+from probgrad._kernels.vecmath cimport chain
+
+cdef enum:
+    RUN = 8  # the length of the runs that are sorted by insertion before merging
+
+
+cdef inline number _combined(number a, number b, bint multiply) noexcept nogil:
+    if number is int64_t:  # wraps round, as NumPy does
+        return <int64_t>(<uint64_t>a * <uint64_t>b if multiply else <uint64_t>a + <uint64_t>b)
+    else:
+        return a * b if multiply else a + b
+
+
+cdef inline void _accumulate(
+    Py_ssize_t rows, Py_ssize_t n, Py_ssize_t width, bint reverse, bint multiply, const number* x, number* out,
+) noexcept nogil:
+    cdef Py_ssize_t row, _, j, at, step = -width if reverse else width
+    cdef number running
+    for row in range(rows if n and width else 0):
+        at = (row * n + (n - 1 if reverse else 0)) * width
+        for j in range(width):
+            out[at + j] = x[at + j]
+        running = x[at]
+        for _ in range(1, n):
+            at += step
+            if width == 1:  # the running value stays in a register
+                running = _combined(running, x[at], multiply)
+                out[at] = running
+            else:
+                for j in range(at, at + width):
+                    out[j] = _combined(out[j - step], x[j], multiply)
+
+
+cdef int cumsum(
+    Py_ssize_t rows,
+    Py_ssize_t n,
+    Py_ssize_t width,
+    Py_ssize_t reverse,
+    const number* x,  # [rows, n, width]
+    number* out,  # [rows, n, width]
+) noexcept nogil:
+    _accumulate(rows, n, width, reverse, False, x, out)
+    return OK
+
+
+cdef int cumprod(
+    Py_ssize_t rows,
+    Py_ssize_t n,
+    Py_ssize_t width,
+    const number* x,  # [rows, n, width]
+    number* out,  # [rows, n, width]
+) noexcept nogil:
+    _accumulate(rows, n, width, False, True, x, out)
+    return OK
+
+
+cdef int recurrence(
+    Py_ssize_t rows,
+    Py_ssize_t n,
+    Py_ssize_t width,
+    Py_ssize_t reverse,
+    const real* links,  # [rows, n, width]
+    const real* terms,  # [rows, n, width]
+    real* out,  # [rows, n, width]
+) noexcept nogil:
+    """Each entry is its term plus its neighbour times the link between them; link i joins entries i - 1 and i."""
+    cdef Py_ssize_t row, _, j, at, step = -width if reverse else width, link = width if reverse else 0
+    for row in range(rows if n else 0):
+        at = (row * n + (n - 1 if reverse else 0)) * width
+        for j in range(at, at + width):
+            out[j] = terms[j]
+        for _ in range(1, n):
+            at += step
+            for j in range(at, at + width):
+                out[j] = terms[j] + chain(out[j - step], links[j + link])
+    return OK
+
+
+cdef inline bint _before(number a, number b) noexcept nogil:
+    """NumPy's order, in which NaN comes last."""
+    return (a < b) | ((b != b) & (a == a))
+
+
+cdef int argmax(
+    Py_ssize_t rows,
+    Py_ssize_t n,
+    const number* x,  # [rows, n]
+    int64_t* position,  # [rows]
+) noexcept nogil:
+    cdef Py_ssize_t row, i, best
+    if n == 0:
+        return INVALID
+    for row in range(rows):
+        best = 0
+        for i in range(1, n):
+            if _before(x[row * n + best], x[row * n + i]):
+                best = i
+        position[row] = best
+    return OK
+
+
+cdef inline void _merge(
+    const number* x, const int64_t* source, int64_t* target, Py_ssize_t start, Py_ssize_t middle, Py_ssize_t end,
+) noexcept nogil:
+    cdef Py_ssize_t i, left = start, right = middle
+    cdef bint from_right
+    for i in range(start, end):
+        from_right = left == middle or (right < end and _before(x[source[right]], x[source[left]]))
+        target[i] = source[right if from_right else left]
+        right += from_right
+        left += not from_right
+
+
+cdef int argsort(
+    Py_ssize_t n,
+    const number* x,  # [n]
+    int64_t* order,  # [n]
+    int64_t* spare,  # [n] scratch
+) noexcept nogil:
+    """A stable merge sort."""
+    cdef Py_ssize_t i, j, start, run = RUN
+    cdef int64_t* source = order
+    cdef int64_t* target = spare
+    for i in range(n):
+        j = i
+        while j % RUN and _before(x[i], x[order[j - 1]]):
+            order[j] = order[j - 1]
+            j -= 1
+        order[j] = i
+    while run < n:
+        start = 0
+        while start < n:
+            _merge(x, source, target, start, min(start + run, n), min(start + 2 * run, n))
+            start += 2 * run
+        source, target = target, source
+        run *= 2
+    for i in range(n if source != order else 0):
+        order[i] = source[i]
+    return OK
+
+
+cdef int searchsorted(
+    Py_ssize_t n,
+    Py_ssize_t count,
+    Py_ssize_t right,
+    const number* ordered,  # [n]
+    const number* values,  # [count]
+    int64_t* position,  # [count]
+) noexcept nogil:
+    cdef Py_ssize_t i, low, high, middle
+    for i in range(count):
+        low, high = 0, n
+        while low < high:
+            middle = (low + high) // 2
+            if not _before(values[i], ordered[middle]) if right else _before(ordered[middle], values[i]):
+                low = middle + 1
+            else:
+                high = middle
+        position[i] = low
+    return OK

@@ -1,0 +1,39 @@
+"""SciPy's LAPACK, on dense matrices stored by columns. Every LAPACK call is here; each returns LAPACK's `info`."""
+
+from scipy.linalg cimport cython_lapack as lapack
+
+from probgrad._kernels.blas cimport blas_int
+from probgrad._kernels.types cimport real
+
+
+cdef inline int potrf(blas_int n, real* a) noexcept nogil:
+    """The upper Cholesky factor in place: read by rows, the lower one."""
+    cdef char half = b"U"
+    cdef blas_int info = 0, lda = max(n, 1)
+    if real is float:
+        lapack.spotrf(&half, &n, a, &lda, &info)
+    else:
+        lapack.dpotrf(&half, &n, a, &lda, &info)
+    return info
+
+
+cdef inline int getrf(blas_int n, real* a, blas_int* pivots) noexcept nogil:
+    cdef blas_int info = 0, lda = max(n, 1)
+    if real is float:
+        lapack.sgetrf(&n, &n, a, &lda, pivots, &info)
+    else:
+        lapack.dgetrf(&n, &n, a, &lda, pivots, &info)
+    return info
+
+
+cdef inline int syevd(
+    blas_int n, real* a, real* values, real* work, blas_int work_size, blas_int* integers, blas_int integers_size,
+) noexcept nogil:
+    """Eigenvalues and, in place of the lower triangle that is read, eigenvectors."""
+    cdef char job = b"V", half = b"L"
+    cdef blas_int info = 0, lda = max(n, 1)
+    if real is float:
+        lapack.ssyevd(&job, &half, &n, a, &lda, values, work, &work_size, integers, &integers_size, &info)
+    else:
+        lapack.dsyevd(&job, &half, &n, a, &lda, values, work, &work_size, integers, &integers_size, &info)
+    return info

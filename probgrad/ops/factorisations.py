@@ -1,0 +1,194 @@
+"""The ops behind `probgrad.linalg`, on stacks of matrices of one floating dtype."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from probgrad._kernels import KernelFailure
+from probgrad.autograd.kinds import ArrayKernel
+from probgrad.autograd.op import Example
+from probgrad.autograd.primitives import broadcast_to, stop
+from probgrad.autograd.tensor import Tensor, wrap
+from probgrad.ops.arithmetic import chain
+from probgrad.ops.logic import where
+from probgrad.ops.matrices import diagonal_matrix, tril, triu
+from probgrad.ops.products import LEFT, RIGHT, matmul_op
+
+SMALL = 32  # up to this many rows our own loops beat LAPACK, and spare the import of scipy.linalg
+
+
+class BySize:
+    """Two ops with one definition: `small_linalg`'s kernel of this name, and `large_linalg`'s.
+
+    `examples(n)` gives test inputs with n rows. A solve with one right-hand side is bound by memory, so that
+    BLAS has nothing to add at any size.
+    """
+
+    def __init__(
+        self, name: str, examples: Callable[[int], Sequence[Example]], solves: bool = False, **definition: Any
+    ) -> None:
+        self.solves = solves
+        self.small = ArrayKernel(name, f"small_linalg.{name}", examples=[*examples(4), *examples(0)[:1]], **definition)
+        self.large = ArrayKernel(f"large_{name}", f"large_linalg.{name}", examples=examples(70)[:3], **definition)
+
+    def __call__(self, *inputs: Tensor, **params: Any) -> Any:
+        small = inputs[0].shape[-1] <= SMALL or (self.solves and inputs[1].shape[-1] <= 1)
+        return (self.small if small else self.large).apply(inputs, params)
+
+
+def _fails(problem: str) -> Callable[..., Exception]:
+    def failure(error: KernelFailure, a: np.ndarray, *others: np.ndarray, **params: Any) -> Exception:
+        which = f"Matrix {error.position} in a batch of shape {a.shape}" if a.ndim > 2 else "The matrix"
+        return np.linalg.LinAlgError(f"{which} {problem if np.isfinite(a).all() else 'holds NaN or infinity.'}")
+
+    return failure
+
+
+def _definite(n: int, *batch: int) -> np.ndarray:
+    """A well-conditioned matrix for the tests, whose lower triangle is that of a positive definite one."""
+    return 2 * np.eye(n) + np.random.default_rng(n).uniform(-1, 1, (*batch, n, n)) / max(n, 1)
+
+
+def identity_like(a: Tensor) -> Tensor:
+    return wrap(np.eye(a.shape[-1], dtype=a.dtype))
+
+
+def _half_diagonal_tril(x: Tensor) -> Tensor:
+    n = x.shape[-1]
+    return chain(wrap((np.tri(n) - 0.5 * np.eye(n)).astype(x.dtype)), x)
+
+
+def _fold_lower(x: Tensor) -> Tensor:
+    """The gradient of a lower triangle that stands for a symmetric matrix, given that matrix's."""
+    return _half_diagonal_tril(x + x.mT)
+
+
+def _mirror_lower(x: Tensor) -> Tensor:
+    """The symmetric matrix that a lower triangle stands for: the transpose of `_fold_lower`."""
+    half = _half_diagonal_tril(x)
+    return half + half.mT
+
+
+def _outer_gradient(g_b: Tensor, x: Tensor, transpose: bool) -> Tensor:
+    """The gradient of a, where op(a) x = b and b's gradient is known."""
+    return matmul_op(x, -g_b.mT, gradient=RIGHT) if transpose else matmul_op(-g_b, x.mT, gradient=LEFT)
+
+
+def _solve_triangular_vjp(
+    g: Tensor, x: Tensor, needs: Sequence[bool], a: Tensor, b: Tensor, lower: bool, transpose: bool, unit: bool
+) -> tuple[Tensor | None, Tensor]:
+    g_b = solve_triangular(a, g, lower=lower, transpose=not transpose, unit=unit)
+    if not needs[0]:
+        return None, g_b
+    g_a = _outer_gradient(g_b, x, transpose)
+    return tril(g_a, -unit) if lower else triu(g_a, +unit), g_b
+
+
+def _solve_triangular_reference(a: Any, b: Any, lower: bool, transpose: bool, unit: bool) -> np.ndarray:
+    a = (np.tril(a, -unit) if lower else np.triu(a, +unit)) + unit * np.eye(a.shape[-1])
+    return np.linalg.solve(a.mT if transpose else a, b)
+
+
+solve_triangular: BySize = BySize(
+    "solve_triangular",
+    lambda n: [
+        Example(_definite(n, *batch), (n, k), lower=lower, transpose=transpose, unit=unit)
+        for k, batch, unit in [(3, (), False), (1, (2,), False), (2, (), True)]
+        for lower in (True, False)
+        for transpose in (True, False)
+    ],
+    solves=True,
+    vjp=_solve_triangular_vjp,
+    failure=_fails("is singular: its diagonal holds a zero."),
+    reference=_solve_triangular_reference,
+)
+
+
+def _between_inverses(factor: Tensor, symmetric: Tensor, transpose: bool) -> Tensor:
+    """op(factor)^-1 symmetric op(factor)^-T."""
+    once = solve_triangular(factor, symmetric, lower=True, transpose=transpose, unit=False)
+    return solve_triangular(factor, once.mT, lower=True, transpose=transpose, unit=False)
+
+
+def _cholesky_backward_vjp(
+    h: Tensor, out: Tensor, needs: Sequence[bool], g: Tensor, factor: Tensor
+) -> tuple[Tensor, Tensor | None]:
+    # With L the factor, out is the folded S = L^-T mirror(L' g) L^-1 / 2.
+    weights = _mirror_lower(h)
+    inner = _half_diagonal_tril(_between_inverses(factor, weights, transpose=False))
+    g_g = matmul_op(tril(factor), inner)
+    if not needs[1]:
+        return g_g, None
+    solved = solve_triangular(factor, weights, lower=True, transpose=False, unit=False)
+    return g_g, tril(matmul_op(tril(g), inner.mT) - matmul_op(out + out.mT, solved.mT))
+
+
+cholesky_backward = BySize(
+    "cholesky_backward", lambda n: [Example((2, n, n), _definite(n, 2))], vjp=_cholesky_backward_vjp
+)
+cholesky = BySize(  # reads the lower triangle alone
+    "cholesky",
+    lambda n: [Example(_definite(n)), Example(_definite(n, 2))],
+    vjps=(lambda g, out, a: cholesky_backward(g, out),),
+    failure=_fails("is not positive definite. If rounding is the cause, add a little to its diagonal."),
+    reference=np.linalg.cholesky,
+)
+
+lu_op = BySize("lu", lambda n: [Example((2, n, n))])
+
+
+def lu(a: Tensor) -> tuple[Tensor, Tensor]:
+    """The factors and pivots that `lu_solve` and `lu_slogdet` take beside `a` itself, to which gradients go."""
+    return lu_op(stop(a))
+
+
+def _lu_solve_vjp(
+    g: Tensor, x: Tensor, needs: Sequence[bool], a: Tensor, b: Tensor, *factored: Tensor, transpose: bool
+) -> tuple[Tensor | None, ...]:
+    g_b = lu_solve(a, g, *factored, transpose=not transpose)
+    return _outer_gradient(g_b, x, transpose) if needs[0] else None, g_b, None, None
+
+
+def _lu_slogdet_vjp(g: Any, out: Any, needs: Sequence[bool], a: Tensor, *factored: Tensor) -> tuple[Tensor | None, ...]:
+    if g[1] is None:
+        return None, None, None
+    return chain(g[1][..., None, None], lu_solve(a, identity_like(a), *factored, transpose=True)), None, None
+
+
+# Their inputs must agree with one another, which differences would undo: tests/ops/test_linalg.py checks their slopes.
+lu_solve: BySize = BySize(
+    "lu_solve",
+    lambda n: [Example((n, n), (n, 2), _definite(n), np.full(n, n - 1), transpose=each) for each in (False, True)],
+    solves=True,
+    vjp=_lu_solve_vjp,
+    failure=_fails("is singular."),
+    order=0,
+)
+lu_slogdet = ArrayKernel(
+    "lu_slogdet",
+    "small_linalg.lu_slogdet",
+    vjp=_lu_slogdet_vjp,
+    examples=[Example((2, 3, 3), (2, 3, 3), np.array([2, 1, 2]))],
+    order=0,
+)
+
+
+def _eigh_vjp(g: Any, out: tuple[Tensor, Tensor], needs: Sequence[bool], a: Tensor) -> tuple[Tensor]:
+    (g_values, g_vectors), (values, vectors) = g, out
+    inner = diagonal_matrix(broadcast_to(0.0 * values if g_values is None else g_values, values.shape))
+    if g_vectors is not None:
+        mixed = matmul_op(vectors.mT, g_vectors, gradient=RIGHT)
+        diagonal = wrap(np.eye(a.shape[-1], dtype=bool))
+        gaps = values[..., None, :] - values[..., :, None]
+        inner = where(diagonal, inner, chain(0.5 * (mixed - mixed.mT), 1.0 / gaps))
+    return (_fold_lower(matmul_op(matmul_op(vectors, inner), vectors.mT)),)
+
+
+eigh = ArrayKernel(  # reads the lower triangle alone
+    "eigh",
+    "large_linalg.eigh",
+    vjp=_eigh_vjp,
+    failure=_fails("has eigenvalues that did not converge."),
+    examples=[Example(_definite(4, 2) + np.diag(np.arange(4.0))), Example((0, 0))],
+)

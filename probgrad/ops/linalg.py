@@ -1,0 +1,155 @@
+"""Factorising and solving, with NumPy's and SciPy's arguments."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from probgrad.autograd.dispatch import implements
+from probgrad.autograd.kinds import promote
+from probgrad.autograd.primitives import reshape, stop
+from probgrad.autograd.tensor import Tensor, as_float, as_tensor
+from probgrad.ops import factorisations
+from probgrad.ops.elementary import exp
+from probgrad.ops.factorisations import identity_like, lu, lu_slogdet, lu_solve
+from probgrad.ops.shape import moveaxis
+
+
+class SlogdetResult(NamedTuple):
+    sign: Tensor
+    logabsdet: Tensor
+
+
+class EighResult(NamedTuple):
+    eigenvalues: Tensor
+    eigenvectors: Tensor
+
+
+def square(a: Any, name: str) -> Tensor:
+    a = as_float(a)
+    if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
+        raise np.linalg.LinAlgError(f"{name} needs a square matrix or a stack of them, not shape {a.shape}.")
+    return a
+
+
+def _solving(name: str, a: Any, b: Any, solve: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
+    """Check shapes, and hand `solve` right-hand sides that are matrices. Only a 1-d `b` is a vector."""
+    a, b = promote(square(a, name), as_tensor(b))
+    n = a.shape[-1]
+    if b.ndim == 0 or b.shape[max(b.ndim - 2, 0)] != n:
+        raise ValueError(
+            f"{name} cannot match a of shape {a.shape} with b of shape {b.shape}, which should be ({n},) or "
+            f"(..., {n}, k). For a stack of vectors, pass b[..., None]."
+        )
+    if b.ndim == 1:
+        x = solve(a, reshape(b, (n, 1)))
+        return reshape(x, x.shape[:-1])
+    if a.ndim > 2 or b.ndim == 2:
+        return solve(a, b)
+    columns = moveaxis(b, -2, 0)  # one wide solve beats a stack of them, and its gradient needs no sum
+    x = solve(a, reshape(columns, (n, math.prod(columns.shape[1:]))))
+    return moveaxis(reshape(x, columns.shape), 0, -2)
+
+
+def cholesky(a: Any, lower: bool = False, *, check_finite: bool = True) -> Tensor:
+    """The Cholesky factor of a positive definite matrix: as in SciPy, the upper one unless `lower` is set.
+
+    Only that triangle of `a` is read, so only that triangle has a gradient.
+    """
+    a = square(a, "cholesky")
+    return factorisations.cholesky(a) if lower else factorisations.cholesky(a.mT).mT
+
+
+implements(np.linalg.cholesky)(lambda a, /, *, upper=False: cholesky(a, lower=not upper))
+
+
+def cho_factor(a: Any, lower: bool = False, *, check_finite: bool = True) -> tuple[Tensor, bool]:
+    """`(cholesky(a, lower), lower)`, for `cho_solve`."""
+    return cholesky(a, lower), lower
+
+
+def solve_triangular(
+    a: Any, b: Any, trans: int | str = 0, lower: bool = False, unit_diagonal: bool = False, *, check_finite: bool = True
+) -> Tensor:
+    """x such that `a @ x = b`, or `a.T @ x = b` if `trans` is 1 or "T", reading one triangle of `a`."""
+    if trans not in (0, 1, 2, "N", "T", "C"):
+        raise ValueError(f"solve_triangular: trans must be 0 or 'N', or 1 or 'T', not {trans!r}.")
+    options = {"lower": bool(lower), "transpose": trans not in (0, "N"), "unit": bool(unit_diagonal)}
+    return _solving("solve_triangular", a, b, lambda a, b: factorisations.solve_triangular(a, b, **options))
+
+
+def cho_solve(c_and_lower: tuple[Any, bool], b: Any, *, check_finite: bool = True) -> Tensor:
+    """x such that `a @ x = b`, given the Cholesky factor of `a` and whether it is the lower one."""
+    if not (isinstance(c_and_lower, (tuple, list)) and len(c_and_lower) == 2 and np.ndim(c_and_lower[1]) == 0):
+        raise TypeError("cho_solve takes the factor and its side as a pair: cho_solve((factor, True), b) if lower.")
+    factor, lower = c_and_lower[0], bool(c_and_lower[1])
+
+    def substitute_twice(factor: Tensor, b: Tensor) -> Tensor:
+        half = factorisations.solve_triangular(factor, b, lower=lower, transpose=not lower, unit=False)
+        return factorisations.solve_triangular(factor, half, lower=lower, transpose=lower, unit=False)
+
+    return _solving("cho_solve", factor, b, substitute_twice)
+
+
+@implements(np.linalg.solve)
+def solve(a: Any, b: Any, *, lower: bool = False, assume_a: str | None = None, check_finite: bool = True) -> Tensor:
+    """x such that `a @ x = b`. With `assume_a="pos"` it uses the Cholesky factor, and reads one triangle of `a`."""
+    if assume_a in ("pos", "positive definite"):
+        return cho_solve(cho_factor(a, lower), b)
+    if assume_a not in (None, "gen", "general"):
+        raise ValueError(f"solve: assume_a must be 'gen' or 'pos', not {assume_a!r}.")
+    return _solving("solve", a, b, lambda a, b: lu_solve(a, b, *lu(a), transpose=False))
+
+
+@implements(np.linalg.inv)
+def inv(a: Any) -> Tensor:
+    """The inverse. To multiply by it, `solve` is quicker and more accurate."""
+    a = square(a, "inv")
+    return solve(a, identity_like(a))
+
+
+@implements(np.linalg.slogdet)
+def slogdet(a: Any) -> SlogdetResult:
+    """The sign of the determinant, and the logarithm of its size."""
+    a = square(a, "slogdet")
+    sign, log_size = lu_slogdet(a, *lu(a))
+    return SlogdetResult(stop(sign), log_size)
+
+
+@implements(np.linalg.det)
+def det(a: Any) -> Tensor:
+    """The determinant. Beyond 3 by 3, its gradient at a singular matrix raises `LinAlgError`."""
+    a = square(a, "det")
+    if a.shape[-1] == 1:
+        return a[..., 0, 0]
+    if a.shape[-1] == 2:
+        return a[..., 0, 0] * a[..., 1, 1] - a[..., 0, 1] * a[..., 1, 0]
+    if a.shape[-1] == 3:
+        return (a[..., 0, :] * np.cross(a[..., 1, :], a[..., 2, :])).sum(-1)
+    sign, log_size = slogdet(a)
+    return sign * exp(log_size)
+
+
+def eigh(a: Any, *, lower: bool = True) -> EighResult:
+    """The eigenvalues of a symmetric matrix in rising order, and its eigenvectors as columns. One triangle is read.
+
+    The eigenvectors have no derivative where eigenvalues repeat.
+    """
+    a = square(a, "eigh")
+    return EighResult(*factorisations.eigh(a if lower else a.mT))
+
+
+def eigvalsh(a: Any, *, lower: bool = True) -> Tensor:
+    """The eigenvalues of a symmetric matrix, in rising order."""
+    return eigh(a, lower=lower).eigenvalues
+
+
+def _is_lower(half: str) -> bool:
+    if half.upper() not in ("L", "U"):
+        raise ValueError(f"UPLO must be 'L' or 'U', not {half!r}.")
+    return half.upper() == "L"
+
+
+implements(np.linalg.eigh)(lambda a, UPLO="L": eigh(a, lower=_is_lower(UPLO)))
+implements(np.linalg.eigvalsh)(lambda a, UPLO="L": eigvalsh(a, lower=_is_lower(UPLO)))
