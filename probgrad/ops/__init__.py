@@ -7,6 +7,7 @@ from probgrad.ops import (  # noqa: F401
     cumulative,
     elementary,
     fallback,
+    incomplete,
     indexing,
     linalg,
     logic,
@@ -18,5 +19,6 @@ from probgrad.ops import (  # noqa: F401
     rounding,
     shape,
     softmax,
+    special,
     trigonometric,
 )
