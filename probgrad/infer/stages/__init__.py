@@ -6,8 +6,8 @@ Implement `Target` (or subclass `BaseTarget`) and call `run_stages`. `psis` chec
 from .driver import Diagnostics, Result, Stage, run_stages
 from .failures import ImproperPosteriorError, NoStartingPointError
 from .mixing import rhat_and_ess
-from .weights import MAX_CORRECTION, Weights, psis
 from .target import BaseTarget, Metric, Target
+from .weights import MAX_CORRECTION, Weights, psis
 from .work import Progress
 
 __all__ = [

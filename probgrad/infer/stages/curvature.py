@@ -61,7 +61,9 @@ def _equilibrate(hessian: _Hessian, rng: np.random.Generator, scale: Array) -> t
     return scale, (scale == largest) & (lengths < 0.25)
 
 
-def _extreme_directions(hessian: _Hessian, rng: np.random.Generator, scale: Array, slack: np.ndarray) -> tuple[Array, Array]:
+def _extreme_directions(
+    hessian: _Hessian, rng: np.random.Generator, scale: Array, slack: np.ndarray
+) -> tuple[Array, Array]:
     """Block Lanczos with full reorthogonalisation, until more steps stop changing the volume that it finds."""
     dim = len(scale)
     basis, products = np.empty((2, min(MAX_BASIS, dim - dim % BLOCK), dim))

@@ -11,9 +11,9 @@ from .failures import reject_improper
 from .fixed_draws import GaussianFit, fit_gaussians
 from .importance import NORMAL, Batch, Mixture, draw_batch
 from .mean_field import fit_mean_fields, widened, with_correlations
-from .weights import MAX_CORRECTION, spread_errors
 from .starts import find_candidates
 from .target import Array, Target
+from .weights import MAX_CORRECTION, spread_errors
 from .work import Progress, Work
 
 Stage = Literal["gaussian", "importance", "mixture", "hmc"]
@@ -102,17 +102,19 @@ def _run(work: Work, rng: np.random.Generator, num_draws: int, last_stage: Stage
     if len(batch.points) < size and batch.weights.ess > 0.3 * PILOT_SIZE:
         batch = draw_batch(work, rng, proposal, size)
 
-    if not batch.weights.passed and not work.exhausted:
-        if last_stage in ("mixture", "hmc") and work.dim <= student_mixture.MAX_DIM:
-            work.stage = stage = "mixture"
-            batch = student_mixture.adapt_mixture(work, rng, batch)
+    def unfinished() -> bool:
+        return not batch.weights.passed and batch.weights.ess > 0 and not work.exhausted
+
+    if unfinished() and last_stage in ("mixture", "hmc") and work.dim <= student_mixture.MAX_DIM:
+        work.stage = stage = "mixture"
+        batch = student_mixture.adapt_mixture(work, rng, batch)
 
     samples = None
-    if not batch.weights.passed and batch.weights.ess > 0 and last_stage == "hmc" and not work.exhausted:
+    if unfinished() and last_stage == "hmc":
         work.stage = "hmc"
-        samples = hmc.run_hmc(work, rng, _chain_starts(work, rng, batch, large), fits[0].gaussian)
-        if large and len(fits) == 1 and samples is not None and not samples.mixed and not work.exhausted:
-            samples = _retry_from_wide_side(work, rng, fits[0], samples)
+        samples = hmc.run_hmc(work, rng, _chain_starts(rng, batch, by_weight=not large), fits[0].gaussian)
+        if large and samples is not None and not samples.mixed:
+            samples = _retry_from_wide_side(work, rng, fits, samples)
 
     if samples is None:
         if len(batch.points) < size:
@@ -139,24 +141,27 @@ def _variational(work: Work, rng: np.random.Generator, large: bool) -> list[Gaus
     return fit_gaussians(work, rng, candidates)
 
 
-def _chain_starts(work: Work, rng: np.random.Generator, batch: Batch, large: bool) -> Array:
+def _chain_starts(rng: np.random.Generator, batch: Batch, by_weight: bool) -> Array:
     """Distinct valid draws: chains that began together could agree without having mixed.
 
-    They are chosen by weight, unless the posterior is large: there the weights are noise, and would favour one mode.
+    In a large posterior the weights are mostly noise, and choosing by them could drop a mode.
     """
     valid = np.flatnonzero(np.isfinite(batch.values))
-    log_weights = 0.0 if large else np.log(batch.weights.normalised[valid] + 1e-300)
+    log_weights = np.log(batch.weights.normalised[valid] + 1e-300) if by_weight else 0.0
     order = np.argsort(-(log_weights + rng.gumbel(size=len(valid))))
     return batch.points[np.resize(valid[order], hmc.CHAINS)]
 
 
-def _retry_from_wide_side(work: Work, rng: np.random.Generator, fit: GaussianFit, first: hmc.Samples) -> hmc.Samples:
+def _retry_from_wide_side(
+    work: Work, rng: np.random.Generator, fits: list[GaussianFit], first: hmc.Samples
+) -> hmc.Samples:
     """Chains that start in a funnel's neck do not leave it, but those that start above its bulk soon come down."""
-    wide = widened(work, rng, fit)
-    if not (np.abs(wide.mean - fit.gaussian.mean) > 20 * fit.gaussian.sd).any():
+    wide = Mixture.of([replace(fit, gaussian=widened(work, rng, fit)) for fit in fits])
+    before, after = fits[0].gaussian, wide.shapes[0]
+    if not (np.abs(after.mean - before.mean) > 20 * before.sd).any():
         return first
-    batch = draw_batch(work, rng, Mixture([wide], np.ones(1)), PILOT_SIZE)
-    second = hmc.run_hmc(work, rng, _chain_starts(work, rng, batch, True), wide) if batch.weights.ess else None
+    batch = draw_batch(work, rng, wide, PILOT_SIZE)
+    second = hmc.run_hmc(work, rng, _chain_starts(rng, batch, by_weight=False), after) if batch.weights.ess else None
     return second if second is not None and second.rhat.max() < first.rhat.max() else first
 
 

@@ -67,7 +67,9 @@ def reject_improper(work: Work, rng: np.random.Generator, gaussian: Gaussian) ->
     on_ridge = probed[~(sd[probed] < MIN_ELONGATION * width[probed])]
     ridges = gaussian.metric.velocity(axes[np.isin(probed, on_ridge)]) / sd[on_ridge, None]
     for ridge in _level_rays(work, cloud, ridges, (1e3, -1e3)):
-        raise ImproperPosteriorError(int(np.abs(ridge).argmax()), "lies on a flat ridge: other coordinates can offset it")
+        raise ImproperPosteriorError(
+            int(np.abs(ridge).argmax()), "lies on a flat ridge: other coordinates can offset it"
+        )
 
     resolution = np.nan_to_num(reach / width, nan=np.inf)
     if resolution.max() > MAX_RESOLUTION:

@@ -8,8 +8,8 @@ import numpy as np
 
 from .fixed_draws import GaussianFit
 from .gaussian import Gaussian
-from .weights import Weights, psis, systematic
 from .target import Array
+from .weights import Weights, psis, systematic
 from .work import Work
 
 NORMAL = math.inf  # degrees of freedom

@@ -12,11 +12,10 @@ from .curvature import local_gaussian
 from .fixed_draws import ROOT_HALF, GaussianFit, distinct, finite_shrinkage
 from .gaussian import LowRankGaussian, mirrored
 from .lbfgs import Evaluation, maximise
-from .starts import finite_starts, spread_out
+from .starts import finite_starts
 from .target import Array
 from .work import Work
 
-NUM_STARTS = 3
 PAIRS = 6
 MAX_RESCALING = 4.0  # of a log scale, in one round
 MAX_ROUNDS = 20
@@ -24,14 +23,16 @@ ITERATIONS = 20  # in a round; then the curvature is measured again
 
 
 def fit_mean_fields(work: Work, rng: np.random.Generator) -> list[GaussianFit]:
-    """One diagonal fit per mode that matters, best first."""
+    """One diagonal fit per mode that matters, best first, from the origin and from two opposite starts."""
     z = _standardised_draws(rng, work.dim)
     fits = [_fit(work, rng, finite_starts(work, rng, 1)[0], z, [])]
     # A coefficient of 1e-5 that starts at 1 finds no other mode, only a long way home.
     units = np.minimum(1.0, np.abs(fits[0].gaussian.mean) + 3 * fits[0].gaussian.sd)
-    others = units * spread_out(rng, NUM_STARTS - 1, work.dim)
+    others = units * mirrored(rng.choice([-1.0, 1.0], (1, work.dim)) * rng.uniform(1, 2, work.dim))
     for start in others[np.isfinite(work.value_and_grad(others)[0])]:
-        fits.append(_fit(work, rng, start, z, fits))
+        fit = _fit(work, rng, start, z, fits)
+        if not any(earlier.gaussian.contains(fit.gaussian.mean) and earlier.converged for earlier in fits):
+            fits.append(fit)
     return distinct(fits)
 
 
@@ -50,15 +51,14 @@ def widened(work: Work, rng: np.random.Generator, fit: GaussianFit) -> LowRankGa
     When latents are correlated in many directions (an intercept and a slope for each group), a diagonal fit makes
     them too narrow, and their group scale can follow them to zero. This fit errs on the other side.
     """
-    gaussian = LowRankGaussian.diagonal(fit.gaussian.mean, fit.gaussian.sd)
+    gaussian = LowRankGaussian.diagonal(fit.gaussian.mean, np.sqrt(fit.gaussian.metric.diagonal))
     z = _standardised_draws(rng, work.dim)
     for _ in range(MAX_ROUNDS // 2):
         shape = local_gaussian(work, rng, gaussian.at(z[::PAIRS]), gaussian.scale)
-        gaussian = _made_valid(work, replace(gaussian, scale=shape.scale), z)
-        elbo = _Elbo(work, gaussian, shape, z, MAX_RESCALING, temperature=1.3)
+        elbo = _Elbo(work, _made_valid(work, gaussian, z), shape, z, MAX_RESCALING, temperature=1.3)
         ascent = maximise(work, elbo, np.zeros(2 * work.dim), ITERATIONS, 0.01)
-        moved, gaussian = gaussian, elbo.gaussian(ascent.point)
-        if work.exhausted or moved.contains(gaussian.mean):
+        gaussian = elbo.gaussian(ascent.point)
+        if work.exhausted or not ascent.values[-1] - ascent.values[0] > 1.0:
             break
     return gaussian
 
@@ -82,8 +82,9 @@ def _fit(work: Work, rng: np.random.Generator, start: Array, z: Array, earlier: 
         gaussian = _made_valid(work, gaussian, draws)
         shape = local_gaussian(work, rng, gaussian.at(z[::PAIRS]), shape.scale if far else gaussian.scale)
         if far:
-            scale = np.minimum(shape.scale, 1 + 0.1 * np.abs(gaussian.mean))
-            gaussian = _made_valid(work, replace(gaussian, scale=scale), draws)
+            proposed = replace(gaussian, scale=np.minimum(shape.scale, 1 + 0.1 * np.abs(gaussian.mean)))
+            gaussian = _tamed(work, proposed, draws)
+            shape = replace(shape, scale=np.where(gaussian.scale < proposed.scale, gaussian.scale, shape.scale))
         elbo = _Elbo(work, gaussian, shape, draws, 0.0 if far else MAX_RESCALING)
         ascent = maximise(work, elbo, np.zeros(2 * work.dim), ITERATIONS, 0.01)
         gaussian = elbo.gaussian(ascent.point)
@@ -94,7 +95,20 @@ def _fit(work: Work, rng: np.random.Generator, start: Array, z: Array, earlier: 
         converged, far = gain < 1.0 and not far, far and gain > work.dim
         if converged or any(fit.gaussian.contains(gaussian.mean) for fit in earlier):
             break
-    return GaussianFit(gaussian, trace[-1] if trace else -math.inf, trace, converged)
+    # On all the draws, however the last round ended, so that fits can be compared.
+    return GaussianFit(gaussian, work.log_density(gaussian.at(z)).mean() + gaussian.entropy, trace, converged)
+
+
+def _tamed(work: Work, gaussian: LowRankGaussian, pair: Array) -> LowRankGaussian:
+    """Narrow the coordinates in which a `pair` of draws meets far steeper slopes than the curvature foretold."""
+    for _ in range(10):
+        gaussian = _made_valid(work, gaussian, pair)
+        ahead, behind = work.value_and_grad(gaussian.at(pair))[1]
+        steep = np.abs(ahead - behind) * gaussian.scale > 100
+        if not steep.any():
+            break
+        gaussian = replace(gaussian, scale=np.where(steep, gaussian.scale / 4, gaussian.scale))
+    return gaussian
 
 
 def _made_valid(work: Work, gaussian: LowRankGaussian, z: Array) -> LowRankGaussian:

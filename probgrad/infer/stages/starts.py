@@ -21,15 +21,10 @@ class Candidate(NamedTuple):
     truncated: bool  # some draws were invalid, and the score is that of the rest
 
 
-def spread_out(rng: np.random.Generator, count: int, dim: int) -> Array:
-    """Points from Uniform(-2, 2) in opposite pairs, as two modes so often differ by a sign."""
-    return mirrored(rng.uniform(-2, 2, ((count + 1) // 2, dim)))[:count]
-
-
 def finite_starts(work: Work, rng: np.random.Generator, count: int) -> Array:
     """Up to `count` points with a finite value and gradient: the origin, then draws from Uniform(-2, 2)."""
-    points = spread_out(rng, count, work.dim)
-    points[0] = 0.0
+    pairs = mirrored(rng.uniform(-2, 2, (count // 2, work.dim)))  # two modes so often differ by a sign
+    points = np.vstack([np.zeros(work.dim), pairs])[:count]
     invalid = np.isinf(work.value_and_grad(points)[0])
     for attempt in range(MAX_REDRAWS):
         if not invalid.any():

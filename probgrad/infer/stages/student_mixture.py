@@ -4,8 +4,8 @@ import numpy as np
 
 from .gaussian import DenseGaussian
 from .importance import Batch, Mixture, draw_batch, log_sum_exp
-from .weights import psis, systematic
 from .target import Array
+from .weights import psis, systematic
 from .work import Work
 
 MAX_DIM = 20

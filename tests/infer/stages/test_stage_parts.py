@@ -1,0 +1,116 @@
+"""The optimiser, the Gaussians, the curvature and the leapfrog integrator, each alone."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import optimize, stats
+
+from probgrad.infer.stages.curvature import local_gaussian
+from probgrad.infer.stages.fixed_draws import GaussianFit
+from probgrad.infer.stages.gaussian import DenseGaussian, LowRankGaussian
+from probgrad.infer.stages.importance import NORMAL, Mixture
+from probgrad.infer.stages.lbfgs import MEMORY, _InverseHessian, maximise_each
+from probgrad.infer.stages.mean_field import widened
+from probgrad.infer.stages.starts import laplace
+from probgrad.infer.stages.work import Work
+from tests.infer.stages import known_targets as known
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture(params=["dense", "low rank", "diagonal"])
+def gaussian(request, rng):
+    mean, scale, square = rng.normal(size=4), rng.uniform(0.5, 2, 4), rng.normal(size=(4, 4))
+    return {
+        "dense": DenseGaussian(mean, square),
+        "low rank": LowRankGaussian(mean, scale, np.linalg.qr(square)[0][:2], np.array([3.0, 0.4])),
+        "diagonal": LowRankGaussian.diagonal(mean, scale),
+    }[request.param]
+
+
+def covariance_of(gaussian):
+    transposed = gaussian.colour(np.eye(len(gaussian.mean)))
+    return transposed.T @ transposed
+
+
+def test_compact_lbfgs_is_bfgs_on_the_newest_pairs(rng):
+    steps, gradient = rng.normal(size=(MEMORY + 7, 15)), rng.normal(size=15)
+    changes = steps * rng.uniform(0.5, 3, steps.shape)
+    memory = _InverseHessian(15)
+    for step, change in zip(steps, changes, strict=True):
+        memory.remember(step, change)
+    inverse = np.eye(15) * (steps[-1] @ changes[-1]) / (changes[-1] @ changes[-1])
+    for step, change in zip(steps[-MEMORY:], changes[-MEMORY:], strict=True):
+        projection = np.eye(15) - np.outer(step, change) / (step @ change)
+        inverse = projection @ inverse @ projection.T + np.outer(step, step) / (step @ change)
+    assert_allclose(memory.direction(gradient), inverse @ gradient)
+
+
+def test_runs_share_calls_and_reach_the_optimum(rng):
+    work = Work(known.Known(2, lambda x: (-optimize.rosen(x.T), -optimize.rosen_der(x.T).T)))
+    ascents = maximise_each(work, work.value_and_grad, rng.uniform(-2, 2, (8, 2)), 200, 1e-12)
+    assert_allclose([ascent.point for ascent in ascents], 1.0, atol=1e-5)
+    assert all(ascent.converged for ascent in ascents)
+    assert work.steps < work.gradients / 4
+
+
+def test_laplace_copes_with_tiny_units():
+    target = known.rescaled(known.log_gamma(2, 4.0), np.array([1e-6, 1.0]))
+    assert_allclose(laplace(Work(target), np.log(4) * np.array([1e-6, 1.0])).sd, [0.5e-6, 0.5], rtol=1e-3)
+
+
+def test_a_gaussians_views_agree(gaussian, rng):
+    covariance, z, g = covariance_of(gaussian), *rng.normal(size=(2, 3, 4))
+    assert_allclose(gaussian.whiten(gaussian.colour(z)), z)
+    assert_allclose(gaussian.colour_gradient(gaussian.whiten_gradient(g)), g)
+    assert_allclose(gaussian.whiten_gradient(g) @ z.T, g @ gaussian.colour(z).T)
+    assert_allclose(gaussian.metric.velocity(g), g @ covariance)
+    assert_allclose(gaussian.sd**2, covariance.diagonal())
+    assert_allclose(gaussian.entropy, stats.multivariate_normal(cov=covariance).entropy())
+
+
+def test_mixture_against_scipy(gaussian, rng):
+    mixture, covariance = Mixture([gaussian], np.ones(1), (NORMAL, 4.0)), covariance_of(gaussian)
+    points = mixture.sample(rng, 4000)
+    normal = stats.multivariate_normal(gaussian.mean, covariance).pdf(points)
+    student = stats.multivariate_t(gaussian.mean, covariance, df=4).pdf(points)
+    assert_allclose(mixture.log_density(points), np.log((normal + student) / 2))
+    radii = gaussian.squared_distance(points)
+    assert stats.kstest(radii, lambda r: (stats.chi2.cdf(r, 4) + stats.f.cdf(r / 4, 4, 4)) / 2).pvalue > 0.001
+
+
+def test_curvature_whitens_a_hierarchy_with_a_raw_predictor(rng):
+    target = known.hierarchy(300, centred=True)
+    exact = laplace(Work(target), target.mean)
+    found = local_gaussian(Work(target), rng, np.tile(target.mean, (2, 1)), np.full(target.dim, 0.01))
+    assert np.linalg.cond(exact.factor / exact.sd[:, None]) > 300
+    assert np.linalg.cond(found.whiten(exact.factor.T)) < 2.5
+    assert len(found.stretches) < 10
+
+
+def test_a_widened_fit_leaves_a_funnels_neck(rng):
+    target = known.hierarchy(300, centred=True)
+    neck = LowRankGaussian.diagonal(np.r_[-6.0, 10.0, 0.0, np.full(300, 10.0)], np.r_[0.04, 1e-4, 1e-7, [2e-3] * 300])
+    with np.errstate(all="ignore"):
+        wide = widened(Work(target), rng, GaussianFit(neck, 0.0, [], True))
+    assert_allclose(wide.mean[0], target.mean[0], atol=0.1)
+
+
+def test_leapfrog_follows_the_exact_flow_and_is_reversible(gaussian, rng):
+    precision = np.linalg.inv(covariance_of(gaussian))
+    target = known.Known(4, lambda x: (-0.5 * (x @ precision * x).sum(1), -x @ precision))
+    x, p = rng.normal(size=(2, 2, 4))
+    sizes, times = np.array([0.001, 0.002]), np.array([[0.5], [1.0]])
+    end, momenta, values, gradients = target.trajectories(x, p, -x @ precision, sizes, 500, gaussian.metric)
+    assert_allclose(end, x * np.cos(times) + gaussian.metric.velocity(p) * np.sin(times), atol=1e-4)
+    assert_allclose(values, target.log_density(end))
+    assert_allclose(target.trajectories(end, -momenta, gradients, sizes, 500, gaussian.metric)[0], x)
+
+
+def test_a_chain_that_leaves_the_support_spoils_only_itself():
+    x, metric = np.ones((2, 1)), LowRankGaussian.diagonal(np.zeros(1), np.ones(1)).metric
+    values = known.half_normal().trajectories(x, np.array([[-9.0], [1.0]]), -x, np.full(2, 0.1), 5, metric)[2]
+    assert values[0] == -np.inf and np.isfinite(values[1])
