@@ -66,10 +66,11 @@ def _extreme_directions(
 ) -> tuple[Array, Array]:
     """Block Lanczos with full reorthogonalisation, until more steps stop changing the volume that it finds."""
     dim = len(scale)
-    basis, products = np.empty((2, min(MAX_BASIS, dim - dim % BLOCK), dim))
+    basis, products = np.empty((2, min(MAX_BASIS, dim), dim))
     block, log_volume = rng.standard_normal((BLOCK, dim)), np.inf
     for start in range(0, len(basis), BLOCK):
-        end = start + BLOCK
+        end = min(start + BLOCK, len(basis))
+        block = block[: end - start]
         # The noise supplies new directions once the products have run out of them.
         block = block + 1e-10 * (np.abs(block).max() or 1.0) * rng.standard_normal(block.shape)
         for _ in range(2):

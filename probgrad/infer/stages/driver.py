@@ -9,11 +9,12 @@ import numpy as np
 from . import hmc, student_mixture
 from .failures import reject_improper
 from .fixed_draws import GaussianFit, fit_gaussians
+from .gaussian import Gaussian
 from .importance import NORMAL, Batch, Mixture, draw_batch
-from .mean_field import fit_mean_fields, widened, with_correlations
+from .mean_field import as_candidate, fit_mean_fields, widened, with_correlations
 from .starts import find_candidates
 from .target import Array, Target
-from .weights import MAX_CORRECTION, spread_errors
+from .weights import AMPLE_SHARE, MAX_CORRECTION, spread_errors
 from .work import Progress, Work
 
 Stage = Literal["gaussian", "importance", "mixture", "hmc"]
@@ -99,18 +100,17 @@ def _run(work: Work, rng: np.random.Generator, num_draws: int, last_stage: Stage
     proposal = approximation if large or stage == "gaussian" else Mixture.of(fits, (NORMAL, 4.0))
     # There, too, a full batch is dear and seldom passes, so a small one decides whether to draw it.
     batch = draw_batch(work, rng, proposal, PILOT_SIZE if large and last_stage == "hmc" else size)
-    if len(batch.points) < size and batch.weights.ess > 0.3 * PILOT_SIZE:
+    if len(batch.points) < size and batch.weights.share > 0.3:
         batch = draw_batch(work, rng, proposal, size)
 
-    def unfinished() -> bool:
-        return not batch.weights.passed and batch.weights.ess > 0 and not work.exhausted
-
-    if unfinished() and last_stage in ("mixture", "hmc") and work.dim <= student_mixture.MAX_DIM:
+    settled = batch.weights.passed and not _narrow_pass(batch, fits[0].gaussian)
+    if not settled and last_stage in ("mixture", "hmc") and work.dim <= student_mixture.MAX_DIM and not work.exhausted:
         work.stage = stage = "mixture"
         batch = student_mixture.adapt_mixture(work, rng, batch)
+        settled = batch.weights.passed
 
     samples = None
-    if unfinished() and last_stage == "hmc":
+    if not settled and last_stage == "hmc" and batch.weights.ess > 0 and not work.exhausted:
         work.stage = "hmc"
         samples = hmc.run_hmc(work, rng, _chain_starts(rng, batch, by_weight=not large), fits[0].gaussian)
         if large and samples is not None and not samples.mixed:
@@ -138,7 +138,21 @@ def _variational(work: Work, rng: np.random.Generator, large: bool) -> list[Gaus
         return [with_correlations(work, rng, fit) for fit in fit_mean_fields(work, rng)]
     candidates = find_candidates(work, rng)
     work.stage = "gaussian"
+    if not candidates[0].regular and not work.exhausted:
+        candidates = sorted([*candidates, as_candidate(work, rng)], key=lambda candidate: -candidate.score)
     return fit_gaussians(work, rng, candidates)
+
+
+def _narrow_pass(batch: Batch, gaussian: Gaussian) -> bool:
+    """Whether the check passed only just, with weights that found the Gaussian too narrow.
+
+    That is the mark of a group scale with few groups, and the draws then miss the far part of its tail.
+    """
+    if batch.weights.share >= AMPLE_SHARE:
+        return False
+    weights = batch.weights.normalised
+    variance = weights @ (batch.points - weights @ batch.points) ** 2
+    return bool(0.5 * np.log(variance / gaussian.sd**2).max() > MAX_CORRECTION)
 
 
 def _chain_starts(rng: np.random.Generator, batch: Batch, by_weight: bool) -> Array:

@@ -72,8 +72,11 @@ def reject_improper(work: Work, rng: np.random.Generator, gaussian: Gaussian) ->
         )
 
     resolution = np.nan_to_num(reach / width, nan=np.inf)
-    if resolution.max() > MAX_RESOLUTION:
-        raise ImproperPosteriorError(int(resolution.argmax()), "lies on a ridge or spike as narrow as rounding error")
+    finest = int(resolution.argmax())
+    # A fit that collapsed is narrow too, but then the target does not fall away on both sides of it.
+    sideways = mirrored(np.where(np.arange(work.dim) == finest, reach, 0.0)[None])
+    if resolution[finest] > MAX_RESOLUTION and not len(_level_rays(work, cloud, sideways, (1e3 / MAX_RESOLUTION,))):
+        raise ImproperPosteriorError(finest, "lies on a ridge or spike as narrow as rounding error")
 
     # A log scale that was still climbing when its exponential left the range of a float.
     ahead = np.abs(mean) + 5 * sd + 1

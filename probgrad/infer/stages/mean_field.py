@@ -10,9 +10,9 @@ import numpy as np
 
 from .curvature import local_gaussian
 from .fixed_draws import ROOT_HALF, GaussianFit, distinct, finite_shrinkage
-from .gaussian import LowRankGaussian, mirrored
+from .gaussian import DenseGaussian, LowRankGaussian, mirrored
 from .lbfgs import Evaluation, maximise
-from .starts import finite_starts
+from .starts import Candidate, finite_starts
 from .target import Array
 from .work import Work
 
@@ -43,6 +43,13 @@ def with_correlations(work: Work, rng: np.random.Generator, fit: GaussianFit) ->
     correlated = replace(local_gaussian(work, rng, diagonal.at(z[::4]), diagonal.sd), mean=diagonal.mean)
     before, after = (float(work.log_density(each.at(z)).mean()) + each.entropy for each in (diagonal, correlated))
     return replace(fit, gaussian=correlated, elbo=fit.elbo + after - before) if after > before > -math.inf else fit
+
+
+def as_candidate(work: Work, rng: np.random.Generator) -> Candidate:
+    """One fit from the origin, for a small posterior whose modes are a poor start for the full-rank stage."""
+    fit = _fit(work, rng, finite_starts(work, rng, 1)[0], _standardised_draws(rng, work.dim), [])
+    fit = with_correlations(work, rng, fit)
+    return Candidate(DenseGaussian(fit.gaussian.mean, fit.gaussian.colour(np.eye(work.dim)).T), fit.elbo, False)
 
 
 def widened(work: Work, rng: np.random.Generator, fit: GaussianFit) -> LowRankGaussian:

@@ -19,6 +19,7 @@ class Candidate(NamedTuple):
     gaussian: DenseGaussian
     score: float  # a rough ELBO
     truncated: bool  # some draws were invalid, and the score is that of the rest
+    regular: bool = False  # it is the Laplace approximation at a mode that its run reached
 
 
 def finite_starts(work: Work, rng: np.random.Generator, count: int) -> Array:
@@ -55,7 +56,8 @@ def find_candidates(work: Work, rng: np.random.Generator) -> list[Candidate]:
         offers = [peak, DenseGaussian(peak.mean, peak.factor / 10)]
         offers += [DenseGaussian(point, math.sqrt(variance) * np.eye(work.dim)) for point, variance in ascent.path]
         values = work.log_density(np.concatenate([offer.at(z) for offer in offers])).reshape(len(offers), -1)
-        candidates.append(max(map(_scored, offers, values + surprise), key=lambda candidate: candidate.score))
+        best = max(map(_scored, offers, values + surprise), key=lambda candidate: candidate.score)
+        candidates.append(best._replace(regular=ascent.converged and best.gaussian is peak))
     return sorted(candidates, key=lambda candidate: -candidate.score)
 
 

@@ -48,7 +48,8 @@ def _pool(rng: np.random.Generator, batches: list[Batch]) -> tuple[Array, Array]
 
 def _first_mixture(rng: np.random.Generator, points: Array, shares: Array) -> Mixture:
     mean = shares @ points
-    factor = np.linalg.cholesky((points - mean).T * shares @ (points - mean))
+    covariance: Array = (points - mean).T * shares @ (points - mean)
+    factor = np.linalg.cholesky(covariance).astype(np.float64)
     centres = (mean + points[rng.choice(len(points), COMPONENTS, p=shares)]) / 2
     return Mixture([DenseGaussian(centre, factor) for centre in centres], np.full(COMPONENTS, 1 / COMPONENTS), (DOF,))
 

@@ -7,6 +7,8 @@ import numpy as np
 
 from .target import Array
 
+AMPLE_SHARE = 0.5  # of the draws that are effective: enough whatever k-hat is
+LEAST_SHARE = 0.375
 MAX_KHAT = 0.7
 MAX_CORRECTION = 0.15  # of a mean in standard deviations, or of a log standard deviation
 
@@ -20,10 +22,14 @@ class Weights:
     ess: float  # 1 / sum of squared weights; 0 if no draw is valid
 
     @property
+    def share(self) -> float:
+        """The effective share of the draws."""
+        return self.ess / len(self.normalised)
+
+    @property
     def passed(self) -> bool:
         """Whether the *weighted* draws can be trusted. The thresholds were chosen for 4,000 draws or more."""
-        share = self.ess / len(self.normalised)
-        return share >= 0.5 or (share >= 0.375 and self.khat <= MAX_KHAT)
+        return self.share >= AMPLE_SHARE or (self.share >= LEAST_SHARE and self.khat <= MAX_KHAT)
 
     def resample(self, rng: np.random.Generator, count: int) -> np.ndarray:
         """Indices of `count` equally weighted draws, in random order."""
