@@ -1,0 +1,415 @@
+"""The base class, and the wrappers that its `expand`, `to_event` and `mask` return."""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from probgrad.autograd.context import Seed, taping, using_generator
+from probgrad.autograd.kinds import FLOAT32, FLOAT64
+from probgrad.autograd.primitives import as_shape, broadcast_to, reshape, sum_axes
+from probgrad.autograd.tensor import Shape, Tensor, as_float, as_tensor
+from probgrad.distributions import constraints
+from probgrad.distributions.constraints import Constraint
+from probgrad.ops.checks import InvalidValueError, peek, require_between
+from probgrad.ops.logic import where
+
+
+def broadcast_shapes(a: Shape, b: Shape) -> Shape:
+    """NumPy's rule, with a short cut for the usual cases."""
+    return a if a == b or not b else b if not a else np.broadcast_shapes(a, b)
+
+
+def sum_rightmost(x: Tensor, n: int) -> Tensor:
+    """Sum out the last `n` axes."""
+    return sum_axes(x, tuple(range(x.ndim - n, x.ndim)))
+
+
+def show(tensor: Tensor) -> str:
+    """A parameter, briefly."""
+    if tensor.size > 6:
+        return f"<shape {tensor.shape}>"
+    return " ".join(np.array2string(np.asarray(peek(tensor)), separator=", ", precision=4).split())
+
+
+def invalid_parameter(
+    family: str, name: str, wanted: str, tensor: Tensor, index: tuple[int, ...], event_dim: int = 0
+) -> InvalidValueError:
+    """The error for the first bad entry of a parameter, or for its first bad event if that has `event_dim` axes."""
+    batch = tensor.shape[: tensor.ndim - event_dim]
+    index = tuple(0 if size == 1 else at for at, size in zip(index[len(index) - len(batch) :], batch))
+    entry = f"{name}[{', '.join(map(str, index))}]" if index else "it"
+    seen = peek(tensor)[index]
+    seen = np.array2string(seen, threshold=16, separator=", ") if event_dim else seen
+    return InvalidValueError(f"{family}: {name} must be {wanted}, but {entry} is {seen}.")
+
+
+def require_ordered(family: str, bounds: constraints.Interval, *, finite: bool) -> None:
+    """Raise unless each lower bound lies under its upper bound, and if `finite`, a finite way under."""
+    low, high = bounds.lower_bound, bounds.upper_bound
+
+    def explain(index: tuple[int, ...]) -> InvalidValueError:
+        seen = f"low is {peek(as_float(low), index)} and high is {peek(as_float(high), index)}"
+        wanted = "low must be less than high" + (", and both finite" if finite else "")
+        return InvalidValueError(f"{family}: {wanted}, but {seen}{f' at index {list(index)}' if index else ''}.")
+
+    width = high - low
+    if isinstance(width, Tensor):
+        require_between(width, 0.0, math.inf, explain, "neither" if finite else "high")
+    elif not width > 0:
+        raise explain(())
+
+
+def as_probability(q: Any) -> Tensor:
+    """The argument of a quantile function, with NaN for whatever lies outside [0, 1]."""
+    q = as_float(q)
+    return where((q < 0.0) | (q > 1.0), math.nan, q)
+
+
+class Distribution:
+    """A batch of distributions of one family. A draw has shape `sample_shape + batch_shape + event_shape`.
+
+    A family states `arg_constraints` and `support`, hands its parameters to this constructor by name, and defines
+    `log_prob` and `draw` in NumPy. The parameters become floating tensors, are validated, and are stored as
+    attributes without being broadcast; unless it is given, `batch_shape` is their common shape.
+    `validate_args=False` skips the validation.
+    """
+
+    arg_constraints: dict[str, Constraint] = {}
+    support: Any = constraints.real  # a Constraint, or a property that returns one
+    has_rsample: Any = False  # whether gradients flow through `draw`
+    has_enumerate_support: Any = False
+
+    batch_shape: Shape
+    event_shape: Shape
+
+    def __init__(
+        self,
+        batch_shape: Shape | None = None,
+        event_shape: Shape = (),
+        *,
+        validate_args: bool | None = None,
+        **parameters: Any,
+    ) -> None:
+        if not parameters:  # they may have been assigned beforehand, as in NumPyro
+            parameters = {name: vars(self)[name] for name in self.arg_constraints if name in vars(self)}
+        common: Shape = ()
+        for name, given in parameters.items():
+            constraint = self.arg_constraints[name]
+            try:
+                tensor = as_float(given)
+            except (TypeError, ValueError) as error:
+                raise TypeError(f"{type(self).__name__}: {name} must be numbers. {error}") from None
+            setattr(self, name, tensor)
+            shape = tensor._array.shape
+            if constraint.event_dim:
+                shape = self._batch_shape_of(name, shape, constraint.event_dim)
+            if shape and shape != common and batch_shape is None:
+                common = self._joined(common, shape, parameters)
+            if validate_args is False:
+                continue
+            if type(given) is float or type(given) is int:
+                if not constraint.holds(given):
+                    raise self._invalid(name, tensor, ())
+            else:
+                constraint.require(tensor, partial(self._invalid, name, tensor))
+        self.batch_shape = common if batch_shape is None else tuple(batch_shape)
+        self.event_shape = tuple(event_shape)
+
+    def _batch_shape_of(self, name: str, shape: Shape, event_dim: int) -> Shape:
+        if len(shape) < event_dim:
+            kind = "a vector" if event_dim == 1 else "a matrix"
+            raise ValueError(f"{type(self).__name__}: {name} must be {kind} or a batch of them, not of shape {shape}.")
+        return shape[:-event_dim]
+
+    def _joined(self, common: Shape, shape: Shape, parameters: dict[str, Any]) -> Shape:
+        try:
+            return broadcast_shapes(common, shape)
+        except ValueError:
+            shapes = ", ".join(f"{name} has shape {as_tensor(given).shape}" for name, given in parameters.items())
+            raise ValueError(f"{type(self).__name__}: the parameters do not broadcast together: {shapes}.") from None
+
+    def _invalid(self, name: str, tensor: Tensor, index: tuple[int, ...]) -> InvalidValueError:
+        constraint = constraints.entrywise(self.arg_constraints[name])
+        return invalid_parameter(type(self).__name__, name, constraint.description, tensor, index, constraint.event_dim)
+
+    def _parameters(self) -> dict[str, Tensor]:
+        return {name: value for name, value in vars(self).items() if name in self.arg_constraints}
+
+    def __repr__(self) -> str:
+        arguments = ", ".join(f"{name}={show(as_tensor(value))}" for name, value in self._parameters().items())
+        return f"{type(self).__name__}({arguments})"
+
+    @property
+    def event_dim(self) -> int:
+        """The number of axes of one event."""
+        return len(self.event_shape)
+
+    @property
+    def is_discrete(self) -> bool:
+        """Whether the support is discrete."""
+        return self.support.is_discrete
+
+    @property
+    def dtype(self) -> np.dtype:
+        """The precision of the parameters: float32 if some are, and the rest are Python numbers or integers."""
+        dtype = FLOAT64
+        for name in self.arg_constraints:
+            tensor = self.__dict__.get(name)
+            if type(tensor) is Tensor and not tensor._weak:
+                dtype = tensor._array.dtype
+                if dtype != FLOAT32:
+                    return FLOAT64
+        return dtype
+
+    def shape(self, sample_shape: Any = ()) -> Shape:
+        """The shape of `sample(sample_shape)`."""
+        return (*sample_shape, *self.batch_shape, *self.event_shape)
+
+    def draw(self, sample_shape: Shape) -> Tensor:
+        """What a family defines for `sample` and `rsample`: a draw from the current generator."""
+        for method in ("rsample", "sample"):  # a subclass may have overridden these instead
+            if getattr(type(self), method) is not getattr(Distribution, method):
+                return as_tensor(getattr(self, method)(sample_shape))
+        raise self._lacks("sampler")
+
+    def _draw_with(self, sample_shape: Any, rng: Seed) -> Tensor:
+        if type(sample_shape) is not tuple or sample_shape:
+            sample_shape = as_shape(sample_shape)
+            if min(sample_shape, default=0) < 0:
+                raise ValueError(f"{type(self).__name__}: sample_shape {sample_shape} has a negative size.")
+        if rng is None:
+            return self.draw(sample_shape)
+        with using_generator(rng):
+            return self.draw(sample_shape)
+
+    def sample(self, sample_shape: Any = (), rng: Seed = None) -> Tensor:
+        """Draws through which no gradient flows. `rng` is a NumPy Generator or a seed."""
+        with taping(False):
+            value = as_tensor(self._draw_with(sample_shape, rng))
+        return value if value._entry is None else value.detach()
+
+    def rsample(self, sample_shape: Any = (), rng: Seed = None) -> Tensor:
+        """Draws that are differentiable in the parameters."""
+        if not self.has_rsample:
+            raise NotImplementedError(f"{self!r} has no pathwise gradient. Use sample() for draws without one.")
+        return self._draw_with(sample_shape, rng)
+
+    def log_prob(self, value: Any) -> Tensor:
+        """The log density or mass of each event in `value`: -inf outside the support, and NaN at NaN."""
+        raise self._lacks("log_prob")
+
+    @property
+    def mean(self) -> Tensor:
+        """The mean, of shape `batch_shape + event_shape`; NaN where there is none."""
+        raise self._lacks("mean")
+
+    @property
+    def variance(self) -> Tensor:
+        """The variance of each coordinate, of shape `batch_shape + event_shape`."""
+        raise self._lacks("variance")
+
+    def entropy(self) -> Tensor:
+        """The entropy in nats, of shape `batch_shape`."""
+        raise self._lacks("entropy")
+
+    def cdf(self, value: Any) -> Tensor:
+        """The probability of a draw no greater than `value`."""
+        raise self._lacks("cdf")
+
+    def icdf(self, q: Any) -> Tensor:
+        """The quantile function; NaN outside [0, 1]."""
+        raise self._lacks("icdf")
+
+    def enumerate_support(self, expand: bool = True) -> Tensor:
+        """Every value of a finite support, along a new first axis. Without `expand`, the batch axes have size 1."""
+        raise self._lacks("finite support to enumerate")
+
+    def _lacks(self, what: str) -> NotImplementedError:
+        return NotImplementedError(f"{type(self).__name__} has no {what}.")
+
+    def _per_batch(self, x: Any) -> Tensor:
+        """A statistic such as the entropy, in the shape and precision that it should have."""
+        return broadcast_to(as_float(x).astype(self.dtype), self.batch_shape)
+
+    def _per_coordinate(self, x: Any) -> Tensor:
+        """The same for a statistic such as the mean."""
+        return broadcast_to(as_float(x).astype(self.dtype), self.shape())
+
+    def _as_event(self, value: Any) -> Tensor:
+        """`value` as a floating tensor, which must end in whole events."""
+        value = as_float(value)
+        if value.shape[max(value.ndim - len(self.event_shape), 0) :] != self.event_shape:
+            raise ValueError(
+                f"{type(self).__name__}: a value's shape must end in the event shape {self.event_shape}, "
+                f"but it is {value.shape}."
+            )
+        return value
+
+    def restrict(self, value: Tensor, log_density: Any) -> Tensor:
+        """`log_density` where `value` is in the support, and -inf elsewhere. A missing value, NaN, scores NaN."""
+        outside = where(np.isnan(value), value.detach(), -math.inf)
+        if self.event_shape:
+            outside = sum_rightmost(outside, min(len(self.event_shape), outside.ndim))
+        return where(self.support.check(value), log_density, outside)
+
+    def expand(self, batch_shape: Any) -> Distribution:
+        """Independent copies, to fill a larger `batch_shape`."""
+        batch_shape = as_shape(tuple(batch_shape) if type(batch_shape) is list else batch_shape)
+        return self if batch_shape == self.batch_shape else ExpandedDistribution(self, batch_shape)
+
+    def expand_by(self, sample_shape: Any) -> Distribution:
+        """Independent copies along new leading batch axes."""
+        return self.expand(as_shape(sample_shape) + self.batch_shape)
+
+    def to_event(self, reinterpreted_batch_ndims: int | None = None) -> Distribution:
+        """Treat that many batch axes, from the right, as part of the event; by default all of them."""
+        count = len(self.batch_shape) if reinterpreted_batch_ndims is None else reinterpreted_batch_ndims
+        return Independent(self, count) if count else self
+
+    def mask(self, mask: Any) -> Distribution:
+        """Score zero wherever `mask` is false, whatever the value there."""
+        return self if mask is True else MaskedDistribution(self, mask)
+
+
+class Wrapper(Distribution):
+    """A distribution that rearranges `base_dist`, and by default answers as it does."""
+
+    def __init__(self, base_dist: Distribution, batch_shape: Shape, event_shape: Shape) -> None:
+        self.base_dist, self.batch_shape, self.event_shape = base_dist, batch_shape, event_shape
+        self.has_rsample = base_dist.has_rsample
+
+    @property
+    def support(self) -> Constraint:
+        return self.base_dist.support
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.base_dist.dtype
+
+    @property
+    def has_enumerate_support(self) -> bool:
+        return self.base_dist.has_enumerate_support and self.event_shape == self.base_dist.event_shape
+
+    def enumerate_support(self, expand: bool = True) -> Tensor:
+        if not self.has_enumerate_support:
+            return super().enumerate_support(expand)
+        values = self.base_dist.enumerate_support(expand=False)
+        values = reshape(values, (len(values), *[1] * len(self.batch_shape), *self.event_shape))
+        return broadcast_to(values, self.shape((len(values),))) if expand else values
+
+    def draw(self, sample_shape: Shape) -> Tensor:
+        return self.base_dist.draw(sample_shape)
+
+    @property
+    def mean(self) -> Tensor:
+        return broadcast_to(self.base_dist.mean, self.shape())
+
+    @property
+    def variance(self) -> Tensor:
+        return broadcast_to(self.base_dist.variance, self.shape())
+
+    def _over_batch(self, x: Any) -> Tensor:
+        x = as_tensor(x)
+        return broadcast_to(x, broadcast_shapes(x.shape, self.batch_shape))
+
+    def entropy(self) -> Tensor:
+        return self._over_batch(self.base_dist.entropy())
+
+    def cdf(self, value: Any) -> Tensor:
+        return super().cdf(value) if self.event_shape else self._over_batch(self.base_dist.cdf(value))
+
+    def icdf(self, q: Any) -> Tensor:
+        return super().icdf(q) if self.event_shape else self._over_batch(self.base_dist.icdf(q))
+
+
+class ExpandedDistribution(Wrapper):
+    """Independent copies of `base_dist` that fill `batch_shape`. The parameters are not broadcast."""
+
+    def __init__(self, base_dist: Distribution, batch_shape: Shape = ()) -> None:
+        have, batch_shape = base_dist.batch_shape, tuple(batch_shape)
+        fits = len(have) <= len(batch_shape) and all(a in (1, b) for a, b in zip(have[::-1], batch_shape[::-1]))
+        if not fits or min(batch_shape, default=0) < 0:
+            raise ValueError(f"Cannot expand {base_dist!r} from batch shape {have} to {batch_shape}.")
+        if type(base_dist) is ExpandedDistribution:
+            base_dist = base_dist.base_dist
+        super().__init__(base_dist, batch_shape, base_dist.event_shape)
+
+    def __repr__(self) -> str:
+        return f"{self.base_dist!r}.expand({self.batch_shape})"
+
+    def draw(self, sample_shape: Shape) -> Tensor:
+        have = self.base_dist.batch_shape
+        added = len(self.batch_shape) - len(have)
+        leading, wanted = sample_shape + self.batch_shape[:added], self.batch_shape[added:]
+        if wanted == have:
+            return self.base_dist.draw(leading)
+        # An axis stretched from size 1 is drawn as a sample axis, which then changes places with it.
+        stretched = [axis for axis, (a, b) in enumerate(zip(have, wanted)) if a != b]
+        value: Any = self.base_dist.draw(leading + tuple(wanted[axis] for axis in stretched))
+        for position, axis in enumerate(stretched):
+            value = np.swapaxes(value, len(leading) + position, len(leading) + len(stretched) + axis)
+        return reshape(value, self.shape(sample_shape))
+
+    def log_prob(self, value: Any) -> Tensor:
+        return self._over_batch(self.base_dist.log_prob(value))
+
+
+class Independent(Wrapper):
+    """`base_dist` with its last batch axes as part of the event, so that `log_prob` sums over them."""
+
+    def __init__(
+        self, base_dist: Distribution, reinterpreted_batch_ndims: int, *, validate_args: bool | None = None
+    ) -> None:
+        shape = base_dist.batch_shape
+        if not 0 <= reinterpreted_batch_ndims <= len(shape):
+            raise ValueError(
+                f"Cannot move {reinterpreted_batch_ndims} axes into the event of {base_dist!r}, "
+                f"whose batch shape is {shape}. Expand it first."
+            )
+        self.reinterpreted_batch_ndims = reinterpreted_batch_ndims
+        kept = len(shape) - reinterpreted_batch_ndims
+        super().__init__(base_dist, shape[:kept], shape[kept:] + base_dist.event_shape)
+
+    def __repr__(self) -> str:
+        return f"{self.base_dist!r}.to_event({self.reinterpreted_batch_ndims})"
+
+    @property
+    def support(self) -> Constraint:
+        return constraints.independent(self.base_dist.support, self.reinterpreted_batch_ndims)
+
+    def log_prob(self, value: Any) -> Tensor:
+        return sum_rightmost(self.base_dist.log_prob(value), self.reinterpreted_batch_ndims)
+
+    def entropy(self) -> Tensor:
+        return sum_rightmost(self.base_dist.entropy(), self.reinterpreted_batch_ndims)
+
+
+class MaskedDistribution(Wrapper):
+    """`base_dist`, scoring zero wherever `mask` is false. What lies there reaches neither value nor gradient."""
+
+    def __init__(self, base_dist: Distribution, mask: Any) -> None:
+        self.keep = as_tensor(mask)
+        if self.keep.dtype.kind != "b":
+            self.keep = self.keep != 0
+        try:
+            batch_shape = broadcast_shapes(base_dist.batch_shape, self.keep.shape)
+        except ValueError:
+            raise ValueError(
+                f"A mask of shape {self.keep.shape} does not broadcast against {base_dist!r}, "
+                f"whose batch shape is {base_dist.batch_shape}."
+            ) from None
+        super().__init__(base_dist.expand(batch_shape), batch_shape, base_dist.event_shape)
+        self._hides_all = mask is False
+
+    def __repr__(self) -> str:
+        return f"{self.base_dist!r}.mask({show(self.keep)})"
+
+    def log_prob(self, value: Any) -> Tensor:
+        if self._hides_all:  # the base need not even have a density
+            shape = as_tensor(value).shape
+            return self._over_batch(broadcast_to(0.0, shape[: max(len(shape) - self.event_dim, 0)]))
+        return where(self.keep, self.base_dist.log_prob(value), 0.0)

@@ -1,0 +1,154 @@
+"""Families on the whole real line that are a shift and a stretch of one standard member."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from probgrad import special
+from probgrad.autograd.tensor import Shape, Tensor, as_float
+from probgrad.distributions import constraints
+from probgrad.distributions.distribution import Distribution, as_probability
+from probgrad.ops.densities import cauchy_log_density, log_sigmoid_slope, normal_log_density
+from probgrad.ops.elementary import exp, log, log1p, sigmoid
+from probgrad.ops.logic import where
+from probgrad.ops.random import standard_normal, standard_uniform
+
+NORMAL_ENTROPY = 0.5 * math.log(2 * math.pi * math.e)
+
+
+class LocationScale(Distribution):
+    """loc + scale * Z. A subclass describes Z, by three numbers and three functions."""
+
+    arg_constraints = {"loc": constraints.real, "scale": constraints.positive}
+    has_rsample = True
+    loc: Tensor
+    scale: Tensor
+
+    _mean: float
+    _variance: float
+    _entropy: float
+
+    def __init__(self, loc: Any = 0.0, scale: Any = 1.0, *, validate_args: bool | None = None) -> None:
+        super().__init__(loc=loc, scale=scale, validate_args=validate_args)
+
+    def _log_density(self, z: Tensor) -> Any:
+        raise NotImplementedError
+
+    def _cdf(self, z: Tensor) -> Any:
+        raise NotImplementedError
+
+    def _icdf(self, q: Tensor) -> Any:
+        raise NotImplementedError
+
+    def _standard_draw(self, shape: Shape) -> Any:
+        return self._icdf(standard_uniform(shape, self.dtype))
+
+    def _standardised(self, value: Any) -> Tensor:
+        return (as_float(value) - self.loc) / self.scale
+
+    def draw(self, sample_shape: Shape) -> Tensor:
+        return self.loc + self.scale * self._standard_draw(sample_shape + self.batch_shape)
+
+    def log_prob(self, value: Any) -> Tensor:
+        return self._log_density(self._standardised(value)) - log(self.scale)
+
+    def cdf(self, value: Any) -> Tensor:
+        return self._cdf(self._standardised(value))
+
+    def icdf(self, q: Any) -> Tensor:
+        return self.loc + self.scale * self._icdf(as_probability(q))
+
+    @property
+    def mean(self) -> Tensor:
+        return self._per_batch(self.loc + self._mean * self.scale if self._mean else self.loc)
+
+    @property
+    def variance(self) -> Tensor:
+        return self._per_batch(self._variance * self.scale**2)
+
+    def entropy(self) -> Tensor:
+        return self._per_batch(log(self.scale) + self._entropy)
+
+
+class Normal(LocationScale):
+    """The Gaussian with mean `loc` and standard deviation `scale`."""
+
+    _mean, _variance, _entropy = 0.0, 1.0, NORMAL_ENTROPY
+
+    def log_prob(self, value: Any) -> Tensor:
+        return normal_log_density(as_float(value), self.loc, self.scale)
+
+    def _standard_draw(self, shape: Shape) -> Any:
+        return standard_normal(shape, self.dtype)
+
+    def _cdf(self, z: Tensor) -> Any:
+        return special.ndtr(z)
+
+    def _icdf(self, q: Tensor) -> Any:
+        return special.ndtri(q)
+
+
+def tan_of_share(share: Any, rest: Any) -> Tensor:
+    """tan(share * π / 2), where `rest` is 1 - |share|. The pole is approached through `rest`, which keeps its digits."""
+    return where(rest < 0.5, np.sign(share) / np.tan(0.5 * math.pi * rest), np.tan(0.5 * math.pi * share))
+
+
+class Cauchy(LocationScale):
+    """The Cauchy with median `loc` and quartiles at `loc ± scale`. Its mean and variance are NaN."""
+
+    _mean, _variance, _entropy = math.nan, math.nan, math.log(4 * math.pi)
+
+    def log_prob(self, value: Any) -> Tensor:
+        return cauchy_log_density(as_float(value), self.loc, self.scale)
+
+    def _cdf(self, z: Tensor) -> Any:
+        return np.arctan2(1.0, -z) / math.pi
+
+    def _icdf(self, q: Tensor) -> Any:
+        return tan_of_share(2.0 * q - 1.0, 2.0 * np.minimum(q, 1.0 - q))
+
+
+class Laplace(LocationScale):
+    """The double exponential, with density exp(-|x - loc| / scale) / (2 scale)."""
+
+    _mean, _variance, _entropy = 0.0, 2.0, 1 + math.log(2)
+
+    def _log_density(self, z: Tensor) -> Any:
+        return -math.log(2) - abs(z)
+
+    def _cdf(self, z: Tensor) -> Any:
+        return where(z < 0.0, 0.5 * exp(z), 1.0 - 0.5 * exp(-z))
+
+    def _icdf(self, q: Tensor) -> Any:
+        return where(q < 0.5, log(2.0 * q), -log(2.0 - 2.0 * q))
+
+
+class Logistic(LocationScale):
+    """The distribution whose cdf is the sigmoid of (x - loc) / scale."""
+
+    _mean, _variance, _entropy = 0.0, math.pi**2 / 3, 2.0
+
+    def _log_density(self, z: Tensor) -> Any:
+        return log_sigmoid_slope(z)
+
+    def _cdf(self, z: Tensor) -> Any:
+        return sigmoid(z)
+
+    def _icdf(self, q: Tensor) -> Any:
+        return log(q) - log1p(-q)
+
+
+class Gumbel(LocationScale):
+    """The distribution of maxima, with mode `loc` and the longer tail on the right."""
+
+    _mean, _variance, _entropy = np.euler_gamma, math.pi**2 / 6, 1 + np.euler_gamma
+
+    def _log_density(self, z: Tensor) -> Any:
+        return where(z == -math.inf, -math.inf, -(z + exp(-z)))
+
+    def _cdf(self, z: Tensor) -> Any:
+        return exp(-exp(-z))
+
+    def _icdf(self, q: Tensor) -> Any:
+        return -log(-log(q))

@@ -1,0 +1,192 @@
+"""What a transform is, and the ways to combine transforms."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from probgrad.autograd.primitives import broadcast_to
+from probgrad.autograd.tensor import Shape, Tensor, as_float
+from probgrad.distributions import constraints
+from probgrad.distributions.constraints import Constraint
+from probgrad.distributions.distribution import sum_rightmost
+
+
+class Transform:
+    """A differentiable bijection from `domain` onto `codomain`.
+
+    A subclass defines `__call__`, `_inverse` and `log_abs_det_jacobian`.
+    """
+
+    domain: Any = constraints.real  # each a Constraint, or a property that returns one
+    codomain: Any = constraints.real
+
+    def __call__(self, x: Any) -> Tensor:
+        raise NotImplementedError
+
+    def _inverse(self, y: Any) -> Tensor:
+        raise NotImplementedError
+
+    def log_abs_det_jacobian(self, x: Any, y: Any) -> Tensor:
+        """log |dy/dx| for each event, where `y` is `self(x)`. It is computed from `x`, since `y` may have saturated."""
+        raise NotImplementedError
+
+    @property
+    def inv(self) -> Transform:
+        """The inverse transform."""
+        return InverseTransform(self)
+
+    def forward_shape(self, shape: Shape) -> Shape:
+        """The shape of the output, for an input of this shape."""
+        return tuple(shape)
+
+    def inverse_shape(self, shape: Shape) -> Shape:
+        """The shape of the input, for an output of this shape."""
+        return tuple(shape)
+
+    def image(self, subset: Constraint) -> Constraint:
+        """Where a subset of the domain lands. The whole codomain is the answer when no better one is known."""
+        return constraints.independent(self.codomain, max(subset.event_dim - self.domain.event_dim, 0))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}()"
+
+
+class InverseTransform(Transform):
+    """What `Transform.inv` returns."""
+
+    def __init__(self, transform: Transform) -> None:
+        self.transform, self.domain, self.codomain = transform, transform.codomain, transform.domain
+
+    def __call__(self, x: Any) -> Tensor:
+        return self.transform._inverse(as_float(x))
+
+    def _inverse(self, y: Any) -> Tensor:
+        return self.transform(y)
+
+    def log_abs_det_jacobian(self, x: Any, y: Any) -> Tensor:
+        return -self.transform.log_abs_det_jacobian(y, x)
+
+    @property
+    def inv(self) -> Transform:
+        return self.transform
+
+    def forward_shape(self, shape: Shape) -> Shape:
+        return self.transform.inverse_shape(shape)
+
+    def inverse_shape(self, shape: Shape) -> Shape:
+        return self.transform.forward_shape(shape)
+
+    def __repr__(self) -> str:
+        return f"{self.transform!r}.inv"
+
+
+class IdentityTransform(Transform):
+    """y = x."""
+
+    def __call__(self, x: Any) -> Tensor:
+        return as_float(x)
+
+    def _inverse(self, y: Any) -> Tensor:
+        return y
+
+    def log_abs_det_jacobian(self, x: Any, y: Any) -> Tensor:
+        return broadcast_to(0.0, as_float(x).shape)
+
+    def image(self, subset: Constraint) -> Constraint:
+        return subset
+
+
+class IndependentTransform(Transform):
+    """`base_transform` with some more axes counted as part of the event, so that its log-Jacobian sums over them."""
+
+    def __init__(self, base_transform: Transform, reinterpreted_batch_ndims: int) -> None:
+        self.base_transform, self.reinterpreted_batch_ndims = base_transform, reinterpreted_batch_ndims
+        self.domain = constraints.independent(base_transform.domain, reinterpreted_batch_ndims)
+        self.codomain = constraints.independent(base_transform.codomain, reinterpreted_batch_ndims)
+
+    def __call__(self, x: Any) -> Tensor:
+        return self.base_transform(x)
+
+    def _inverse(self, y: Any) -> Tensor:
+        return self.base_transform._inverse(y)
+
+    def log_abs_det_jacobian(self, x: Any, y: Any) -> Tensor:
+        terms = self.base_transform.log_abs_det_jacobian(x, y)
+        if terms.ndim < self.reinterpreted_batch_ndims:
+            raise ValueError(f"{self!r} needs {self.domain.event_dim} axes, but got shape {as_float(x).shape}.")
+        return sum_rightmost(terms, self.reinterpreted_batch_ndims)
+
+    def forward_shape(self, shape: Shape) -> Shape:
+        return self.base_transform.forward_shape(shape)
+
+    def inverse_shape(self, shape: Shape) -> Shape:
+        return self.base_transform.inverse_shape(shape)
+
+    def image(self, subset: Constraint) -> Constraint:
+        return self.base_transform.image(subset)
+
+    def __repr__(self) -> str:
+        return f"IndependentTransform({self.base_transform!r}, {self.reinterpreted_batch_ndims})"
+
+
+class ComposeTransform(Transform):
+    """`parts`, applied from first to last."""
+
+    def __init__(self, parts: Sequence[Transform]) -> None:
+        self.parts = list(parts) or [IdentityTransform()]
+        # The input needs enough event axes for the most demanding part, after the changes of rank before that part.
+        self._event_dim = 0
+        for part in reversed(self.parts):
+            self._event_dim = part.domain.event_dim + max(self._event_dim - part.codomain.event_dim, 0)
+
+    @property
+    def domain(self) -> Constraint:
+        first = self.parts[0].domain
+        return constraints.independent(first, self._event_dim - first.event_dim)
+
+    @property
+    def codomain(self) -> Constraint:
+        return self.image(self.domain)
+
+    def image(self, subset: Constraint) -> Constraint:
+        for part in self.parts:
+            subset = part.image(subset)
+        return subset
+
+    def __call__(self, x: Any) -> Tensor:
+        for part in self.parts:
+            x = part(x)
+        return x
+
+    def _inverse(self, y: Any) -> Tensor:
+        for part in reversed(self.parts):
+            y = part._inverse(y)
+        return y
+
+    def log_abs_det_jacobian(self, x: Any, y: Any) -> Tensor:
+        stages = [as_float(x)]
+        for part in self.parts[:-1]:
+            stages.append(part(stages[-1]))
+        return self.log_jacobian_along([*stages, y], self._event_dim)
+
+    def log_jacobian_along(self, stages: Sequence[Tensor], event_dim: int) -> Tensor:
+        """The log-Jacobian, given the value before and after every part, for inputs with `event_dim` event axes."""
+        terms = []
+        for part, x, y in zip(self.parts, stages, stages[1:]):
+            terms.append(sum_rightmost(as_float(part.log_abs_det_jacobian(x, y)), event_dim - part.domain.event_dim))
+            event_dim += part.codomain.event_dim - part.domain.event_dim
+        return sum(terms[1:], terms[0])
+
+    def forward_shape(self, shape: Shape) -> Shape:
+        for part in self.parts:
+            shape = part.forward_shape(shape)
+        return shape
+
+    def inverse_shape(self, shape: Shape) -> Shape:
+        for part in reversed(self.parts):
+            shape = part.inverse_shape(shape)
+        return shape
+
+    def __repr__(self) -> str:
+        return f"ComposeTransform({self.parts!r})"

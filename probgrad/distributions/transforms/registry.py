@@ -1,0 +1,85 @@
+"""Which bijection maps the real numbers onto each constraint."""
+
+from collections.abc import Callable
+from typing import Any
+
+from probgrad.distributions import constraints
+from probgrad.distributions.constraints import Constraint, IndependentConstraint, Interval
+from probgrad.distributions.transforms import scalar, structured
+from probgrad.distributions.transforms.base import ComposeTransform, IdentityTransform, IndependentTransform, Transform
+
+Factory = Callable[[Any], Transform]
+
+
+class BijectionRegistry:
+    """`biject_to(constraint)` is a transform from unconstrained numbers onto `constraint`.
+
+    Add one with the decorator `@biject_to.register(constraint)`, on a function from the constraint to its transform.
+    The argument is one constraint, or a class of them.
+    """
+
+    def __init__(self) -> None:
+        self._factories: dict[Any, Factory] = {}
+
+    def register(self, constraint: Constraint | type) -> Callable[[Factory], Factory]:
+        def add(factory: Factory) -> Factory:
+            self._factories[constraint] = factory
+            return factory
+
+        return add
+
+    def __call__(self, constraint: Constraint) -> Transform:
+        factory = self._factories.get(constraint)
+        if factory is not None:
+            return factory(constraint)
+        if not isinstance(constraint, Constraint):
+            raise TypeError(f"biject_to takes a constraint, such as constraints.positive, not {constraint!r}.")
+        if constraint.is_discrete:
+            raise NotImplementedError(f"No bijection maps real numbers onto {constraint!r}, which is discrete.")
+        for kind in type(constraint).__mro__:
+            if kind in self._factories:
+                return self._factories[kind](constraint)
+        raise NotImplementedError(f"No bijection onto {constraint!r} is known. Add one with biject_to.register.")
+
+
+biject_to = BijectionRegistry()
+
+
+@biject_to.register(Interval)
+def _onto_interval(interval: Interval) -> Transform:
+    if interval.open_ended:
+        return scalar.OpenEndedTransform(interval)
+    if interval.bounded_below and interval.bounded_above:
+        return scalar.IntervalTransform(interval)
+    if interval.bounded_below or interval.bounded_above:
+        return scalar.HalfLineTransform(interval)
+    return IdentityTransform()
+
+
+@biject_to.register(IndependentConstraint)
+def _onto_each(constraint: IndependentConstraint) -> Transform:
+    return IndependentTransform(biject_to(constraint.base_constraint), constraint.reinterpreted_batch_ndims)
+
+
+_FIXED: dict[Constraint, Transform] = {
+    constraints.real: IdentityTransform(),
+    constraints.positive: scalar.ExpTransform(),
+    constraints.nonnegative: scalar.ExpTransform(),
+    constraints.softplus_positive: scalar.SoftplusTransform(),
+    constraints.unit_interval: scalar.SigmoidTransform(),
+    constraints.simplex: structured.StickBreakingTransform(),
+    constraints.ordered_vector: structured.OrderedTransform(),
+    constraints.positive_ordered_vector: structured.PositiveOrderedTransform(),
+    constraints.lower_cholesky: structured.LowerCholeskyTransform(),
+    constraints.softplus_lower_cholesky: structured.SoftplusLowerCholeskyTransform(),
+    constraints.scaled_unit_lower_cholesky: structured.ScaledUnitLowerCholeskyTransform(),
+    constraints.corr_cholesky: structured.CorrCholeskyTransform(),
+    constraints.positive_definite: ComposeTransform(
+        [structured.LowerCholeskyTransform(), structured.CholeskyTransform().inv]
+    ),
+    constraints.corr_matrix: ComposeTransform(
+        [structured.CorrCholeskyTransform(), structured.CorrMatrixCholeskyTransform().inv]
+    ),
+}
+for _constraint in _FIXED:
+    biject_to.register(_constraint)(_FIXED.__getitem__)

@@ -1,0 +1,282 @@
+"""Bijections onto sets of vectors and matrices, parameterised as in NumPyro and Stan."""
+
+import math
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from probgrad.autograd.primitives import broadcast_to
+from probgrad.autograd.tensor import Shape, Tensor, as_float, wrap
+from probgrad.distributions import constraints
+from probgrad.distributions.distribution import broadcast_shapes
+from probgrad.distributions.transforms.base import Transform
+from probgrad.distributions.transforms.scalar import ExpTransform, SoftplusTransform, log_tanh_slope
+from probgrad.ops.elementary import exp, log, softplus, sqrt
+from probgrad.ops.shape import concatenate
+
+
+def constant(array: Any) -> Tensor:
+    """Fixed numbers that adopt the precision of what they meet."""
+    return wrap(np.asarray(array, np.float64), weak=True)
+
+
+def _column(x: Tensor, fill: float) -> Tensor:
+    return broadcast_to(np.array(fill, x.dtype), (*x.shape[:-1], 1))
+
+
+def prepend(fill: float, x: Tensor) -> Tensor:
+    return concatenate([_column(x, fill), x], axis=-1)
+
+
+def append(x: Tensor, fill: float) -> Tensor:
+    return concatenate([x, _column(x, fill)], axis=-1)
+
+
+def diagonal(matrix: Any) -> Any:
+    return np.diagonal(matrix, 0, -2, -1)
+
+
+def _sum_of_later(x: Any) -> Tensor:
+    """For each entry but the last, the sum of those after it. Unlike 1 - cumsum, it keeps a small remainder."""
+    return x[..., :0:-1].cumsum(-1)[..., ::-1]
+
+
+@lru_cache(maxsize=8)
+def _triangle_layout(size: int) -> Tensor:
+    """Where each entry of a triangular matrix stands in [entries below the diagonal, row by row; diagonal; zero]."""
+    below = size * (size - 1) // 2
+    layout = np.full((size, size), below + size)
+    layout[np.tril_indices(size, -1)] = np.arange(below)
+    layout[np.diag_indices(size)] = below + np.arange(size)
+    return wrap(layout)
+
+
+def lower_triangle(below: Tensor, on_diagonal: Any, size: int) -> Tensor:
+    """Lower triangular matrices, from the entries under the diagonal and those on it, which may be one number."""
+    if type(on_diagonal) is float:
+        on_diagonal = broadcast_to(np.array(on_diagonal, below.dtype), (*below.shape[:-1], size))
+    return concatenate([below, on_diagonal, _column(below, 0.0)], axis=-1)[..., _triangle_layout(size)]
+
+
+def below_diagonal(matrix: Tensor) -> Tensor:
+    """The entries under the diagonal, row by row."""
+    size = matrix.shape[-1]
+    rows, columns = np.tril_indices(size, -1)
+    return matrix.reshape((*matrix.shape[:-2], size * size))[..., rows * size + columns]
+
+
+class OrderedTransform(Transform):
+    """Onto increasing vectors: the first entry is kept, and the others are the logarithms of the gaps."""
+
+    domain, codomain = constraints.real_vector, constraints.ordered_vector
+
+    def __call__(self, x: Any) -> Tensor:
+        x = as_float(x)
+        return concatenate([x[..., :1], exp(x[..., 1:])], axis=-1).cumsum(-1)
+
+    def _inverse(self, y: Any) -> Tensor:
+        return concatenate([y[..., :1], log(y[..., 1:] - y[..., :-1])], axis=-1)
+
+    def log_abs_det_jacobian(self, x: Any, y: Any) -> Tensor:
+        return as_float(x)[..., 1:].sum(-1)
+
+
+class PositiveOrderedTransform(Transform):
+    """Onto positive, increasing vectors: the exponential of `OrderedTransform`."""
+
+    domain, codomain = constraints.real_vector, constraints.positive_ordered_vector
+    _ordered = OrderedTransform()
+
+    def __call__(self, x: Any) -> Tensor:
+        return exp(self._ordered(x))
+
+    def _inverse(self, y: Any) -> Tensor:
+        return self._ordered._inverse(log(y))
+
+    def log_abs_det_jacobian(self, x: Any, y: Any) -> Tensor:
+        logarithms = self._ordered(x)
+        return self._ordered.log_abs_det_jacobian(x, logarithms) + logarithms.sum(-1)
+
+
+class StickBreakingTransform(Transform):
+    """From K - 1 numbers onto the simplex of K: each is the logit of a share of what is left. Zeros give 1 / K."""
+
+    domain, codomain = constraints.real_vector, constraints.simplex
+
+    @staticmethod
+    def _offsets(breaks: int) -> Tensor:
+        return constant(np.log(np.arange(breaks, 0, -1)))
+
+    def _log_shares_and_remainders(self, x: Any) -> tuple[Tensor, Tensor]:
+        x = as_float(x)
+        logits = x - self._offsets(x.shape[-1])
+        return -softplus(-logits), -softplus(logits).cumsum(-1)
+
+    def __call__(self, x: Any) -> Tensor:
+        shares, remainders = self._log_shares_and_remainders(x)
+        return exp(append(shares, 0.0) + prepend(0.0, remainders))
+
+    def _inverse(self, y: Any) -> Tensor:
+        return log(y[..., :-1]) - log(_sum_of_later(y)) + self._offsets(y.shape[-1] - 1)
+
+    def log_abs_det_jacobian(self, x: Any, y: Any) -> Tensor:
+        shares, remainders = self._log_shares_and_remainders(x)
+        return (shares + remainders).sum(-1)
+
+    def forward_shape(self, shape: Shape) -> Shape:
+        return (*shape[:-1], shape[-1] + 1)
+
+    def inverse_shape(self, shape: Shape) -> Shape:
+        return (*shape[:-1], shape[-1] - 1)
+
+
+class _OntoTriangle(Transform):
+    domain = constraints.real_vector
+    _free_diagonal = True
+
+    def _size(self, entries: int) -> int:
+        rows = (math.isqrt(8 * entries + 1) - 1) // 2
+        if rows * (rows + 1) // 2 != entries:
+            raise ValueError(f"{self!r}: {entries} numbers do not fill a triangle.")
+        return rows if self._free_diagonal else rows + 1
+
+    def forward_shape(self, shape: Shape) -> Shape:
+        size = self._size(shape[-1])
+        return (*shape[:-1], size, size)
+
+    def inverse_shape(self, shape: Shape) -> Shape:
+        if len(shape) < 2 or shape[-1] != shape[-2]:
+            raise ValueError(f"{self!r} gives square matrices, not arrays of shape {tuple(shape)}.")
+        rows = shape[-1] if self._free_diagonal else shape[-1] - 1
+        return (*shape[:-2], rows * (rows + 1) // 2)
+
+
+class LowerCholeskyTransform(_OntoTriangle):
+    """Onto Cholesky factors: the entries under the diagonal, row by row, and then the logarithms of the diagonal."""
+
+    codomain = constraints.lower_cholesky
+    _positive: Transform = ExpTransform()
+
+    def _split(self, x: Any) -> tuple[Tensor, Tensor, int]:
+        x = as_float(x)
+        size = self._size(x.shape[-1])
+        return x[..., : x.shape[-1] - size], x[..., x.shape[-1] - size :], size
+
+    def __call__(self, x: Any) -> Tensor:
+        below, free, size = self._split(x)
+        return lower_triangle(below, self._positive(free), size)
+
+    def _inverse(self, y: Any) -> Tensor:
+        return concatenate([below_diagonal(y), self._positive._inverse(diagonal(y))], axis=-1)
+
+    def log_abs_det_jacobian(self, x: Any, y: Any) -> Tensor:
+        return self._positive.log_abs_det_jacobian(self._split(x)[1], None).sum(-1)
+
+
+class SoftplusLowerCholeskyTransform(LowerCholeskyTransform):
+    """As `LowerCholeskyTransform`, with a softplus on the diagonal."""
+
+    codomain = constraints.softplus_lower_cholesky
+    _positive = SoftplusTransform()
+
+
+class ScaledUnitLowerCholeskyTransform(SoftplusLowerCholeskyTransform):
+    """Onto Cholesky factors, as softplus scales times the rows of a triangle with a unit diagonal.
+
+    The entries under the diagonal are then free of units, which suits an optimiser with one step size.
+    """
+
+    codomain = constraints.scaled_unit_lower_cholesky
+
+    def __call__(self, x: Any) -> Tensor:
+        below, free, size = self._split(x)
+        return lower_triangle(below, 1.0, size) * softplus(free)[..., None]
+
+    def _inverse(self, y: Any) -> Tensor:
+        scales = diagonal(y)
+        return concatenate([below_diagonal(y / scales[..., None]), self._positive._inverse(scales)], axis=-1)
+
+    def log_abs_det_jacobian(self, x: Any, y: Any) -> Tensor:
+        _, free, size = self._split(x)
+        return (log(softplus(free)) * constant(np.arange(size)) - softplus(-free)).sum(-1)
+
+
+class CorrCholeskyTransform(_OntoTriangle):
+    """Onto Cholesky factors of correlation matrices: the tanh of each number is a partial correlation."""
+
+    codomain = constraints.corr_cholesky
+    _free_diagonal = False
+
+    def _log_lengths_left(self, x: Tensor) -> Tensor:
+        """The logarithm of how much of its unit length a row has left on reaching each column."""
+        shrinkage = lower_triangle(0.5 * log_tanh_slope(x), 0.0, self._size(x.shape[-1]))
+        return prepend(0.0, shrinkage[..., :-1].cumsum(-1))
+
+    def __call__(self, x: Any) -> Tensor:
+        x = as_float(x)
+        return lower_triangle(np.tanh(x), 1.0, self._size(x.shape[-1])) * exp(self._log_lengths_left(x))
+
+    def _inverse(self, y: Any) -> Tensor:
+        # An entry over the length of the rest of its row is sinh(x).
+        ratio = below_diagonal(y) / sqrt(below_diagonal(append(_sum_of_later(y * y), 1.0)))
+        return np.arcsinh(ratio)  # type: ignore[return-value]
+
+    def log_abs_det_jacobian(self, x: Any, y: Any) -> Tensor:
+        x = as_float(x)
+        return (log_tanh_slope(x) + below_diagonal(self._log_lengths_left(x))).sum(-1)
+
+
+class CholeskyTransform(Transform):
+    """From a positive definite matrix to its lower Cholesky factor."""
+
+    domain, codomain = constraints.positive_definite, constraints.lower_cholesky
+
+    def __call__(self, x: Any) -> Tensor:
+        return np.linalg.cholesky(as_float(x))  # type: ignore[return-value]
+
+    def _inverse(self, y: Any) -> Tensor:
+        return y @ y.mT
+
+    def log_abs_det_jacobian(self, x: Any, y: Any) -> Tensor:
+        y = as_float(y)
+        size = y.shape[-1]
+        return -(log(diagonal(y)) * constant(np.arange(size, 0, -1))).sum(-1) - size * math.log(2)
+
+
+class CorrMatrixCholeskyTransform(CholeskyTransform):
+    """From a correlation matrix to its lower Cholesky factor."""
+
+    domain, codomain = constraints.corr_matrix, constraints.corr_cholesky
+
+    def log_abs_det_jacobian(self, x: Any, y: Any) -> Tensor:
+        y = as_float(y)
+        return -(log(diagonal(y)) * constant(np.arange(y.shape[-1])[::-1])).sum(-1)
+
+
+class LowerCholeskyAffine(Transform):
+    """y = loc + scale_tril @ x."""
+
+    domain = codomain = constraints.real_vector
+
+    def __init__(self, loc: Any, scale_tril: Any) -> None:
+        self.loc, self.scale_tril = as_float(loc), as_float(scale_tril)
+
+    def __call__(self, x: Any) -> Tensor:
+        from probgrad.distributions.matrices import times_vectors
+
+        return self.loc + times_vectors(self.scale_tril, as_float(x))
+
+    def _inverse(self, y: Any) -> Tensor:
+        from probgrad.distributions.matrices import solve_vectors
+
+        return solve_vectors(self.scale_tril, y - self.loc)
+
+    def log_abs_det_jacobian(self, x: Any, y: Any) -> Tensor:
+        return broadcast_to(log(diagonal(self.scale_tril)).sum(-1), self.forward_shape(as_float(x).shape)[:-1])
+
+    def forward_shape(self, shape: Shape) -> Shape:
+        return broadcast_shapes(broadcast_shapes(tuple(shape), self.loc.shape), self.scale_tril.shape[:-1])
+
+    def inverse_shape(self, shape: Shape) -> Shape:
+        return self.forward_shape(shape)
