@@ -90,7 +90,7 @@ class Normal(LocationScale):
 
 
 def tan_of_share(share: Any, rest: Any) -> Tensor:
-    """tan(share * π / 2), where `rest` is 1 - |share|. The pole is approached through `rest`, which keeps its digits."""
+    """tan(share * π / 2), where `rest` is 1 - |share|. Near the pole, only `rest` has kept its digits."""
     return where(rest < 0.5, np.sign(share) / np.tan(0.5 * math.pi * rest), np.tan(0.5 * math.pi * share))
 
 
