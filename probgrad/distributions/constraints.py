@@ -212,14 +212,26 @@ class Structured(Constraint):
         self.name, self.event_dim, self._words, self._test = name, event_dim, words, test
 
     def check(self, value: Any) -> Tensor:
-        value = as_float(value)
+        return self._test(self._shaped(as_float(value)))
+
+    def _shaped(self, value: Tensor) -> Tensor:
         if value.ndim < self.event_dim or (self.event_dim == 2 and value.shape[-1] != value.shape[-2]):
             raise ValueError(f"Expected {self._words}, but got an array of shape {value.shape}.")
-        return self._test(value)
+        return value
 
     @property
     def description(self) -> str:
         return self._words
+
+
+class LowerCholesky(Structured):
+    """Cholesky factors, which as parameters are validated in one instruction."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name, 2, _FACTOR, _is_lower_cholesky)
+
+    def require(self, value: Tensor, explain: checks.Explain) -> None:
+        checks.require_lower_cholesky(self._shaped(value), explain)
 
 
 class MultinomialCounts(Constraint):
@@ -356,9 +368,9 @@ positive_ordered_vector = Structured(
 )
 
 _FACTOR = "a lower triangular matrix with a positive diagonal"
-lower_cholesky = Structured("lower_cholesky", 2, _FACTOR, _is_lower_cholesky)
-softplus_lower_cholesky = Structured("softplus_lower_cholesky", 2, _FACTOR, _is_lower_cholesky)
-scaled_unit_lower_cholesky = Structured("scaled_unit_lower_cholesky", 2, _FACTOR, _is_lower_cholesky)
+lower_cholesky = LowerCholesky("lower_cholesky")
+softplus_lower_cholesky = LowerCholesky("softplus_lower_cholesky")
+scaled_unit_lower_cholesky = LowerCholesky("scaled_unit_lower_cholesky")
 corr_cholesky = Structured("corr_cholesky", 2, f"{_FACTOR} and rows of unit length", _is_corr_cholesky)
 positive_definite = Structured("positive_definite", 2, "a symmetric, positive definite matrix", _is_positive_definite)
 corr_matrix = Structured("corr_matrix", 2, "a correlation matrix", _is_corr_matrix)

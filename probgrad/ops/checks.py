@@ -10,7 +10,7 @@ import numpy as np
 from probgrad._kernels import KernelFailure, kernel
 from probgrad.autograd.context import setting
 from probgrad.autograd.op import Effect, Example, Op, Opaque
-from probgrad.autograd.tensor import Tensor, as_tensor
+from probgrad.autograd.tensor import Tensor, as_tensor, wrap
 
 # Given the index of the first entry that failed, the exception to raise. It runs only in eager code, just
 # after the failure, and may read tensors with `peek`.
@@ -67,9 +67,24 @@ check_between = Check(
 )
 
 
+def _fits_lower_cholesky(x: np.ndarray, size: np.ndarray) -> np.ndarray:
+    return np.where(np.tri(int(size), dtype=bool), np.isfinite(x), x == 0) & ((x > 0) | ~np.eye(int(size), dtype=bool))
+
+
+check_lower_cholesky = Check(
+    "check_lower_cholesky", _fits_lower_cholesky, Example(np.tri(3), np.array(3), explain=_UNEXPLAINED)
+)
+
+
 def require(condition: Any, explain: Explain) -> None:
     """Raise unless the boolean `condition` holds everywhere."""
     check_all.apply((as_tensor(condition),), {"explain": Opaque(explain)})
+
+
+def require_lower_cholesky(x: Tensor, explain: Explain) -> None:
+    """Raise unless each square matrix in `x` is finite and lower triangular, with a positive diagonal."""
+    size = wrap(np.array(x.shape[-1], np.int64))
+    check_lower_cholesky.apply((x, size), {"explain": Opaque(lambda entry: explain(entry[:-2]))})
 
 
 _BOUNDS: dict[Any, tuple[Tensor, Tensor]] = {}

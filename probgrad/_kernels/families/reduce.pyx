@@ -4,6 +4,7 @@ Sums keep LANES partial totals in float64, whatever the input: that is what lets
 the order of the additions for every CPU variant.
 """
 
+from libc.math cimport INFINITY
 from libc.stdint cimport int64_t, uint64_t
 
 from probgrad._kernels cimport vecmath
@@ -129,6 +130,23 @@ cdef int check_between(
         return OK if low <= x[0] <= high else INVALID
     for i in range(n):
         passed += (x[i] >= low) & (x[i] <= high)
+    return OK if passed == n else INVALID
+
+
+cdef int check_lower_cholesky(
+    Py_ssize_t n,
+    const real* x,  # [n]
+    int64_t d,
+) noexcept nogil:
+    """Fail unless x is a run of finite, lower triangular d by d matrices with positive diagonals."""
+    cdef Py_ssize_t row, i, j, passed = 0
+    cdef const real* entries
+    for row in range(n // d if d > 0 else 0):
+        entries, i = x + row * d, row % d
+        if not entries[i] > 0:
+            return INVALID
+        for j in range(d):
+            passed += (vecmath.fabs(entries[j]) < <real>INFINITY) & ((j <= i) | (entries[j] == 0))
     return OK if passed == n else INVALID
 
 
