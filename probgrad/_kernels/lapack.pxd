@@ -37,3 +37,13 @@ cdef inline int syevd(
     else:
         lapack.dsyevd(&job, &half, &n, a, &lda, values, work, &work_size, integers, &integers_size, &info)
     return info
+
+
+cdef inline int gesdd(
+    blas_int n, double* a, double* values, double* u, double* vt, double* work, blas_int work_size, blas_int* integers,
+) noexcept nogil:
+    """a = u @ diag(values) @ vt for a square a, which is overwritten. `integers` has 8 n entries."""
+    cdef char job = b"A"
+    cdef blas_int info = 0, lda = max(n, 1)
+    lapack.dgesdd(&job, &n, &n, a, &lda, values, u, &lda, vt, &lda, work, &work_size, integers, &info)
+    return info

@@ -5,6 +5,11 @@ from probgrad.distributions.bounded import Exponential, HalfCauchy, HalfNormal, 
 from probgrad.distributions.degenerate import Delta, ImproperUniform
 from probgrad.distributions.distribution import Distribution, ExpandedDistribution, Independent, MaskedDistribution
 from probgrad.distributions.location_scale import Cauchy, Gumbel, Laplace, Logistic, Normal
+from probgrad.distributions.pathwise_mixtures import (
+    GaussianScaleMixture,
+    MixtureOfDiagNormals,
+    MixtureOfDiagNormalsSharedCovariance,
+)
 from probgrad.distributions.transforms import biject_to
 
 __all__ = [
@@ -13,6 +18,7 @@ __all__ = [
     "Distribution",
     "ExpandedDistribution",
     "Exponential",
+    "GaussianScaleMixture",
     "Gumbel",
     "HalfCauchy",
     "HalfNormal",
@@ -22,6 +28,8 @@ __all__ = [
     "LogNormal",
     "Logistic",
     "MaskedDistribution",
+    "MixtureOfDiagNormals",
+    "MixtureOfDiagNormalsSharedCovariance",
     "Normal",
     "Pareto",
     "Uniform",

@@ -91,10 +91,15 @@ def test_value_is_right_where_a_naive_formula_breaks(op, variant):
         assert_same(run(op, columns, {}), arrays_of(op.reference(*columns)), atol=0)
 
 
+def declares_float64(op):
+    """Whether the op's kernel returns float64 on purpose, whatever it is given."""
+    return hasattr(op, "kernel") and any(each.type == "float64" for each in op.kernel.signature.outputs)
+
+
 @every_op
 def test_float32_stays_float32(op):
     for arrays, params in cases(op):
-        if any(x.dtype.kind == "f" for x in arrays) and op.effect is not Effect.DRAW and op.name != "to_float64":
+        if any(x.dtype.kind == "f" for x in arrays) and op.effect is not Effect.DRAW and not declares_float64(op):
             narrow = run(op, narrowed(arrays), params)
             assert all(each.dtype != np.float64 for each in narrow)
             assert_same(narrow, run(op, arrays, params), rtol=2e-4, atol=2e-5)
