@@ -180,6 +180,12 @@ cdef inline real sigmoid(real x) noexcept nogil:
     return sigmoid_from_tail(x, exp(-fabs(x)))
 
 
+cdef inline real sigmoid_slope(real x) noexcept nogil:
+    """sigmoid(x) sigmoid(-x), which unlike s (1 - s) keeps its digits in the upper tail."""
+    cdef real tail = exp(-fabs(x))
+    return tail / ((<real>1 + tail) * (<real>1 + tail))
+
+
 cdef inline real chain(real g, real slope) noexcept nogil:
     """One link of the chain rule: g * slope, except that a zero gradient stays zero whatever the slope."""
     return <real>0 if g == 0 else g * slope

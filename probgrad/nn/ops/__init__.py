@@ -1,0 +1,1 @@
+"""The ops behind `probgrad.nn.functional`."""
