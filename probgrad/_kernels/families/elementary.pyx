@@ -45,9 +45,7 @@ cdef inline void softplus_and_sigmoid(real x, real* value, real* slope) noexcept
 
 
 cdef inline real sigmoid_slope(real x) noexcept nogil:
-    """sigmoid(x) sigmoid(-x), which unlike s (1 - s) keeps its digits in the upper tail."""
-    cdef real tail = vecmath.exp(-vecmath.fabs(x))
-    return tail / ((<real>1 + tail) * (<real>1 + tail))
+    return vecmath.sigmoid_slope(x)
 
 
 cdef inline real log2(real x) noexcept nogil:
