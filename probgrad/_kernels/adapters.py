@@ -48,6 +48,7 @@ class Declaration:
     def __init__(self, inline: str, returns: str, name: str, parameters: str, remark: str) -> None:
         self.name, self.returns, self.elementwise = name, returns, bool(inline)
         self.parameters: list[str | Operand] = []  # a string names a dimension
+        self.settings: list[str] = []  # inputs that are always one number
         for line in parameters.splitlines():
             code, _, comment = line.partition("#")
             self.parameters += [self._parameter(match, comment.strip()) for match in PARAMETER.finditer(code)]
@@ -65,6 +66,8 @@ class Declaration:
             return name
         if kind == "bitgen_t":
             return Operand(name, kind, "generator")
+        if const and not pointer:
+            self.settings.append(name)
         if not pointer or self.elementwise:
             return Operand(name, kind, "out" if pointer else "in", by_value=not pointer)
         extent = EXTENT.match(comment)
@@ -81,7 +84,8 @@ class Declaration:
         """The sets of inputs, a bit each, for which a loop is built that reads one number in place of an array."""
         if not self.elementwise:
             return [0]
-        choices = [(0, 1 << self.inputs.index(name)) for name in self.scalars]
+        choices: list[tuple[int, ...]] = [(0, 1 << self.inputs.index(name)) for name in self.scalars]
+        choices += [(1 << self.inputs.index(name),) for name in self.settings]
         return sorted({*map(sum, itertools.product(*choices)), (1 << len(self.inputs)) - 1})
 
     def concrete(self, kind: str, special: str) -> str:

@@ -47,10 +47,8 @@ cdef class ElementwiseLoops:
     def __init__(self, dict entries, input_dtypes, output_dtypes):
         self.entries = entries
         self.input_dtypes, self.output_dtypes = tuple(input_dtypes), tuple(output_dtypes)
-        cdef int every = (1 << len(self.input_dtypes)) - 1
-        for bit in range(len(self.input_dtypes)):
-            if 1 << bit in entries and 1 << bit != every:
-                self.allowed |= 1 << bit
+        for mask in sorted(entries)[:len(entries) - 1]:  # the last takes every input as a single number
+            self.allowed |= mask
 
     def __call__(self, *arrays):
         cdef void* operands[MAX_OPERANDS]
@@ -72,29 +70,35 @@ cdef class ElementwiseLoops:
                 break
         size = cnp.PyArray_SIZE(widest)
 
+        # When no input varies, as in the gradient of a sum, one result is computed and broadcast.
+        cdef bint uniform = size > 0
+        for k in range(count):
+            uniform = uniform and holds_one_value(<cnp.ndarray>arrays[k])
         copies = []
         for k in range(count):
             array = <cnp.ndarray>arrays[k]
-            if size == 1 or (self.allowed >> k & 1 and size and holds_one_value(array)):
+            if uniform or (self.allowed >> k & 1 and cnp.PyArray_SIZE(array) and holds_one_value(array)):
                 mask |= 1 << k
             if not (cnp.PyArray_ISALIGNED(array) if mask >> k & 1 else
                     is_dense(array) and cnp.PyArray_SIZE(array) == size):
                 array = spread(array, (<object>widest).shape)
                 copies.append(array)
             operands[k] = array.data
-        if size > 1 and mask == (1 << count) - 1:  # that entry writes a single result, so spread one input
-            array = spread(arrays[0], (<object>widest).shape)
-            copies.append(array)
-            operands[0] = array.data
-            mask -= 1
+        entry_address = self.entries.get(mask if size else min(self.entries))
+        if entry_address is None:
+            raise ValueError("a setting of the kernel must be a single number, not an array")
 
         outputs = []
         for k in range(len(self.output_dtypes)):
-            array = cnp.PyArray_EMPTY(widest.ndim, widest.shape, (<cnp.dtype>self.output_dtypes[k]).type_num, 0)
+            dtype = <cnp.dtype>self.output_dtypes[k]
+            if uniform and size > 1:
+                array = np.ndarray((<object>widest).shape, dtype, np.empty((), dtype), 0, (0,) * widest.ndim)
+            else:
+                array = cnp.PyArray_EMPTY(widest.ndim, widest.shape, dtype.type_num, 0)
             outputs.append(array)
             operands[count + k] = array.data
-        cdef Entry entry = <Entry><size_t>self.entries[mask]
-        if size < WORTH_RELEASING_THE_GIL:
+        cdef Entry entry = <Entry><size_t>entry_address
+        if uniform or size < WORTH_RELEASING_THE_GIL:
             entry(operands, &size)
         else:
             with nogil:

@@ -9,8 +9,8 @@ BORROW_FROM = 1 << 16
 
 
 def to_array(data: Any) -> np.ndarray:
-    """`data` as a plain ndarray of booleans, integers, float32 or float64 in native byte order, copied only if need be."""
-    if isinstance(data, np.ma.MaskedArray) and np.ma.is_masked(data):
+    """`data` as a native ndarray of booleans, integers, float32 or float64, copied only if need be."""
+    if type(data) is not np.ndarray and hasattr(data, "recordmask") and np.ma.is_masked(data):
         raise TypeError("A masked array has no value at its masked entries. Fill them first, with .filled(value).")
     array = np.asarray(data)
     dtype = array.dtype

@@ -73,9 +73,28 @@ class Elementwise(Op):
     ) -> None:
         self.kernel = _kernels.kernel(kernel)
         self.domain, self.probes = domain, probes
+        self.joint: tuple[Elementwise, int] | None = None
         if partials is not None:
             definition["vjps"] = [partial and _chain_rule(partial) for partial in partials]
         super().__init__(name, self.kernel, **definition)
+
+    @staticmethod
+    def together(kernel: str, *siblings: Elementwise) -> None:
+        """Declare that `kernel` has one output for each of these ops, which take the same inputs.
+
+        A program that needs several of them on the same inputs calls it once, and so shares their common work.
+        """
+        name = kernel.partition(".")[2]
+        joint = Elementwise(
+            name,
+            kernel,
+            domain=siblings[0].domain,
+            examples=siblings[0].examples,
+            reference=lambda *arrays: tuple(op.value(*arrays) for op in siblings),
+            order=0,
+        )
+        for position, op in enumerate(siblings):
+            op.joint = (joint, position)
 
     def __call__(self, *operands: Any) -> Any:  # type: ignore[override]
         # The common case, tensors of one dtype with perhaps some Python floats, is spelled out for speed.

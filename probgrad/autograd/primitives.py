@@ -141,7 +141,7 @@ class Cast(Elementwise):
         self.dtype = np.dtype(dtype)
         vjps = (passthrough,) if self.dtype.kind == "f" else None
         # Differences cannot check a derivative through rounding to float32.
-        definition = {"vjps": vjps, "reference": lambda x: x.astype(dtype), "order": 2 * (dtype == "float64")}
+        definition: Any = {"vjps": vjps, "reference": lambda x: x.astype(dtype), "order": 2 * (dtype == "float64")}
         super().__init__(f"to_{dtype}", f"arithmetic.to_{dtype}", **definition)
 
 

@@ -40,7 +40,7 @@ def zeros_like(tensor: Tensor) -> Tensor:
 
 
 class Path:
-    """The part of the tape that leads from `sources` (by default, every leaf) to `outputs`, in the order it was laid."""
+    """The part of the tape that leads from `sources` (by default, every leaf) to `outputs`, oldest entry first."""
 
     def __init__(self, outputs: Sequence[Tensor], sources: Sequence[Tensor] | None = None) -> None:
         self.outputs, self.sources = outputs, sources

@@ -47,10 +47,10 @@ def flatten_like(structure: Structure, tree: Any, what: str) -> list[Any]:
         return [tree]
     if structure is None and tree is None:
         return []
-    _, keys, children = structure or (None, None, None)
+    _, keys, children = structure or (None, None, ())
     if keys is not None and isinstance(tree, dict) and set(tree) == set(keys):
         parts = [tree[key] for key in keys]
-    elif keys is None and children is not None and isinstance(tree, (tuple, list)) and len(tree) == len(children):
+    elif structure and keys is None and isinstance(tree, (tuple, list)) and len(tree) == len(children):
         parts = list(tree)
     else:
         raise TypeError(f"{what} must have the structure {_outline(structure)}, not {_outline(flatten(tree)[1])}.")

@@ -44,6 +44,7 @@ softplus = Elementwise(
     reference=lambda x: np.logaddexp(0.0, x),
     probes=_WIDE,
 )
+Elementwise.together("elementary.softplus_and_sigmoid", softplus, sigmoid)
 
 power_op: Elementwise = Elementwise(
     "power",
