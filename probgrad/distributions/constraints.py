@@ -8,11 +8,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from probgrad.autograd.tensor import Tensor, as_float
+from probgrad.autograd.tensor import Tensor, as_float, wrap
 from probgrad.ops import checks
 
 __all__ = [
@@ -110,9 +111,10 @@ class Interval(Constraint):
         self, lower_bound: Any, upper_bound: Any, closed: str = "both", *, open_ended: bool = False, name: str = ""
     ) -> None:
         self.lower_bound, self.upper_bound = _as_bound(lower_bound), _as_bound(upper_bound)
-        self.closed, self.open_ended, self.name = closed, open_ended, name
+        self.closed, self.name = closed, name
         self.has_low, self.has_high = closed in ("low", "both"), closed in ("high", "both")
         self.is_fixed = isinstance(self.lower_bound, float) and isinstance(self.upper_bound, float)
+        self.open_ended = open_ended and not self.is_fixed
         self.bounded_below = isinstance(self.lower_bound, Tensor) or self.lower_bound > -math.inf
         self.bounded_above = isinstance(self.upper_bound, Tensor) or self.upper_bound < math.inf
 
@@ -321,11 +323,16 @@ def _is_ordered(x: Any) -> Tensor:
     return _all(x[..., 1:] > x[..., :-1], 1) & _all(np.isfinite(x), 1)
 
 
+@lru_cache(maxsize=8)
+def _factor_bounds(size: int, dtype: np.dtype) -> tuple[Tensor, Tensor]:
+    """An open interval for each entry: (0, inf) on the diagonal, anything finite below it, and only zero above."""
+    below, tiny = np.tri(size, k=-1, dtype=bool), np.finfo(dtype).tiny
+    low, high = np.where(below, -np.inf, np.where(below.T, -tiny, 0)), np.where(below.T, tiny, np.inf)
+    return wrap(low.astype(dtype)), wrap(high.astype(dtype))
+
+
 def _is_lower_cholesky(x: Any) -> Tensor:
-    # One open interval for each entry: (0, inf) on the diagonal, anything finite below it, and only zero above.
-    below, tiny = np.tri(x.shape[-1], k=-1, dtype=bool), np.finfo(x.dtype).tiny
-    low = np.where(below, -np.inf, np.where(below.T, -tiny, 0)).astype(x.dtype)
-    high = np.where(below.T, tiny, np.inf).astype(x.dtype)
+    low, high = _factor_bounds(x.shape[-1], x.dtype)
     return _all((x > low) & (x < high), 2)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -35,6 +36,11 @@ class Transform:
     def inv(self) -> Transform:
         """The inverse transform."""
         return InverseTransform(self)
+
+    @property
+    def sign(self) -> Any:
+        """For a transform of single numbers, 1.0 where it increases and -1.0 where it decreases."""
+        raise NotImplementedError(f"{self!r} does not say whether it increases.")
 
     def forward_shape(self, shape: Shape) -> Shape:
         """The shape of the output, for an input of this shape."""
@@ -71,6 +77,10 @@ class InverseTransform(Transform):
     def inv(self) -> Transform:
         return self.transform
 
+    @property
+    def sign(self) -> Any:
+        return self.transform.sign
+
     def forward_shape(self, shape: Shape) -> Shape:
         return self.transform.inverse_shape(shape)
 
@@ -83,6 +93,8 @@ class InverseTransform(Transform):
 
 class IdentityTransform(Transform):
     """y = x."""
+
+    sign = 1.0
 
     def __call__(self, x: Any) -> Tensor:
         return as_float(x)
@@ -148,6 +160,10 @@ class ComposeTransform(Transform):
     @property
     def codomain(self) -> Constraint:
         return self.image(self.domain)
+
+    @property
+    def sign(self) -> Any:
+        return math.prod(part.sign for part in self.parts)
 
     def image(self, subset: Constraint) -> Constraint:
         for part in self.parts:

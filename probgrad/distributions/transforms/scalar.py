@@ -10,7 +10,7 @@ from probgrad.autograd.tensor import Shape, Tensor, as_float
 from probgrad.distributions import constraints
 from probgrad.distributions.constraints import Constraint, Interval
 from probgrad.distributions.distribution import broadcast_shapes, show
-from probgrad.distributions.transforms.base import Transform
+from probgrad.distributions.transforms.base import InverseTransform, Transform
 from probgrad.ops.arithmetic import maximum, minimum
 from probgrad.ops.checks import peek
 from probgrad.ops.densities import log_sigmoid_slope, open_sigmoid
@@ -29,9 +29,13 @@ class Monotone(Transform):
         """The parameters, which broadcast against the input."""
         return ()
 
-    def _increases(self) -> bool | None:
-        """None if only the value of a tensor could tell."""
-        return True
+    @property
+    def sign(self) -> Any:
+        return 1.0
+
+    @property
+    def inv(self) -> Transform:
+        return MonotoneInverse(self)
 
     def forward_shape(self, shape: Shape) -> Shape:
         shape = tuple(shape)
@@ -53,18 +57,30 @@ class Monotone(Transform):
 
     def _image_of_interval(self, interval: Interval) -> Interval:
         ends: list[Any] = [self(interval.lower_bound), self(interval.upper_bound)]
-        increases = self._increases()
-        if increases is None:
+        if isinstance(self.sign, Tensor):
             return Interval(minimum(*ends), maximum(*ends), open_ended=True)
         if not any(isinstance(operand, Tensor) for operand in self._operands()):
             # What comes of Python numbers alone is a Python number too, and so may be seen to be infinite.
             given = (interval.lower_bound, interval.upper_bound)
             ends = [float(peek(end)) if isinstance(bound, float) else end for end, bound in zip(ends, given)]
-        low, high = ends if increases else ends[::-1]
-        return Interval(low, high, open_ended=isinstance(low, Tensor) or isinstance(high, Tensor))
+        low, high = ends if self.sign > 0 else ends[::-1]
+        return Interval(low, high, open_ended=True)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(show(as_float(operand)) for operand in self._operands())})"
+
+
+class MonotoneInverse(InverseTransform, Monotone):
+    """The inverse of a `Monotone` transform, which is one itself."""
+
+    transform: Monotone
+
+    def _operands(self) -> tuple[Any, ...]:
+        return self.transform._operands()
+
+
+def _sign_of(value: Any) -> Any:
+    return math.copysign(1.0, value) if type(value) is float else np.sign(value)
 
 
 def _number_or_tensor(value: Any) -> Any:
@@ -156,8 +172,9 @@ class AffineTransform(Monotone):
     def _operands(self) -> tuple[Any, ...]:
         return self.loc, self.scale
 
-    def _increases(self) -> bool | None:
-        return self.scale > 0 if type(self.scale) is float else None
+    @property
+    def sign(self) -> Any:
+        return _sign_of(self.scale)
 
     def __call__(self, x: Any) -> Tensor:
         return as_float(x) * self.scale + self.loc
@@ -181,8 +198,9 @@ class PowerTransform(Monotone):
     def _operands(self) -> tuple[Any, ...]:
         return (self.exponent,)
 
-    def _increases(self) -> bool | None:
-        return self.exponent > 0 if type(self.exponent) is float else None
+    @property
+    def sign(self) -> Any:
+        return _sign_of(self.exponent)
 
     def __call__(self, x: Any) -> Tensor:
         return as_float(x) ** self.exponent
@@ -204,8 +222,9 @@ class HalfLineTransform(Monotone):
     def _operands(self) -> tuple[Any, ...]:
         return (self.bound,)
 
-    def _increases(self) -> bool:
-        return self.upwards
+    @property
+    def sign(self) -> Any:
+        return 1.0 if self.upwards else -1.0
 
     def __call__(self, x: Any) -> Tensor:
         return self.bound + exp(as_float(x)) if self.upwards else self.bound - exp(as_float(x))
@@ -245,8 +264,9 @@ class OpenEndedTransform(IntervalTransform):
         has_low, has_high = isfinite(self.low), isfinite(self.high)
         return where(has_low, where(has_high, between, above_low), where(has_high, below_high, anywhere))
 
-    def _increases(self) -> None:
-        return None
+    @property
+    def sign(self) -> Any:
+        return self._choose(1.0, 1.0, -1.0, 1.0)
 
     def __call__(self, x: Any) -> Tensor:
         x = as_float(x)

@@ -10,6 +10,7 @@ from probgrad.autograd.primitives import broadcast_to
 from probgrad.autograd.tensor import Shape, Tensor, as_float, wrap
 from probgrad.distributions import constraints
 from probgrad.distributions.distribution import broadcast_shapes
+from probgrad.distributions.matrices import diagonal, half_log_det, solve_vectors, times_vectors
 from probgrad.distributions.transforms.base import Transform
 from probgrad.distributions.transforms.scalar import ExpTransform, SoftplusTransform, log_tanh_slope
 from probgrad.ops.elementary import exp, log, softplus, sqrt
@@ -21,20 +22,16 @@ def constant(array: Any) -> Tensor:
     return wrap(np.asarray(array, np.float64), weak=True)
 
 
-def _column(x: Tensor, fill: float) -> Tensor:
-    return broadcast_to(np.array(fill, x.dtype), (*x.shape[:-1], 1))
+def _columns(x: Tensor, fill: float, count: int = 1) -> Tensor:
+    return broadcast_to(wrap(np.array(fill, x.dtype), x._weak), (*x.shape[:-1], count))
 
 
 def prepend(fill: float, x: Tensor) -> Tensor:
-    return concatenate([_column(x, fill), x], axis=-1)
+    return concatenate([_columns(x, fill), x], axis=-1)
 
 
 def append(x: Tensor, fill: float) -> Tensor:
-    return concatenate([x, _column(x, fill)], axis=-1)
-
-
-def diagonal(matrix: Any) -> Any:
-    return np.diagonal(matrix, 0, -2, -1)
+    return concatenate([x, _columns(x, fill)], axis=-1)
 
 
 def _sum_of_later(x: Any) -> Tensor:
@@ -55,8 +52,8 @@ def _triangle_layout(size: int) -> Tensor:
 def lower_triangle(below: Tensor, on_diagonal: Any, size: int) -> Tensor:
     """Lower triangular matrices, from the entries under the diagonal and those on it, which may be one number."""
     if type(on_diagonal) is float:
-        on_diagonal = broadcast_to(np.array(on_diagonal, below.dtype), (*below.shape[:-1], size))
-    return concatenate([below, on_diagonal, _column(below, 0.0)], axis=-1)[..., _triangle_layout(size)]
+        on_diagonal = _columns(below, on_diagonal, size)
+    return concatenate([below, on_diagonal, _columns(below, 0.0)], axis=-1)[..., _triangle_layout(size)]
 
 
 def below_diagonal(matrix: Tensor) -> Tensor:
@@ -263,17 +260,13 @@ class LowerCholeskyAffine(Transform):
         self.loc, self.scale_tril = as_float(loc), as_float(scale_tril)
 
     def __call__(self, x: Any) -> Tensor:
-        from probgrad.distributions.matrices import times_vectors
-
         return self.loc + times_vectors(self.scale_tril, as_float(x))
 
     def _inverse(self, y: Any) -> Tensor:
-        from probgrad.distributions.matrices import solve_vectors
-
         return solve_vectors(self.scale_tril, y - self.loc)
 
     def log_abs_det_jacobian(self, x: Any, y: Any) -> Tensor:
-        return broadcast_to(log(diagonal(self.scale_tril)).sum(-1), self.forward_shape(as_float(x).shape)[:-1])
+        return broadcast_to(half_log_det(self.scale_tril), self.forward_shape(as_float(x).shape)[:-1])
 
     def forward_shape(self, shape: Shape) -> Shape:
         return broadcast_shapes(broadcast_shapes(tuple(shape), self.loc.shape), self.scale_tril.shape[:-1])

@@ -1,0 +1,298 @@
+"""Gaussian and Student vectors."""
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+from probgrad.autograd.primitives import broadcast_to
+from probgrad.autograd.tensor import Shape, Tensor, as_float, wrap
+from probgrad.distributions import constraints
+from probgrad.distributions.distribution import Distribution, invalid_parameter
+from probgrad.distributions.location_scale import NORMAL_ENTROPY
+from probgrad.distributions.matrices import half_log_det, solve_vectors, squared_length, times_vectors
+from probgrad.distributions.transforms.structured import constant, prepend
+from probgrad.ops import random
+from probgrad.ops.checks import peek, require
+from probgrad.ops.densities import normal_log_density
+from probgrad.ops.elementary import exp, log, log1p, sqrt
+from probgrad.ops.factorisations import cholesky, identity_like
+from probgrad.ops.linalg import cho_solve, solve_triangular
+from probgrad.ops.logic import where
+from probgrad.ops.matrices import diagonal_matrix
+from probgrad.ops.special import betaln, digamma_step
+
+_HALF_LOG_TAU = 0.5 * math.log(2 * math.pi)
+
+
+def _as_square(family: str, name: str, matrix: Any) -> Tensor:
+    matrix = as_float(matrix)
+    if matrix.ndim < 2 or matrix.shape[-1] != matrix.shape[-2]:
+        raise ValueError(f"{family}: {name} must be a square matrix or a batch of them, not of shape {matrix.shape}.")
+    return matrix
+
+
+def _as_vector(family: str, name: str, vector: Any, size: int) -> Tensor:
+    """A vector of this size, for which one number may stand."""
+    vector = as_float(vector)
+    if vector.shape[-1:] not in [(), (1,), (size,)]:
+        raise ValueError(f"{family}: {name} has shape {vector.shape}, but the matrix beside it has {size} rows.")
+    return broadcast_to(vector, (*vector.shape[:-1], size))
+
+
+def _factorised(family: str, name: str, matrix: Tensor, validate: bool, flipped: bool = False) -> Tensor:
+    """The Cholesky factor of a parameter, or of it with both axes reversed. Finding it is the test of definiteness."""
+
+    def explain(index: tuple[int, ...]) -> Exception:
+        return invalid_parameter(family, name, constraints.positive_definite.description, matrix, index, 2)
+
+    if validate:
+        require(constraints.is_symmetric(matrix), explain)
+    symmetric = 0.5 * (matrix + matrix.mT)  # so that the gradient is symmetric too
+    try:
+        return cholesky(symmetric[..., ::-1, ::-1] if flipped else symmetric)
+    except np.linalg.LinAlgError:
+        definite = peek(constraints.positive_definite.check(wrap(np.asarray(peek(matrix)))))
+        raise explain(tuple(map(int, np.unravel_index(np.argmin(definite), matrix.shape[:-2])))) from None
+
+
+class MultivariateNormal(Distribution):
+    """A Gaussian vector, given exactly one of its covariance, its precision and its lower Cholesky factor."""
+
+    arg_constraints = {"loc": constraints.real_vector, "scale_tril": constraints.lower_cholesky}
+    support = constraints.real_vector
+    has_rsample = True
+    loc: Tensor
+    scale_tril: Tensor
+
+    def __init__(
+        self,
+        loc: Any = 0.0,
+        covariance_matrix: Any = None,
+        precision_matrix: Any = None,
+        scale_tril: Any = None,
+        *,
+        validate_args: bool | None = None,
+    ) -> None:
+        family, validate = type(self).__name__, validate_args is not False
+        if (covariance_matrix is None) + (precision_matrix is None) + (scale_tril is None) != 2:
+            raise ValueError(f"{family} takes exactly one of covariance_matrix, precision_matrix and scale_tril.")
+        if covariance_matrix is not None:
+            covariance = _as_square(family, "covariance_matrix", covariance_matrix)
+            factor = _factorised(family, "covariance_matrix", covariance, validate)
+        elif precision_matrix is not None:
+            # Factorised from the other corner, the precision gives the inverse of the covariance's lower factor.
+            precision = _as_square(family, "precision_matrix", precision_matrix)
+            inverse = _factorised(family, "precision_matrix", precision, validate, flipped=True)[..., ::-1, ::-1].mT
+            factor = solve_triangular(inverse, identity_like(inverse), lower=True)
+        else:
+            factor = _as_square(family, "scale_tril", scale_tril)
+        size = factor.shape[-1]
+        loc = _as_vector(family, "loc", loc, size)
+        validate = validate and scale_tril is not None
+        super().__init__(event_shape=(size,), loc=loc, scale_tril=factor, validate_args=validate)
+
+    @property
+    def covariance_matrix(self) -> Tensor:
+        """The covariance."""
+        return self.scale_tril @ self.scale_tril.mT
+
+    @property
+    def precision_matrix(self) -> Tensor:
+        """The inverse of the covariance."""
+        return cho_solve((self.scale_tril, True), identity_like(self.scale_tril))
+
+    def draw(self, sample_shape: Shape) -> Tensor:
+        return self.loc + times_vectors(self.scale_tril, random.standard_normal(self.shape(sample_shape), self.dtype))
+
+    def log_prob(self, value: Any) -> Tensor:
+        distance = squared_length(solve_vectors(self.scale_tril, self._as_event(value) - self.loc))
+        return -0.5 * distance - (half_log_det(self.scale_tril) + self.event_shape[0] * _HALF_LOG_TAU)
+
+    @property
+    def mean(self) -> Tensor:
+        return self._per_coordinate(self.loc)
+
+    @property
+    def variance(self) -> Tensor:
+        return self._per_coordinate(squared_length(self.scale_tril))
+
+    def entropy(self) -> Tensor:
+        return self._per_batch(half_log_det(self.scale_tril) + self.event_shape[0] * NORMAL_ENTROPY)
+
+
+class LowRankMultivariateNormal(Distribution):
+    """A Gaussian vector with covariance `cov_factor @ cov_factor.T + diag(cov_diag)`, at a cost linear in its size."""
+
+    arg_constraints = {
+        "loc": constraints.real_vector,
+        "cov_factor": constraints.real_matrix,
+        "cov_diag": constraints.independent(constraints.positive, 1),
+    }
+    support = constraints.real_vector
+    has_rsample = True
+    loc: Tensor
+    cov_factor: Tensor
+    cov_diag: Tensor
+
+    def __init__(self, loc: Any, cov_factor: Any, cov_diag: Any, *, validate_args: bool | None = None) -> None:
+        family, cov_factor = type(self).__name__, as_float(cov_factor)
+        if cov_factor.ndim < 2:
+            raise ValueError(f"{family}: cov_factor must have shape (..., size, rank), not {cov_factor.shape}.")
+        size = cov_factor.shape[-2]
+        super().__init__(
+            event_shape=(size,),
+            loc=_as_vector(family, "loc", loc, size),
+            cov_factor=cov_factor,
+            cov_diag=_as_vector(family, "cov_diag", cov_diag, size),
+            validate_args=validate_args,
+        )
+
+    @property
+    def covariance_matrix(self) -> Tensor:
+        """The covariance, in full."""
+        return self.cov_factor @ self.cov_factor.mT + diagonal_matrix(self.cov_diag)
+
+    @property
+    def scale_tril(self) -> Tensor:
+        """The lower Cholesky factor of the covariance."""
+        return cholesky(self.covariance_matrix)
+
+    @property
+    def precision_matrix(self) -> Tensor:
+        """The inverse of the covariance."""
+        factor = self.scale_tril
+        return cho_solve((factor, True), identity_like(factor))
+
+    def _whitened(self) -> tuple[Tensor, Tensor, Tensor]:
+        """The scales s, the loadings W = cov_factor / s, and the Cholesky factor of I + W'W."""
+        scales = sqrt(self.cov_diag)
+        loadings = self.cov_factor / scales[..., None]
+        gram = loadings.mT @ loadings
+        return scales, loadings, cholesky(gram + identity_like(gram))
+
+    def draw(self, sample_shape: Shape) -> Tensor:
+        factors = random.standard_normal((*sample_shape, *self.batch_shape, self.cov_factor.shape[-1]), self.dtype)
+        noise = random.standard_normal(self.shape(sample_shape), self.dtype)
+        return self.loc + times_vectors(self.cov_factor, factors) + sqrt(self.cov_diag) * noise
+
+    def log_prob(self, value: Any) -> Tensor:
+        scales, loadings, capacitance = self._whitened()
+        residual = (self._as_event(value) - self.loc) / scales
+        # The distance as a sum of squares at the best factors. Woodbury's difference cancels when cov_diag is small.
+        factors = cho_solve((capacitance, True), times_vectors(loadings.mT, residual)[..., None])[..., 0]
+        distance = squared_length(residual - times_vectors(loadings, factors)) + squared_length(factors)
+        normaliser = half_log_det(capacitance) + log(scales).sum(-1) + self.event_shape[0] * _HALF_LOG_TAU
+        return -0.5 * distance - normaliser
+
+    @property
+    def mean(self) -> Tensor:
+        return self._per_coordinate(self.loc)
+
+    @property
+    def variance(self) -> Tensor:
+        return self._per_coordinate(squared_length(self.cov_factor) + self.cov_diag)
+
+    def entropy(self) -> Tensor:
+        scales, _, capacitance = self._whitened()
+        return self._per_batch(half_log_det(capacitance) + log(scales).sum(-1) + self.event_shape[0] * NORMAL_ENTROPY)
+
+
+class MultivariateStudentT(Distribution):
+    """A Gaussian vector with factor `scale_tril`, divided by one draw of sqrt(Chi2(df) / df), plus `loc`."""
+
+    arg_constraints = {
+        "df": constraints.positive,
+        "loc": constraints.real_vector,
+        "scale_tril": constraints.lower_cholesky,
+    }
+    support = constraints.real_vector
+    has_rsample = True
+    df: Tensor
+    loc: Tensor
+    scale_tril: Tensor
+
+    def __init__(self, df: Any, loc: Any = 0.0, scale_tril: Any = None, *, validate_args: bool | None = None) -> None:
+        family = type(self).__name__
+        if scale_tril is None:
+            raise ValueError(f"{family} needs scale_tril, a lower Cholesky factor.")
+        factor = _as_square(family, "scale_tril", scale_tril)
+        size = factor.shape[-1]
+        loc = _as_vector(family, "loc", loc, size)
+        super().__init__(event_shape=(size,), df=df, loc=loc, scale_tril=factor, validate_args=validate_args)
+
+    def draw(self, sample_shape: Shape) -> Tensor:
+        gaussian = times_vectors(self.scale_tril, random.standard_normal(self.shape(sample_shape), self.dtype))
+        half_df = (0.5 * self.df).astype(self.dtype)
+        stretch = exp(0.5 * (log(half_df) - random.log_standard_gamma(half_df, sample_shape + self.batch_shape)))
+        return self.loc + gaussian * stretch[..., None]
+
+    def _log_normaliser(self) -> Tensor:
+        half_size = 0.5 * self.event_shape[0]
+        # As a log beta function, because a difference of log gammas cancels at a huge df.
+        gammas = betaln(0.5 * self.df, half_size) - math.lgamma(half_size)
+        return gammas + half_size * log(math.pi * self.df) + half_log_det(self.scale_tril)
+
+    def log_prob(self, value: Any) -> Tensor:
+        distance = squared_length(solve_vectors(self.scale_tril, self._as_event(value) - self.loc))
+        return -0.5 * (self.df + float(self.event_shape[0])) * log1p(distance / self.df) - self._log_normaliser()
+
+    @property
+    def mean(self) -> Tensor:
+        return self._per_coordinate(where(self.df[..., None] > 1.0, self.loc, math.nan))
+
+    @property
+    def variance(self) -> Tensor:
+        df = self.df[..., None]
+        finite = squared_length(self.scale_tril) * df / (df - 2.0)
+        return self._per_coordinate(where(df > 2.0, finite, where(df > 1.0, constant(math.inf), math.nan)))
+
+    def entropy(self) -> Tensor:
+        half_df, half_size = 0.5 * self.df, 0.5 * self.event_shape[0]
+        return self._per_batch(self._log_normaliser() + (half_df + half_size) * digamma_step(half_df, half_size))
+
+
+def as_size(family: str, name: str, size: Any) -> int:
+    """An argument that sets a shape."""
+    try:
+        whole = operator.index(size)
+    except TypeError:
+        whole = 0
+    if whole < 1:
+        raise ValueError(f"{family}: {name} must be a positive integer, but it is {size!r}.")
+    return whole
+
+
+class GaussianRandomWalk(Distribution):
+    """The positions after each of `num_steps` steps from zero, each step being Normal(0, scale)."""
+
+    arg_constraints = {"scale": constraints.positive}
+    support = constraints.real_vector
+    has_rsample = True
+    scale: Tensor
+
+    def __init__(self, scale: Any = 1.0, num_steps: int = 1, *, validate_args: bool | None = None) -> None:
+        self.num_steps = as_size("GaussianRandomWalk", "num_steps", num_steps)
+        super().__init__(event_shape=(self.num_steps,), scale=scale, validate_args=validate_args)
+
+    def __repr__(self) -> str:
+        return f"{super().__repr__()[:-1]}, num_steps={self.num_steps})"
+
+    def draw(self, sample_shape: Shape) -> Tensor:
+        return self.scale[..., None] * random.standard_normal(self.shape(sample_shape), self.dtype).cumsum(-1)
+
+    def log_prob(self, value: Any) -> Tensor:
+        value = self._as_event(value)
+        return normal_log_density(value, prepend(0.0, value[..., :-1]), self.scale[..., None]).sum(-1)
+
+    @property
+    def mean(self) -> Tensor:
+        return self._per_coordinate(0.0)
+
+    @property
+    def variance(self) -> Tensor:
+        return self._per_coordinate(self.scale[..., None] ** 2 * constant(np.arange(1, self.num_steps + 1)))
+
+    def entropy(self) -> Tensor:
+        return self._per_batch(float(self.num_steps) * (log(self.scale) + NORMAL_ENTROPY))
