@@ -1,40 +1,63 @@
 """Probability distributions, under NumPyro's names and arguments."""
 
 from probgrad.distributions import constraints, transforms
+from probgrad.distributions import divergences as _divergences  # noqa: F401 (registers its rules)
 from probgrad.distributions.bounded import Exponential, HalfCauchy, HalfNormal, LogNormal, Pareto, Uniform, Weibull
 from probgrad.distributions.degenerate import Delta, ImproperUniform
 from probgrad.distributions.distribution import Distribution, ExpandedDistribution, Independent, MaskedDistribution
+from probgrad.distributions.kl import kl_divergence, register_kl
+from probgrad.distributions.lkj import LKJ, LKJCholesky
 from probgrad.distributions.location_scale import Cauchy, Gumbel, Laplace, Logistic, Normal
+from probgrad.distributions.mixture import MixtureSameFamily
+from probgrad.distributions.multivariate import (
+    GaussianRandomWalk,
+    LowRankMultivariateNormal,
+    MultivariateNormal,
+    MultivariateStudentT,
+)
 from probgrad.distributions.pathwise_mixtures import (
     GaussianScaleMixture,
     MixtureOfDiagNormals,
     MixtureOfDiagNormalsSharedCovariance,
 )
+from probgrad.distributions.transformed import TransformedDistribution
 from probgrad.distributions.transforms import biject_to
+from probgrad.distributions.truncated import TruncatedNormal
 
 __all__ = [
+    "LKJ",
     "Cauchy",
     "Delta",
     "Distribution",
     "ExpandedDistribution",
     "Exponential",
+    "GaussianRandomWalk",
     "GaussianScaleMixture",
     "Gumbel",
     "HalfCauchy",
     "HalfNormal",
     "ImproperUniform",
     "Independent",
+    "LKJCholesky",
     "Laplace",
     "LogNormal",
     "Logistic",
+    "LowRankMultivariateNormal",
     "MaskedDistribution",
     "MixtureOfDiagNormals",
     "MixtureOfDiagNormalsSharedCovariance",
+    "MixtureSameFamily",
+    "MultivariateNormal",
+    "MultivariateStudentT",
     "Normal",
     "Pareto",
+    "TransformedDistribution",
+    "TruncatedNormal",
     "Uniform",
     "Weibull",
     "biject_to",
     "constraints",
+    "kl_divergence",
+    "register_kl",
     "transforms",
 ]
