@@ -9,10 +9,9 @@ import numpy as np
 from . import hmc, student_mixture
 from .failures import reject_improper
 from .fixed_draws import GaussianFit, fit_gaussians
-from .gaussian import Gaussian
 from .importance import NORMAL, Batch, Mixture, draw_batch
 from .mean_field import as_candidate, fit_mean_fields, widened, with_correlations
-from .starts import find_candidates
+from .starts import find_candidates, finite_starts
 from .target import Array, Target
 from .weights import AMPLE_SHARE, MAX_CORRECTION, spread_errors
 from .work import Progress, Work
@@ -103,7 +102,9 @@ def _run(work: Work, rng: np.random.Generator, num_draws: int, last_stage: Stage
     if len(batch.points) < size and batch.weights.share > 0.3:
         batch = draw_batch(work, rng, proposal, size)
 
-    settled = batch.weights.passed and not _narrow_pass(batch, fits[0].gaussian)
+    # A Gaussian that only just passes can still miss the tail of a group scale, so a later stage is preferred,
+    # unless there are several modes, between which chains could not move.
+    settled = batch.weights.passed and (batch.weights.share >= AMPLE_SHARE or len(fits) > 1)
     if not settled and last_stage in ("mixture", "hmc") and work.dim <= student_mixture.MAX_DIM and not work.exhausted:
         work.stage = stage = "mixture"
         batch = student_mixture.adapt_mixture(work, rng, batch)
@@ -112,7 +113,8 @@ def _run(work: Work, rng: np.random.Generator, num_draws: int, last_stage: Stage
     samples = None
     if not settled and last_stage == "hmc" and batch.weights.ess > 0 and not work.exhausted:
         work.stage = "hmc"
-        samples = hmc.run_hmc(work, rng, _chain_starts(rng, batch, by_weight=not large), fits[0].gaussian)
+        starts = _with_minor_modes(work, _chain_starts(rng, batch, by_weight=not large), approximation)
+        samples = hmc.run_hmc(work, rng, starts, fits[0].gaussian)
         if large and samples is not None and not samples.mixed:
             samples = _retry_from_wide_side(work, rng, fits, samples)
 
@@ -133,26 +135,15 @@ def _run(work: Work, rng: np.random.Generator, num_draws: int, last_stage: Stage
 
 
 def _variational(work: Work, rng: np.random.Generator, large: bool) -> list[GaussianFit]:
+    starts = finite_starts(work, rng)
     if large:
         work.stage = "gaussian"
-        return [with_correlations(work, rng, fit) for fit in fit_mean_fields(work, rng)]
-    candidates = find_candidates(work, rng)
+        return [with_correlations(work, rng, fit) for fit in fit_mean_fields(work, rng, starts[0])]
+    candidates = find_candidates(work, rng, starts)
     work.stage = "gaussian"
     if not candidates[0].regular and not work.exhausted:
-        candidates = sorted([*candidates, as_candidate(work, rng)], key=lambda candidate: -candidate.score)
+        candidates = sorted([*candidates, as_candidate(work, rng, starts[0])], key=lambda candidate: -candidate.score)
     return fit_gaussians(work, rng, candidates)
-
-
-def _narrow_pass(batch: Batch, gaussian: Gaussian) -> bool:
-    """Whether the check passed only just, with weights that found the Gaussian too narrow.
-
-    That is the mark of a group scale with few groups, and the draws then miss the far part of its tail.
-    """
-    if batch.weights.share >= AMPLE_SHARE:
-        return False
-    weights = batch.weights.normalised
-    variance = weights @ (batch.points - weights @ batch.points) ** 2
-    return bool(0.5 * np.log(variance / gaussian.sd**2).max() > MAX_CORRECTION)
 
 
 def _chain_starts(rng: np.random.Generator, batch: Batch, by_weight: bool) -> Array:
@@ -166,6 +157,13 @@ def _chain_starts(rng: np.random.Generator, batch: Batch, by_weight: bool) -> Ar
     return batch.points[np.resize(valid[order], hmc.CHAINS)]
 
 
+def _with_minor_modes(work: Work, starts: Array, approximation: Mixture) -> Array:
+    """Give a chain to each further mode that holds 1% of the mass, so that R-hat shows it if the others miss it."""
+    means = np.array([shape.mean for shape in approximation.shapes])
+    wanted = (approximation.weights > 0.01) & np.isfinite(work.value_and_grad(means)[0])
+    return np.vstack([means[1:][wanted[1:]], starts])[: len(starts)]
+
+
 def _retry_from_wide_side(
     work: Work, rng: np.random.Generator, fits: list[GaussianFit], first: hmc.Samples
 ) -> hmc.Samples:
@@ -175,7 +173,9 @@ def _retry_from_wide_side(
     if not (np.abs(after.mean - before.mean) > 20 * before.sd).any():
         return first
     batch = draw_batch(work, rng, wide, PILOT_SIZE)
-    second = hmc.run_hmc(work, rng, _chain_starts(rng, batch, by_weight=False), after) if batch.weights.ess else None
+    if not batch.weights.ess:
+        return first
+    second = hmc.run_hmc(work, rng, _with_minor_modes(work, _chain_starts(rng, batch, by_weight=False), wide), after)
     return second if second is not None and second.rhat.max() < first.rhat.max() else first
 
 

@@ -12,7 +12,7 @@ from .curvature import local_gaussian
 from .fixed_draws import ROOT_HALF, GaussianFit, distinct, finite_shrinkage
 from .gaussian import DenseGaussian, LowRankGaussian, mirrored
 from .lbfgs import Evaluation, maximise
-from .starts import Candidate, finite_starts
+from .starts import Candidate
 from .target import Array
 from .work import Work
 
@@ -22,15 +22,15 @@ MAX_ROUNDS = 20
 ITERATIONS = 20  # in a round; then the curvature is measured again
 
 
-def fit_mean_fields(work: Work, rng: np.random.Generator) -> list[GaussianFit]:
-    """One diagonal fit per mode that matters, best first, from the origin and from two opposite starts."""
+def fit_mean_fields(work: Work, rng: np.random.Generator, start: Array) -> list[GaussianFit]:
+    """One diagonal fit per mode that matters, best first, from `start` and from two opposite points."""
     z = _standardised_draws(rng, work.dim)
-    fits = [_fit(work, rng, finite_starts(work, rng, 1)[0], z, [])]
+    fits = [_fit(work, rng, start, z, [])]
     # A coefficient of 1e-5 that starts at 1 finds no other mode, only a long way home.
     units = np.minimum(1.0, np.abs(fits[0].gaussian.mean) + 3 * fits[0].gaussian.sd)
     others = units * mirrored(rng.choice([-1.0, 1.0], (1, work.dim)) * rng.uniform(1, 2, work.dim))
-    for start in others[np.isfinite(work.value_and_grad(others)[0])]:
-        fit = _fit(work, rng, start, z, fits)
+    for other in others[np.isfinite(work.value_and_grad(others)[0])]:
+        fit = _fit(work, rng, other, z, fits)
         if not any(earlier.gaussian.contains(fit.gaussian.mean) and earlier.converged for earlier in fits):
             fits.append(fit)
     return distinct(fits)
@@ -45,9 +45,9 @@ def with_correlations(work: Work, rng: np.random.Generator, fit: GaussianFit) ->
     return replace(fit, gaussian=correlated, elbo=fit.elbo + after - before) if after > before > -math.inf else fit
 
 
-def as_candidate(work: Work, rng: np.random.Generator) -> Candidate:
-    """One fit from the origin, for a small posterior whose modes are a poor start for the full-rank stage."""
-    fit = _fit(work, rng, finite_starts(work, rng, 1)[0], _standardised_draws(rng, work.dim), [])
+def as_candidate(work: Work, rng: np.random.Generator, start: Array) -> Candidate:
+    """One fit from `start`, for a small posterior whose modes are a poor start for the full-rank stage."""
+    fit = _fit(work, rng, start, _standardised_draws(rng, work.dim), [])
     fit = with_correlations(work, rng, fit)
     return Candidate(DenseGaussian(fit.gaussian.mean, fit.gaussian.colour(np.eye(work.dim)).T), fit.elbo, False)
 

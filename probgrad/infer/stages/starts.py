@@ -22,17 +22,17 @@ class Candidate(NamedTuple):
     regular: bool = False  # it is the Laplace approximation at a mode that its run reached
 
 
-def finite_starts(work: Work, rng: np.random.Generator, count: int) -> Array:
-    """Up to `count` points with a finite value and gradient: the origin, then draws from Uniform(-2, 2)."""
-    pairs = mirrored(rng.uniform(-2, 2, (count // 2, work.dim)))  # two modes so often differ by a sign
-    points = np.vstack([np.zeros(work.dim), pairs])[:count]
+def finite_starts(work: Work, rng: np.random.Generator) -> Array:
+    """Up to `NUM_STARTS` points with a finite value and gradient: the origin, then draws from Uniform(-2, 2)."""
+    pairs = mirrored(rng.uniform(-2, 2, (NUM_STARTS // 2, work.dim)))  # two modes so often differ by a sign
+    points = np.vstack([np.zeros(work.dim), pairs])[:NUM_STARTS]
     invalid = np.isinf(work.value_and_grad(points)[0])
     for attempt in range(MAX_REDRAWS):
         if not invalid.any():
             break
         # While nothing has been found, the second half of the attempts tries boxes both smaller and larger.
         widen = invalid.all() and attempt >= MAX_REDRAWS // 2
-        radius = 10 ** rng.uniform(-4, 4, (count, 1)) if widen else 2.0
+        radius = 10 ** rng.uniform(-4, 4, (NUM_STARTS, 1)) if widen else 2.0
         points[invalid] = radius * rng.uniform(-1, 1, (invalid.sum(), work.dim))
         invalid[invalid] = np.isinf(work.value_and_grad(points[invalid])[0])
     if invalid.all():
@@ -40,9 +40,9 @@ def finite_starts(work: Work, rng: np.random.Generator, count: int) -> Array:
     return points[~invalid]
 
 
-def find_candidates(work: Work, rng: np.random.Generator) -> list[Candidate]:
+def find_candidates(work: Work, rng: np.random.Generator, starts: Array) -> list[Candidate]:
     """One candidate per distinct run, best first."""
-    ascents = maximise_each(work, work.value_and_grad, finite_starts(work, rng, NUM_STARTS), 200, 1e-4)
+    ascents = maximise_each(work, work.value_and_grad, starts, 200, 1e-4)
     z = mirrored(rng.standard_normal((8, work.dim)))
     surprise = 0.5 * (np.sum(z**2, axis=1) - work.dim)  # -log q, less its mean: it cancels most of a score's noise
     peaks: list[DenseGaussian] = []

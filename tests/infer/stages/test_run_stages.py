@@ -59,6 +59,18 @@ def test_a_deep_funnel_is_reported():
     assert "did not mix" in diagnostics.reason
 
 
+def test_a_minor_mode_is_not_lost_when_chains_are_needed():
+    modes, skewed = known.two_modes(1, weight=0.97, gap=12.0), known.log_gamma(40, 1.0)
+
+    def evaluate(x):
+        (a, by_first), (b, by_rest) = modes.evaluate(x[:, :1]), skewed.evaluate(x[:, 1:])
+        return a + b, np.hstack([by_first, by_rest])
+
+    result = run(known.Known(41, evaluate), max_steps=600)
+    assert result.stage == "hmc" and (result.draws[:, 0] < 0).any()
+    assert not result.diagnostics.reliable and result.diagnostics.worst == 0
+
+
 def test_tails_with_barely_a_variance_are_reported():
     diagnostics = run(known.student(30, 2.01)).diagnostics
     assert not diagnostics.reliable
