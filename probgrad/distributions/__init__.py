@@ -20,12 +20,14 @@ from probgrad.distributions.pathwise_mixtures import (
     MixtureOfDiagNormals,
     MixtureOfDiagNormalsSharedCovariance,
 )
+from probgrad.distributions.pathwise_normals import AVFMultivariateNormal, OMTMultivariateNormal
 from probgrad.distributions.transformed import TransformedDistribution
 from probgrad.distributions.transforms import biject_to
 from probgrad.distributions.truncated import TruncatedNormal
 
 __all__ = [
     "LKJ",
+    "AVFMultivariateNormal",
     "Cauchy",
     "Delta",
     "Distribution",
@@ -50,6 +52,7 @@ __all__ = [
     "MultivariateNormal",
     "MultivariateStudentT",
     "Normal",
+    "OMTMultivariateNormal",
     "Pareto",
     "TransformedDistribution",
     "TruncatedNormal",

@@ -46,6 +46,10 @@ class PathwiseDistribution(Distribution):
         expanded.batch_shape = super().expand(batch_shape).batch_shape
         return expanded
 
+    def _over_batch(self, x: Tensor) -> Tensor:
+        """A log density, spread over the batch axes that its parameters lack."""
+        return broadcast_to(x, broadcast_shapes(x.shape, self.batch_shape))
+
     def _require_axes(self, name: str, letters: str, sizes: Shape) -> None:
         """The parameter's shape must end in `sizes`, which error messages call `letters`."""
         shape = getattr(self, name)._array.shape

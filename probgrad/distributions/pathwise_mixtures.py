@@ -9,17 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from probgrad.autograd.primitives import broadcast_to
 from probgrad.autograd.tensor import Tensor
 from probgrad.distributions import constraints
-from probgrad.distributions.distribution import broadcast_shapes
 from probgrad.distributions.pathwise import PathwiseDistribution
 from probgrad.ops import pathwise
 from probgrad.ops.reductions import logsumexp
 from probgrad.ops.softmax import log_softmax, softmax
 
 _POSITIVE_VECTOR = constraints.independent(constraints.positive, 1)
-_LOGITS = constraints.independent(constraints.Interval(-math.inf, math.inf, "low"), 1)
+_LOGITS = constraints.independent(constraints.extended_real, 1)  # the kernel of a draw checks that they give weights
 
 
 class _NormalMixture(PathwiseDistribution):
@@ -47,7 +45,7 @@ class _NormalMixture(PathwiseDistribution):
         squares, log_volumes = self._squares_and_log_volumes(self._as_event(value))
         log_heights = log_softmax(self.component_logits, -1) - log_volumes
         density = logsumexp(log_heights - 0.5 * squares, -1) - 0.5 * self.event_shape[0] * math.log(2 * math.pi)
-        return broadcast_to(density, broadcast_shapes(density.shape, self.batch_shape))
+        return self._over_batch(density)
 
     def _average(self, per_component: Any) -> Tensor:
         return (softmax(self.component_logits, -1)[..., None] * per_component).sum(-2)

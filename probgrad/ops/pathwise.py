@@ -10,13 +10,20 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from probgrad.autograd.kinds import ArrayKernel
+from probgrad.autograd.kinds import FLOAT64, ArrayKernel, with_dtype
 from probgrad.autograd.op import Example, Op
-from probgrad.autograd.primitives import broadcast_to, reshape, stop
-from probgrad.autograd.tensor import Shape, Tensor
+from probgrad.autograd.primitives import reshape, stop
+from probgrad.autograd.tensor import Shape, Tensor, wrap
 from probgrad.ops.checks import InvalidValueError
 from probgrad.ops.random import standard_normal, standard_uniform
 from probgrad.ops.shape import moveaxis
+
+# The inputs of the registry's tests.
+_ROWS = (5, 3)
+_LOCS = np.array([[0.5, -1.0, 0.2], [-0.3, 0.4, 0.9]])
+_SCALES = np.array([[0.7, 1.3, 1.1], [1.2, 0.8, 1.5]])
+_LOGITS = np.array([0.3, -0.4])
+_TRIL = np.array([[1.2, 0.0, 0.0], [-0.5, 0.8, 0.0], [0.3, 0.6, 1.5]])
 
 
 def _by_member(x: Tensor, members: Shape) -> Tensor:
@@ -34,62 +41,105 @@ def _by_draw(x: Tensor, shape: Shape) -> Tensor:
 class Pathwise:
     """The ops of one family: its draw, a given value treated as a draw, and the gradient that both have.
 
-    `gradient(g, anchor, *params)` returns a gradient for each parameter, summed over the draws. The anchor locates
-    each draw: it is the draw itself for a mixture, and otherwise the normal noise behind it.
-    `params` are the tests' inputs, for three dimensions; they also tell how many axes each parameter has of its own.
+    The kernel `gradient(g, anchor, *params)` returns a gradient for each parameter, summed over the draws; the anchor
+    is what locates each draw. `example` holds parameters for three dimensions and no batch, so it also tells how
+    many axes each has of its own.
     """
 
-    def __init__(self, family: str, draw: str, gradient: str, params: Sequence[np.ndarray], is_mixture: bool) -> None:
-        self.family, self.is_mixture, self.ranks = family, is_mixture, [param.ndim for param in params]
-        rows, uniform = (5, 3), [np.linspace(0.1, 0.9, 5)] * is_mixture
-        self._gradient = ArrayKernel(
-            f"{family}.gradient", gradient, vjp=self._refuse, order=0, examples=[Example(rows, rows, *params)]
-        )
-        self._draw = ArrayKernel(
-            f"{family}.draw",
-            draw,
-            vjp=self._backward,
-            failure=self._no_weights if is_mixture else None,
-            order=0,
-            examples=[Example(*uniform, rows, *params)],
-        )
-        self._given = Op(
-            f"{family}.given",
-            lambda z, *_: z.copy(),
-            vjp=self._backward,
-            order=0,
-            examples=[Example(rows, rows, *params)],
-        )
+    alternative: str  # what to do when a second derivative is wanted
+
+    def __init__(
+        self, family: str, draw: str, gradient: str, example: Sequence[np.ndarray], noise: Sequence[Any], **options: Any
+    ) -> None:
+        self.family, self.ranks = family, [param.ndim for param in example]
+        from_noise, from_rows = [Example(*noise, *example)], [Example(_ROWS, _ROWS, *example)]
+        self._draw = ArrayKernel(f"{family}.draw", draw, vjp=self._backward, order=0, examples=from_noise, **options)
+        self._given = Op(f"{family}.given", lambda z, *_: z.copy(), vjp=self._backward, order=0, examples=from_rows)
+        self._gradient = ArrayKernel(f"{family}.gradient", gradient, vjp=self._refuse, order=0, examples=from_rows)
 
     def draw(self, shape: Shape, *params: Tensor) -> Tensor:
-        """Draws of this shape, which the parameters' batch shapes broadcast to, event axis included."""
-        members, dtype = self._members(shape, params), params[0].dtype
-        rows = (*members, math.prod(shape[: -len(members) - 1]))
-        uniform = [standard_uniform(rows, dtype)] if self.is_mixture else []
-        noise = standard_normal((*rows, shape[-1]), dtype)
-        return _by_draw(self._draw.apply((*uniform, noise, *params)), shape)
+        """Draws of this shape, event axis included. The parameters have one dtype."""
+        members = self._members(shape, params)
+        noise = self._noise((*members, math.prod(shape[: -len(members) - 1]), shape[-1]), params[0].dtype)
+        return _by_draw(self._draw.apply((*noise, *params)), shape)
 
     def given(self, z: Tensor, anchor: Tensor, *params: Tensor) -> Tensor:
         """`z`, with the gradient that it would have if `draw` had returned it."""
         members = self._members(z.shape, params)
-        rows = [_by_member(broadcast_to(stop(x), z.shape), members) for x in (z, anchor)]
+        rows = [_by_member(stop(x), members) for x in (z, anchor)]
         return _by_draw(self._given.apply((*rows, *params)), z.shape)
 
     def _members(self, shape: Shape, params: Sequence[Tensor]) -> Shape:
         """The axes of `shape` along which parameters may vary. All before them count as repeated draws."""
         return shape[-1 - max([param.ndim - rank for param, rank in zip(params, self.ranks)]) : -1]
 
+    def _noise(self, shape: Shape, dtype: np.dtype) -> tuple[Tensor, ...]:
+        raise NotImplementedError
+
     def _backward(self, g: Tensor, z: Tensor, needs: Sequence[bool], *inputs: Tensor) -> list[Tensor | None]:
-        first = len(inputs) - len(self.ranks)
-        anchor = z if self.is_mixture else inputs[first - 1]
-        return [*[None] * first, *self._gradient(g, anchor, *inputs[first:])]
+        raise NotImplementedError
+
+    def _gradients(self, *operands: Tensor) -> tuple[Tensor, ...]:
+        """In float64 whatever the operands; the sweep casts each back."""
+        return self._gradient.apply(tuple([with_dtype(operand, FLOAT64) for operand in operands]))
 
     def _refuse(self, *_: Any) -> NoReturn:
-        plain = "sum over the components of Normal draws" if self.is_mixture else "use MultivariateNormal"
         raise NotImplementedError(
             f"A draw from {self.family} has first derivatives only, in reverse mode: grad, vjp and backward work, "
-            f"but not a second derivative, hessian, hvp or jvp. For those, {plain}."
+            f"but not a second derivative, hessian, hvp or jvp. For those, {self.alternative}."
         )
+
+
+class NormalPathwise(Pathwise):
+    """The first parameter is the mean, and a draw's anchor is the standard normal noise behind it.
+
+    Means that share their other parameters are added afterwards, so that they share one SVD and one square gradient.
+    """
+
+    alternative = "use MultivariateNormal"
+
+    def __init__(self, family: str, draw: str, gradient: str, example: Sequence[np.ndarray]) -> None:
+        super().__init__(family, draw, gradient, example, noise=[_ROWS])
+
+    def draw(self, shape: Shape, *params: Tensor) -> Tensor:
+        centred = self._centred(shape, params)
+        return super().draw(shape, *params) if centred is None else super().draw(shape, *centred) + params[0]
+
+    def given(self, z: Tensor, anchor: Tensor, *params: Tensor) -> Tensor:
+        centred = self._centred(z.shape, params)
+        if centred is None:
+            return super().given(z, anchor, *params)
+        return super().given(z, anchor, *centred) + (params[0] - stop(params[0])).astype(z.dtype)
+
+    def _centred(self, shape: Shape, params: Sequence[Tensor]) -> tuple[Tensor, ...] | None:
+        """The parameters with a mean of zero, if that leaves fewer batch axes."""
+        if params[0].ndim == 1:
+            return None
+        centred = (wrap(np.zeros(shape[-1], params[0].dtype)), *params[1:])
+        return centred if self._members(shape, centred) != self._members(shape, params) else None
+
+    def _noise(self, shape: Shape, dtype: np.dtype) -> tuple[Tensor, ...]:
+        return (standard_normal(shape, dtype),)
+
+    def _backward(self, g: Tensor, z: Tensor, needs: Sequence[bool], *inputs: Tensor) -> list[Tensor | None]:
+        anchor = len(inputs) - len(self.ranks) - 1
+        return [*[None] * (anchor + 1), *self._gradients(g, *inputs[anchor:])]
+
+
+class MixturePathwise(Pathwise):
+    """A uniform picks each draw's component. The gradient ignores that choice: the anchor is the draw itself."""
+
+    alternative = "sum over the components, with a Normal draw from each"
+
+    def __init__(self, family: str, draw: str, gradient: str, example: Sequence[np.ndarray]) -> None:
+        noise = [np.linspace(0.1, 0.9, _ROWS[0]), _ROWS]
+        super().__init__(family, draw, gradient, example, noise, failure=self._no_weights)
+
+    def _noise(self, shape: Shape, dtype: np.dtype) -> tuple[Tensor, ...]:
+        return standard_uniform(shape[:-1], dtype), standard_normal(shape, dtype)
+
+    def _backward(self, g: Tensor, z: Tensor, needs: Sequence[bool], *inputs: Tensor) -> list[Tensor | None]:
+        return [None, None, *self._gradients(g, z, *inputs[2:])]
 
     def _no_weights(self, *_: Any) -> Exception:
         return InvalidValueError(
@@ -97,29 +147,22 @@ class Pathwise:
         )
 
 
-_LOCS = np.array([[0.5, -1.0, 0.2], [-0.3, 0.4, 0.9]])
-_SCALES = np.array([[0.7, 1.3, 1.1], [1.2, 0.8, 1.5]])
-_LOGITS = np.array([0.3, -0.4])
-_TRIL = np.array([[1.2, 0.0, 0.0], [-0.5, 0.8, 0.0], [0.3, 0.6, 1.5]])
-
-omt = Pathwise("OMTMultivariateNormal", "normal_paths.draw", "normal_paths.omt_gradient", (_LOCS[0], _TRIL), False)
-avf = Pathwise(
+omt = NormalPathwise("OMTMultivariateNormal", "normal_paths.draw", "normal_paths.omt_gradient", (_LOCS[0], _TRIL))
+avf = NormalPathwise(
     "AVFMultivariateNormal",
     "normal_paths.draw_with_control",
     "normal_paths.avf_gradient",
     (_LOCS[0], _TRIL, _LOCS[:, None]),
-    False,
 )
-diagonal_mixture = Pathwise(
-    "MixtureOfDiagNormals", "mixture_paths.draw", "mixture_paths.gradient", (_LOCS, _SCALES, _LOGITS), True
+diagonal_mixture = MixturePathwise(
+    "MixtureOfDiagNormals", "mixture_paths.draw", "mixture_paths.gradient", (_LOCS, _SCALES, _LOGITS)
 )
-shared_mixture = Pathwise(
+shared_mixture = MixturePathwise(
     "MixtureOfDiagNormalsSharedCovariance",
     "mixture_paths.shared_draw",
     "mixture_paths.shared_gradient",
     (_LOCS, _SCALES[0], _LOGITS),
-    True,
 )
-scale_mixture = Pathwise(
-    "GaussianScaleMixture", "radial_paths.draw", "radial_paths.gradient", (_SCALES[0], _LOGITS, _SCALES[:, 0]), True
+scale_mixture = MixturePathwise(
+    "GaussianScaleMixture", "radial_paths.draw", "radial_paths.gradient", (_SCALES[0], _LOGITS, _SCALES[:, 0])
 )
