@@ -18,7 +18,7 @@ import numpy as np
 from probgrad._kernels.signature import Binding, KernelFailure, Shape, Signature, Status
 
 try:
-    from probgrad._kernels.eager import ElementwiseLoops, call_batched, cpu_variants
+    from probgrad._kernels.eager import ArrayPlan, ElementwiseLoops, cpu_variants, describe
 except ModuleNotFoundError as error:
     raise ImportError(
         "probgrad's compiled kernels are not built. In the source folder, run `pip install -e .` "
@@ -94,43 +94,19 @@ class Kernel:
         Raises `KernelFailure` if the kernel returns a status other than OK.
         """
         signature = self.signature
-        dtypes = tuple([array.dtype for array in inputs])
         if signature.elementwise:
-            return self.loops[signature.specialise(dtypes)](*inputs)
-        shapes = tuple([array.shape for array in inputs])
-        address, sizes, batch, ranks, layout = _plan(signature, shapes, dtypes, dtype, tuple(dims.items()))
-        remaining = iter(inputs)
-        operands: list[Any] = []
-        outputs = []
-        for role, shape, kind in layout:
-            if role == "in":
-                operands.append(_dense(next(remaining), len(shape)))
-            elif role == "generator":
-                assert rng is not None
-                operands.append(rng.bit_generator.capsule)
-            else:
-                operands.append(np.empty(shape, kind))
-                if role == "out":
-                    outputs.append(operands[-1])
+            return self.loops[signature.specialise([array.dtype for array in inputs])](*inputs)
+        plan = _plan(signature, describe(inputs), dtype, *dims.items())
         if rng is None:
-            call_batched(address, operands, sizes, batch, ranks)
-        else:
-            with rng.bit_generator.lock:
-                call_batched(address, operands, sizes, batch, ranks)
-        return outputs[0] if len(outputs) == 1 else tuple(outputs)
-
-
-def _dense(array: np.ndarray, core_rank: int) -> np.ndarray:
-    """`array` with its last `core_rank` axes contiguous. Leading axes may stay broadcast or strided."""
-    flags = array.flags
-    if flags.aligned and (flags.c_contiguous or array[(0,) * (array.ndim - core_rank) + (...,)].flags.c_contiguous):
-        return array
-    return np.array(array, order="C")
+            return plan(inputs, None)
+        with rng.bit_generator.lock:
+            return plan(inputs, rng.bit_generator.capsule)
 
 
 @lru_cache(maxsize=1024)
-def _plan(signature: Signature, shapes: tuple[Shape, ...], dtypes: tuple[np.dtype, ...], dtype: Any, given: Any) -> Any:
+def _plan(signature: Signature, inputs: tuple[tuple[Shape, np.dtype], ...], dtype: Any, *given: Any) -> ArrayPlan:
     """Check one kind of call, and work out what to allocate for it."""
+    shapes, dtypes = [shape for shape, _ in inputs], [each for _, each in inputs]
     special = signature.specialise(dtypes, dtype)
     if special not in signature.entries or not all(
         operand.accepts(each, special) for operand, each in zip(signature.inputs, dtypes)
@@ -140,13 +116,12 @@ def _plan(signature: Signature, shapes: tuple[Shape, ...], dtypes: tuple[np.dtyp
         raise TypeError(f"kernel {signature.name} works in place or on strides, so it runs only inside a program")
     binding: Binding = signature.bind(shapes, dict(given))
     moved = next((each for operand, each in zip(signature.inputs, dtypes) if operand.type == "word"), None)
-    layout, ranks = [], []
+    layout = []
     for operand, shape in zip(signature.operands, binding.shapes):
         kind = None if operand.role == "generator" else moved if operand.type == "word" else operand.dtype(special)
-        layout.append((operand.role, binding.batch + shape if operand.role == "out" else shape, kind))
-        ranks.append(len(shape) if operand.role in ("in", "out") else None)
+        layout.append((operand.role, shape, kind))
     sizes = tuple(binding.dims[name] for name in signature.dims)
-    return signature.entries[special][0], sizes, binding.batch, tuple(ranks), layout
+    return ArrayPlan(signature.entries[special][0], sizes, binding.batch, layout)
 
 
 _kernels: dict[str, Kernel] = {}

@@ -19,6 +19,10 @@ cdef extern from "compiler.h":
 cdef enum:
     MAX_OPERANDS = 24
     WORTH_RELEASING_THE_GIL = 4096  # elements
+    WORTH_KEEPING = 1 << 16  # bytes
+    SPARE_BYTES = 1 << 26
+    SPARE_BLOCKS = 32
+    CACHE_LINE = 64
 
 
 def cpu_variants():
@@ -30,8 +34,53 @@ cdef inline bint is_dense(cnp.ndarray array) noexcept:
     return cnp.PyArray_ISCARRAY_RO(array)
 
 
-cdef cnp.ndarray spread(array, shape):
-    dense = np.empty(shape, array.dtype)
+cdef list spare = []  # the memory of large results that are no longer in use, oldest first
+
+
+@cython.final
+@cython.no_gc
+cdef class Loan:
+    """Owns the memory under a large result, and keeps it for another when that dies.
+
+    The C library would hand it back to the system, and faulting fresh pages in costs more than most kernels do.
+    """
+
+    cdef cnp.ndarray memory
+
+    def __cinit__(self, Py_ssize_t size):
+        for k in range(len(spare) - 1, -1, -1):  # the latest is the likeliest to be in cache
+            if cnp.PyArray_SIZE(spare[k]) == size:
+                self.memory = spare.pop(k)
+                return
+        self.memory = np.empty(size, np.uint8)
+
+    def __dealloc__(self):
+        cdef Py_ssize_t total = 0
+        if self.memory is None or spare is None:
+            return
+        spare.append(self.memory)
+        for memory in spare:
+            total += cnp.PyArray_SIZE(memory)
+        while total > SPARE_BYTES or len(spare) > SPARE_BLOCKS:
+            total -= cnp.PyArray_SIZE(spare.pop(0))
+
+
+cdef cnp.ndarray allocate(int ndim, cnp.npy_intp* shape, cnp.dtype dtype):
+    cdef double size = dtype.itemsize  # a double cannot overflow
+    cdef int axis
+    for axis in range(ndim):
+        size *= max(shape[axis], 0)
+    if not WORTH_KEEPING <= size <= SPARE_BYTES // 2:
+        return cnp.PyArray_EMPTY(ndim, shape, dtype.type_num, 0)
+    cdef Loan loan = Loan(<Py_ssize_t>size + CACHE_LINE)
+    cdef char* data = loan.memory.data + -<size_t>loan.memory.data % CACHE_LINE
+    cdef cnp.ndarray array = cnp.PyArray_SimpleNewFromData(ndim, shape, dtype.type_num, data)
+    cnp.set_array_base(array, loan)
+    return array
+
+
+cdef cnp.ndarray spread(cnp.ndarray array, cnp.ndarray like):
+    dense = allocate(like.ndim, like.shape, array.descr)
     dense[...] = array
     return dense
 
@@ -81,7 +130,7 @@ cdef class ElementwiseLoops:
                 mask |= 1 << k
             if not (cnp.PyArray_ISALIGNED(array) if mask >> k & 1 else
                     is_dense(array) and cnp.PyArray_SIZE(array) == size):
-                array = spread(array, (<object>widest).shape)
+                array = spread(array, widest)
                 copies.append(array)
             operands[k] = array.data
         entry_address = self.entries.get(mask if size else min(self.entries))
@@ -94,7 +143,7 @@ cdef class ElementwiseLoops:
             if uniform and size > 1:
                 array = np.ndarray((<object>widest).shape, dtype, np.empty((), dtype), 0, (0,) * widest.ndim)
             else:
-                array = cnp.PyArray_EMPTY(widest.ndim, widest.shape, dtype.type_num, 0)
+                array = allocate(widest.ndim, widest.shape, dtype)
             outputs.append(array)
             operands[count + k] = array.data
         cdef Entry entry = <Entry><size_t>entry_address
@@ -114,50 +163,92 @@ cdef bint holds_one_value(cnp.ndarray array) noexcept:
     return True
 
 
-def call_batched(size_t address, list arrays, tuple dims, tuple batch, tuple core_ranks):
-    """Run an array kernel once for each index of `batch`.
+def describe(tuple arrays):
+    """Everything about some inputs that their plan depends on, as a key."""
+    return tuple([((<object>array).shape, (<object>array).dtype) for array in arrays])
 
-    The caller has checked shapes and made each operand's core contiguous. An operand whose core rank is None is
-    the same for every member: scratch space, or a bit generator's capsule.
+
+cdef cnp.ndarray with_dense_core(cnp.ndarray array, int core_rank):
+    """`array` with its last `core_rank` axes contiguous. Leading axes may stay broadcast or strided."""
+    if is_dense(array) or (cnp.PyArray_ISALIGNED(array) and is_dense(array[(0,) * (array.ndim - core_rank) + (...,)])):
+        return array
+    return spread(array, array)
+
+
+@cython.final
+cdef class ArrayPlan:
+    """An array kernel at sizes that have been checked. Calling it runs the kernel once for each index of `batch`.
+
+    `layout` has a (role, shape less the batch, dtype) for each operand.
     """
-    cdef char* bases[MAX_OPERANDS]
-    cdef void* operands[MAX_OPERANDS]
+
+    cdef Entry entry
     cdef Py_ssize_t sizes[MAX_OPERANDS]
-    cdef Py_ssize_t extents[cnp.NPY_MAXDIMS]
-    cdef Py_ssize_t strides[MAX_OPERANDS][cnp.NPY_MAXDIMS]
-    cdef Py_ssize_t k, axis, own, index, rest, member = 0, members = 1, rank = len(batch), count = len(arrays)
-    cdef cnp.ndarray array
-    cdef int status = 0
-    if count > MAX_OPERANDS or len(dims) > MAX_OPERANDS:
-        raise ValueError("the kernel has too many operands")
-    for k in range(len(dims)):
-        sizes[k] = dims[k]
-    for axis in range(rank):
-        extents[axis] = batch[axis]
-        members *= extents[axis]
-    for k in range(count):
-        for axis in range(rank):
-            strides[k][axis] = 0
-        if not cnp.PyArray_Check(arrays[k]):
-            bases[k] = <char*>PyCapsule_GetPointer(arrays[k], "BitGenerator")
-            continue
-        array = arrays[k]
-        bases[k] = array.data
-        own = 0 if core_ranks[k] is None else array.ndim - core_ranks[k]
-        for axis in range(own):
-            if array.shape[axis] != 1:
-                strides[k][rank - own + axis] = array.strides[axis]
-    with nogil:
-        while member < members and status == 0:
-            for k in range(count):
-                operands[k] = bases[k]
-            rest = member
-            for axis in range(rank - 1, -1, -1):
-                index = rest % extents[axis]
-                rest = rest // extents[axis]
+    cdef tuple batch, layout
+
+    def __init__(self, size_t address, sizes, tuple batch, layout):
+        if max(len(sizes), len(layout)) > MAX_OPERANDS:
+            raise ValueError("the kernel has too many operands")
+        for k, size in enumerate(sizes):
+            self.sizes[k] = size
+        self.entry, self.batch = <Entry>address, batch
+        # An operand with no core rank is the same for every member of the batch.
+        self.layout = tuple([
+            (role == "in", role == "out", len(shape) if role in ("in", "out") else None,
+             batch + shape if role == "out" else shape, dtype)
+            for role, shape, dtype in layout
+        ])
+
+    def __call__(self, tuple inputs, capsule):
+        cdef char* bases[MAX_OPERANDS]
+        cdef Py_ssize_t strides[MAX_OPERANDS][cnp.NPY_MAXDIMS]
+        cdef cnp.npy_intp extents[cnp.NPY_MAXDIMS]
+        cdef Py_ssize_t k, axis, own, taken = 0, rank = len(self.batch), count = len(self.layout)
+        cdef cnp.ndarray array
+        alive, outputs = [], []
+        for k in range(count):
+            is_input, is_output, core_rank, shape, dtype = <tuple>self.layout[k]
+            for axis in range(rank):
+                strides[k][axis] = 0
+            if dtype is None:
+                bases[k] = <char*>PyCapsule_GetPointer(capsule, "BitGenerator")
+                continue
+            if is_input:
+                array = with_dense_core(inputs[taken], core_rank)
+                taken += 1
+            else:
+                array = allocate(unpack(shape, extents), extents, dtype)
+            (outputs if is_output else alive).append(array)
+            bases[k] = array.data
+            own = 0 if core_rank is None else array.ndim - core_rank
+            for axis in range(own):
+                if array.shape[axis] != 1:
+                    strides[k][rank - own + axis] = array.strides[axis]
+
+        cdef void* operands[MAX_OPERANDS]
+        cdef Py_ssize_t index, rest, member = 0
+        cdef Py_ssize_t members = cnp.PyArray_MultiplyList(extents, unpack(self.batch, extents))
+        cdef int status = 0
+        with nogil:
+            while member < members and status == 0:
                 for k in range(count):
-                    operands[k] = <char*>operands[k] + index * strides[k][axis]
-            status = (<Entry>address)(operands, sizes)
-            member += 1
-    if status:
-        raise KernelFailure(status, member - 1)
+                    operands[k] = bases[k]
+                rest = member
+                for axis in range(rank - 1, -1, -1):
+                    index = rest % extents[axis]
+                    rest = rest // extents[axis]
+                    for k in range(count):
+                        operands[k] = <char*>operands[k] + index * strides[k][axis]
+                status = self.entry(operands, self.sizes)
+                member += 1
+        if status:
+            raise KernelFailure(status, member - 1)
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+
+cdef int unpack(tuple shape, cnp.npy_intp* extents) except -1:
+    if len(shape) > cnp.NPY_MAXDIMS:
+        raise ValueError(f"an array cannot have {len(shape)} axes")
+    for axis in range(len(shape)):
+        extents[axis] = shape[axis]
+    return len(shape)

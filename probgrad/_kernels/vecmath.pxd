@@ -95,6 +95,14 @@ cdef inline real exp(real x) noexcept nogil:
     return (first + first * q) * _two_to_the(k - (half - _rounder(x)) + _rounder(x))
 
 
+cdef inline real exp_of_negative(real x) noexcept nogil:
+    """exp for x <= 0 and NaN. It cannot overflow, so one fixed offset is enough to reach the subnormals."""
+    cdef real k, low = by_width(x, -105, -746)
+    cdef real q = _reduced_expm1(low if x < low else x, &k)
+    cdef real scale = _two_to_the(k + (_rounder(x) + <real>64))
+    return (scale + scale * q) * <real>5.421010862427522e-20
+
+
 cdef inline real expm1(real x) noexcept nogil:
     cdef real k
     cdef real q = _reduced_expm1(clamp(x, <real>-40, by_width(x, 89, 710)), &k)
@@ -173,16 +181,16 @@ cdef inline real sigmoid_from_tail(real x, real tail) noexcept nogil:
 
 
 cdef inline real softplus(real x) noexcept nogil:
-    return softplus_from_tail(x, exp(-fabs(x)))
+    return softplus_from_tail(x, exp_of_negative(-fabs(x)))
 
 
 cdef inline real sigmoid(real x) noexcept nogil:
-    return sigmoid_from_tail(x, exp(-fabs(x)))
+    return sigmoid_from_tail(x, exp_of_negative(-fabs(x)))
 
 
 cdef inline real sigmoid_slope(real x) noexcept nogil:
     """sigmoid(x) sigmoid(-x), which unlike s (1 - s) keeps its digits in the upper tail."""
-    cdef real tail = exp(-fabs(x))
+    cdef real tail = exp_of_negative(-fabs(x))
     return tail / ((<real>1 + tail) * (<real>1 + tail))
 
 

@@ -3,7 +3,7 @@
 from probgrad._kernels cimport vecmath
 from probgrad._kernels.specmath cimport ndtr, normal_density
 from probgrad._kernels.types cimport real
-from probgrad._kernels.vecmath cimport chain, exp, fabs, sigmoid, sigmoid_from_tail
+from probgrad._kernels.vecmath cimport chain, exp_of_negative, fabs, sigmoid, sigmoid_from_tail
 
 
 cdef inline real threshold(real x, real limit, real value) noexcept nogil:  # scalars: limit, value
@@ -55,11 +55,11 @@ cdef inline real elu(real x, real alpha) noexcept nogil:  # scalars: alpha
 
 
 cdef inline real elu_backward(real g, real x, real alpha) noexcept nogil:  # scalars: alpha
-    return g if x > 0 else chain(g, alpha * exp(x))
+    return g if x > 0 else chain(g, alpha * exp_of_negative(x))
 
 
 cdef inline real elu_double_backward(real h, real g, real x, real alpha) noexcept nogil:  # scalars: alpha
-    return <real>0 if x >= 0 else chain(h, chain(g, alpha * exp(x)))
+    return <real>0 if x >= 0 else chain(h, chain(g, alpha * exp_of_negative(x)))
 
 
 cdef inline real logsigmoid(real x) noexcept nogil:
@@ -82,13 +82,13 @@ cdef inline real silu(real x) noexcept nogil:
 
 cdef inline real _gate_slope(real x, real u, real du) noexcept nogil:
     """The slope of x sigmoid(u(x))."""
-    cdef real tail = exp(-fabs(u))
+    cdef real tail = exp_of_negative(-fabs(u))
     cdef real s = sigmoid_from_tail(u, tail)
     return s + chain(s * sigmoid_from_tail(-u, tail), x * du)
 
 
 cdef inline real _gate_curvature(real x, real u, real du, real ddu) noexcept nogil:
-    cdef real tail = exp(-fabs(u))
+    cdef real tail = exp_of_negative(-fabs(u))
     cdef real s = sigmoid_from_tail(u, tail), t = sigmoid_from_tail(-u, tail)
     return chain(s * t, <real>2 * du + x * ((t - s) * du * du + ddu))
 

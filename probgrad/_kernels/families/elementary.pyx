@@ -39,7 +39,7 @@ cdef inline real sigmoid(real x) noexcept nogil:
 
 
 cdef inline void softplus_and_sigmoid(real x, real* value, real* slope) noexcept nogil:
-    cdef real tail = vecmath.exp(-vecmath.fabs(x))
+    cdef real tail = vecmath.exp_of_negative(-vecmath.fabs(x))
     value[0] = vecmath.softplus_from_tail(x, tail)
     slope[0] = vecmath.sigmoid_from_tail(x, tail)
 
@@ -66,4 +66,4 @@ cdef inline real gap(real a, real b) noexcept nogil:  # scalars: a, b
 
 
 cdef inline real logaddexp(real a, real b) noexcept nogil:  # scalars: a, b
-    return (a if a > b else b) + vecmath.log1p_of_tail(vecmath.exp(-vecmath.fabs(gap(a, b))))
+    return (a if a > b else b) + vecmath.log1p_of_tail(vecmath.exp_of_negative(-vecmath.fabs(gap(a, b))))

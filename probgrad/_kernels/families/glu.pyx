@@ -1,12 +1,12 @@
 """The gated linear unit, a sigmoid(b), where a and b are the two halves of each row."""
 
 from probgrad._kernels.types cimport OK, real
-from probgrad._kernels.vecmath cimport chain, exp, fabs, sigmoid
+from probgrad._kernels.vecmath cimport chain, exp_of_negative, fabs, sigmoid
 
 
 cdef inline (real, real) _gate(real b) noexcept nogil:
     """sigmoid(b) and sigmoid(-b), each to full precision."""
-    cdef real tail = exp(-fabs(b))
+    cdef real tail = exp_of_negative(-fabs(b))
     cdef real larger = <real>1 / (<real>1 + tail)
     cdef real smaller = tail * larger
     return larger if b > 0 else smaller, smaller if b > 0 else larger

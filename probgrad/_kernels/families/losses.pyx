@@ -5,7 +5,7 @@ from libc.string cimport memset
 
 from probgrad._kernels cimport vecmath
 from probgrad._kernels.types cimport BAD_INDEX, OK, real
-from probgrad._kernels.vecmath cimport chain, exp, fabs, log, sigmoid, sigmoid_slope
+from probgrad._kernels.vecmath cimport chain, exp_of_negative, fabs, log, sigmoid, sigmoid_slope
 
 
 cdef inline real l1(real x, real target) noexcept nogil:
@@ -84,7 +84,7 @@ cdef inline real _limit_slope(real x, real target) noexcept nogil:
 
 
 cdef inline real bce_with_logits(real x, real target) noexcept nogil:
-    return chain(_limit_slope(x, target), x) + vecmath.log1p_of_tail(exp(-fabs(x)))
+    return chain(_limit_slope(x, target), x) + vecmath.log1p_of_tail(exp_of_negative(-fabs(x)))
 
 
 cdef inline real bce_with_logits_backward(real g, real x, real target) noexcept nogil:  # scalars: g

@@ -69,7 +69,7 @@ cdef inline void _shift(Py_ssize_t rows, Py_ssize_t n, const real* x, real* shif
 cdef inline void _exponentiate(Py_ssize_t n, const real* x, real* out) noexcept nogil:
     cdef Py_ssize_t j
     for j in range(n):
-        out[j] = vecmath.exp(x[j])
+        out[j] = vecmath.exp_of_negative(x[j])
 
 
 cdef inline bint _labels_fit(Py_ssize_t rows, const int64_t* labels, Py_ssize_t n, Py_ssize_t ignored) noexcept nogil:
