@@ -36,6 +36,7 @@ class Mode(NamedTuple):
     frozen: bool = False  # taping is off because the user said so, not merely because nobody will differentiate
 
 
+_UNRECORDED = (Mode(False), Mode(True))  # made once: a named tuple is slow to build
 MODE: ContextVar[Mode] = ContextVar("probgrad.mode", default=Mode())  # noqa: B039 (immutable)
 _GENERATOR: ContextVar[np.random.Generator | None] = ContextVar("probgrad.generator", default=None)
 
@@ -57,7 +58,8 @@ class setting:
 
 
 def taping(enabled: bool) -> setting:
-    return setting(MODE, Mode(enabled, MODE.get().recorder))
+    recorder = MODE.get().recorder
+    return setting(MODE, _UNRECORDED[enabled] if recorder is None else Mode(enabled, recorder))
 
 
 def recording(recorder: Listener | None) -> setting:

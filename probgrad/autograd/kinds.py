@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,10 +13,11 @@ from probgrad._kernels import KernelFailure
 from probgrad.autograd.context import current_generator
 from probgrad.autograd.dispatch import TABLE
 from probgrad.autograd.op import NO_PARAMS, Effect, Op, Params
-from probgrad.autograd.tensor import Tensor, as_tensor, wrap
+from probgrad.autograd.tensor import Tensor, array_of, as_tensor, wrap
 
 FLOAT32, FLOAT64, INT64, BOOL = map(np.dtype, ("float32", "float64", "int64", "bool"))
 _PYTHON_NUMBERS = (float, int, bool)
+_dtype_of = operator.attrgetter("_array.dtype")
 
 
 def common_dtype(operands: Sequence[Any]) -> np.dtype:
@@ -115,7 +117,7 @@ class Elementwise(Op):
             if loops is not None and not (numbers and dtype.kind != "f"):  # type: ignore[union-attr]
                 if numbers:
                     operands = tuple([wrap(np.array(x, dtype)) if type(x) is float else x for x in operands])
-                result = loops(*[x._array for x in operands])
+                result = loops(*map(array_of, operands))
                 return self.publish(operands, NO_PARAMS, result, weak and result.dtype is dtype)
         return self._promoting(operands)
 
@@ -146,12 +148,22 @@ class ArrayKernel(Op):
         self, name: str, kernel: str, *, failure: Callable[..., Exception] | None = None, **definition: Any
     ) -> None:
         self.kernel, self.failure = _kernels.kernel(kernel), failure
+        self._need_no_cast: set[tuple[np.dtype, ...]] = set()
         if failure is not None:
             definition.setdefault("effect", Effect.CHECK)
         super().__init__(name, self._run, **definition)
 
     def __call__(self, *operands: Any, **params: Any) -> Any:
-        return self.apply(_for_kernel(self.kernel, operands)[0], params)
+        try:
+            dtypes = tuple(map(_dtype_of, operands))
+        except AttributeError:  # not all are tensors
+            dtypes = None
+        if dtypes in self._need_no_cast:
+            return self.apply(operands, params)
+        inputs = _for_kernel(self.kernel, operands)[0]
+        if dtypes is not None and all(map(operator.is_, inputs, operands)):
+            self._need_no_cast.add(dtypes)
+        return self.apply(inputs, params)
 
     def _run(self, *arrays: np.ndarray, **params: Any) -> Any:
         try:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from probgrad.autograd.context import MODE
-from probgrad.autograd.tensor import Tensor, alias, as_tensor, next_order, wrap
+from probgrad.autograd.tensor import Tensor, alias, array_of, as_tensor, next_order, wrap
 
 Params = Mapping[str, Any]
 NO_PARAMS: Params = {}
@@ -74,11 +74,11 @@ class Op:
         return self.name
 
     def __call__(self, *operands: Any, **params: Any) -> Any:
-        return self.apply(tuple([as_tensor(operand) for operand in operands]), params)
+        return self.apply(tuple(map(as_tensor, operands)), params)
 
     def apply(self, inputs: tuple[Tensor, ...], params: Params = NO_PARAMS, weak: bool = False) -> Any:
         """Run on tensors that already have the right dtypes."""
-        result = self.value(*[tensor._array for tensor in inputs], **params)
+        result = self.value(*map(array_of, inputs), **params)
         if type(result) is tuple:
             return self._publish_several(inputs, params, result)
         return self.publish(inputs, params, result, weak)
@@ -105,13 +105,6 @@ class Op:
         if not (taping and self.differentiable and any(tensor._entry is not None for tensor in inputs)):
             return outputs
         return Bundle(outputs, (next_order(), self, inputs, params)).unpack()
-
-    def backward(self, g: Any, out: Any, needs: Sequence[bool], inputs: Sequence[Tensor], params: Params) -> Any:
-        """The gradient of each input that `needs` one."""
-        if self.vjp is not None:
-            return self.vjp(g, out, needs, *inputs, **params)
-        assert self.vjps is not None
-        return [rule(g, out, *inputs, **params) if need and rule else None for rule, need in zip(self.vjps, needs)]
 
 
 PICK = Op("pick", lambda: None, registered=False)  # marks the tape entry of one output among several

@@ -5,11 +5,13 @@ descends from them. That is all it takes to keep nested calls from confusing one
 """
 
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
 from probgrad.autograd.context import MODE, taping
+from probgrad.autograd.dispatch import implements
 from probgrad.autograd.op import NO_PARAMS, PICK, Bundle
 from probgrad.autograd.primitives import add, astype, broadcast_to, identity, sum_to_shape
 from probgrad.autograd.tensor import (
@@ -26,6 +28,7 @@ from probgrad.autograd.tensor import (
 )
 
 _FREED_ENTRY = root(FREED)
+_entry_of = attrgetter("_entry")
 
 
 def watch(tensor: Tensor) -> Tensor:
@@ -46,13 +49,14 @@ class Path:
         self.outputs, self.sources = outputs, sources
         self.steps: list[Any] = []  # tensors and bundles
         self.leaves: list[Tensor] = []
-        self.members = {id(source) for source in sources or ()}
+        self.members = set(map(id, sources or ()))
         others = self._collect()
         if others:
             self._keep_descendants()
         # Whether something else, such as an enclosing `grad`, may differentiate what this sweep computes.
-        self.nested = any(source._entry and source._entry[2] for source in sources or ()) or any(
-            next(live_roots(other), None) for other in others
+        self.nested = sources is not None and (
+            any(source._entry and source._entry[2] for source in sources)
+            or any(next(live_roots(other), None) for other in others)
         )
 
     def _collect(self) -> list[Tensor]:
@@ -79,7 +83,7 @@ class Path:
                 )
             else:
                 others.append(tensor)
-        self.steps.sort(key=lambda step: step._entry[0])
+        self.steps.sort(key=_entry_of)  # by its order, which is unique
         return others
 
     def _keep_descendants(self) -> None:
@@ -105,17 +109,23 @@ class Path:
                 parts = gradients.setdefault(id(inputs[0]), [None] * len(inputs[0].outputs))
                 parts[params] = g if parts[params] is None else add(parts[params], g)
             elif g is not None:
-                needs = [id(tensor) in members for tensor in inputs]
                 g, out = (tuple(g), step.unpack()) if type(step) is Bundle else (g, step)
-                for tensor, need, gradient in zip(inputs, needs, op.backward(g, out, needs, inputs, params)):
-                    if need and gradient is not None:
-                        _accumulate(gradients, tensor, gradient)
+                if op.vjp is None:
+                    for tensor, rule in zip(inputs, op.vjps):
+                        if rule and id(tensor) in members:
+                            _accumulate(gradients, tensor, rule(g, out, *inputs, **params))
+                else:
+                    needs = [id(tensor) in members for tensor in inputs]
+                    for tensor, need, gradient in zip(inputs, needs, op.vjp(g, out, needs, *inputs, **params)):
+                        _accumulate(gradients, tensor, gradient if need else None)
             if release:
                 step._entry = leave
         return gradients
 
 
-def _accumulate(gradients: dict[int, Any], tensor: Tensor, gradient: Tensor) -> None:
+def _accumulate(gradients: dict[int, Any], tensor: Tensor, gradient: Tensor | None) -> None:
+    if gradient is None:
+        return
     array = tensor._array
     if gradient._array.shape != array.shape:
         gradient = sum_to_shape(gradient, array.shape)
@@ -150,6 +160,7 @@ def as_seed(seed: Any, output: Tensor, what: str) -> Tensor:
     return seed if seed.dtype == output.dtype else astype(seed, output.dtype)
 
 
+@implements("backward")
 def backward(output: Tensor, seed: Any, retain_graph: bool) -> None:
     if output._entry is None:
         raise RuntimeError("backward() found nothing to differentiate by. Make an input with requires_grad=True.")

@@ -19,6 +19,8 @@ Shape = tuple[int, ...]
 # A tensor's place on the tape: (order, op, inputs, params). An entry with no op is one of the roots below.
 Entry = tuple[int, Any, tuple["Tensor", ...], Any]
 next_order = itertools.count().__next__
+array_of = operator.attrgetter("_array")
+_blank = object.__new__
 LEAF = "leaf"  # requires_grad=True
 ARGUMENT = "argument"  # what `grad` and its family differentiate by
 FREED = "freed"  # `backward` has been through it
@@ -26,6 +28,10 @@ FREED = "freed"  # `backward` has been through it
 
 def root(kind: str) -> Entry:
     return next_order(), None, (), kind
+
+
+def _of_array(name: str) -> Any:
+    return property(operator.attrgetter(f"_array.{name}"), doc=f"As `numpy.ndarray.{name}`.")
 
 
 def _operator(name: str) -> Callable[[Tensor, Any], Tensor]:
@@ -98,21 +104,11 @@ class Tensor:
         self._entry = root(LEAF) if requires_grad else None
         self._node, self._weak, self.grad = None, False, None
 
-    @property
-    def shape(self) -> Shape:
-        return self._array.shape
-
-    @property
-    def ndim(self) -> int:
-        return self._array.ndim
-
-    @property
-    def size(self) -> int:
-        return self._array.size
-
-    @property
-    def dtype(self) -> np.dtype:
-        return self._array.dtype
+    # Read in C: every op asks for these, and a Python getter would take three times as long.
+    shape: Shape = _of_array("shape")
+    ndim: int = _of_array("ndim")
+    size: int = _of_array("size")
+    dtype: np.dtype = _of_array("dtype")
 
     @property
     def requires_grad(self) -> bool:
@@ -133,9 +129,7 @@ class Tensor:
         `grad` weights the entries, and is required unless there is just one. The saved values are freed
         on the way, unless `retain_graph` is set.
         """
-        from probgrad.autograd.sweep import backward
-
-        backward(self, grad, retain_graph)
+        TABLE["backward"](self, grad, retain_graph)
 
     def detach(self) -> Tensor:
         """The same values, through which no gradient flows."""
@@ -289,7 +283,7 @@ class Tensor:
 
 def wrap(array: np.ndarray, weak: bool = False) -> Tensor:
     """A constant tensor around an array that nobody will write to."""
-    tensor = object.__new__(Tensor)
+    tensor = _blank(Tensor)
     tensor._array, tensor._weak = array, weak
     tensor._entry = tensor._node = tensor.grad = None
     return tensor
@@ -316,9 +310,12 @@ def as_tensor(value: Any) -> Tensor:
 
 def as_float(value: Any) -> Tensor:
     """`as_tensor`, with integers and booleans as weak floats: they take on float32 if that is what they meet."""
-    if type(value) in (int, bool):
+    if type(value) is Tensor:
+        tensor = value
+    elif type(value) in (int, bool):
         return wrap(np.array(float(value)), True)
-    tensor = as_tensor(value)
+    else:
+        tensor = as_tensor(value)
     if tensor._array.dtype.kind != "f":
         tensor = tensor.astype(np.float64)
         tensor._weak = True
