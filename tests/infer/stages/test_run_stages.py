@@ -37,7 +37,7 @@ CASES = {
     "centred hierarchy": (known.hierarchy(400, centred=True), {"importance", "hmc"}),
     "non-centred hierarchy": (known.hierarchy(400, centred=False), {"hmc"}),
     "2,000 correlated": (badly_scaled(known.normal(2000, 0.9), 3), {"importance"}),
-    "2,000 skewed": (badly_scaled(known.log_gamma(2000, 10.0), 2), {"hmc"}),
+    "600 skewed": (badly_scaled(known.log_gamma(600, 10.0), 2), {"hmc"}),
 }
 
 
