@@ -33,7 +33,7 @@ class MixtureSameFamily(Distribution):
         if components.batch_shape[-1:] != (self.mixture_size,):
             raise ValueError(
                 f"MixtureSameFamily: there are {self.mixture_size} weights, so the components' batch shape must end in "
-                f"{self.mixture_size}, but it is {components.batch_shape}. Components that are vectors need to_event(1)."
+                f"{self.mixture_size}, but it is {components.batch_shape}. Vector components need to_event(1)."
             )
         self.mixing_distribution, self.component_distribution = mixing, components
         super().__init__(broadcast_shapes(mixing.batch_shape, components.batch_shape[:-1]), components.event_shape)

@@ -72,6 +72,7 @@ normal_log_density, *_NORMAL_SLOPES = _location_scale(
     by_scale=lambda x, loc, scale: (((x - loc) / scale) ** 2 - 1.0) / scale,
     probes=[(1e-200, 0.0, 1e-200), (1e200, 0.0, 1e200), (np.inf, 0.0, 1.0), (np.nan, 0.0, 1.0)],
 )
+Elementwise.together("densities.normal_and_slopes", normal_log_density, *_NORMAL_SLOPES)
 cauchy_log_density, *_ = _location_scale(
     "cauchy",
     lambda x, loc, scale: -2 * np.log(np.hypot(1, (x - loc) / scale)) - np.log(math.pi * scale),
