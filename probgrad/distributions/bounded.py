@@ -38,6 +38,28 @@ class ByInversion(Distribution):
         return self._icdf(standard_uniform(sample_shape + self.batch_shape, self.dtype))
 
 
+class Lifetime(ByInversion):
+    """A family defined by its cumulative hazard, -log sf, from which both tails follow with all their digits."""
+
+    def _cumulative_hazard(self, value: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def _time_to(self, cumulative_hazard: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def cdf(self, value: Any) -> Tensor:
+        return -expm1(-self._cumulative_hazard(as_float(value)))
+
+    def sf(self, value: Any) -> Tensor:
+        return exp(-self._cumulative_hazard(as_float(value)))
+
+    def _icdf(self, q: Tensor) -> Tensor:
+        return self._time_to(-log1p(-q))
+
+    def isf(self, q: Any) -> Tensor:
+        return self._time_to(-log(as_probability(q)))
+
+
 def _from_zero(value: Any) -> Tensor:
     """Negative values as zero. Unlike `maximum`, this leaves the whole slope at zero itself."""
     value = as_float(value)
@@ -69,6 +91,13 @@ class LogNormal(ByInversion):
 
     def _icdf(self, q: Tensor) -> Tensor:
         return exp(self.loc + self.scale * special.ndtri(q))
+
+    def sf(self, value: Any) -> Tensor:
+        value = as_float(value)
+        return where(value <= 0.0, 1.0, special.ndtr((self.loc - log(value)) / self.scale))
+
+    def isf(self, q: Any) -> Tensor:
+        return exp(self.loc - self.scale * special.ndtri(as_probability(q)))
 
     @property
     def mean(self) -> Tensor:
@@ -104,6 +133,12 @@ class HalfNormal(ByInversion):
     def _icdf(self, q: Tensor) -> Tensor:
         return math.sqrt(2) * self.scale * special.erfinv(q)
 
+    def sf(self, value: Any) -> Tensor:
+        return special.erfc(_from_zero(value) / (math.sqrt(2) * self.scale))
+
+    def isf(self, q: Any) -> Tensor:
+        return -self.scale * special.ndtri(0.5 * as_probability(q))
+
     @property
     def mean(self) -> Tensor:
         return self._per_batch(math.sqrt(2 / math.pi) * self.scale)
@@ -135,6 +170,13 @@ class HalfCauchy(ByInversion):
     def _icdf(self, q: Tensor) -> Tensor:
         return self.scale * tan_of_share(q, 1.0 - q)
 
+    def sf(self, value: Any) -> Tensor:
+        return np.arctan2(self.scale, _from_zero(value)) / (0.5 * math.pi)  # type: ignore[return-value]
+
+    def isf(self, q: Any) -> Tensor:
+        q = as_probability(q)
+        return self.scale * tan_of_share(1.0 - q, q)
+
     @property
     def mean(self) -> Tensor:
         return self._per_batch(math.inf)
@@ -147,7 +189,7 @@ class HalfCauchy(ByInversion):
         return self._per_batch(log(self.scale) + math.log(2 * math.pi))
 
 
-class Exponential(ByInversion):
+class Exponential(Lifetime):
     """The waiting time for an event that comes at a constant `rate`."""
 
     arg_constraints = {"rate": constraints.positive}
@@ -160,11 +202,11 @@ class Exponential(ByInversion):
     def log_prob(self, value: Any) -> Tensor:
         return exponential_log_density(as_float(value), self.rate)
 
-    def cdf(self, value: Any) -> Tensor:
-        return -expm1(-self.rate * _from_zero(value))
+    def _cumulative_hazard(self, value: Tensor) -> Tensor:
+        return self.rate * _from_zero(value)
 
-    def _icdf(self, q: Tensor) -> Tensor:
-        return -log1p(-q) / self.rate
+    def _time_to(self, cumulative_hazard: Tensor) -> Tensor:
+        return cumulative_hazard / self.rate
 
     @property
     def mean(self) -> Tensor:
@@ -178,7 +220,7 @@ class Exponential(ByInversion):
         return self._per_batch(1.0 - log(self.rate))
 
 
-class Weibull(ByInversion):
+class Weibull(Lifetime):
     """The lifetime that exceeds x with probability exp(-(x / scale) ** concentration)."""
 
     arg_constraints = {"scale": constraints.positive, "concentration": constraints.positive}
@@ -189,19 +231,18 @@ class Weibull(ByInversion):
     def __init__(self, scale: Any, concentration: Any, *, validate_args: bool | None = None) -> None:
         super().__init__(scale=scale, concentration=concentration, validate_args=validate_args)
 
-    def _log_cumulative_hazard(self, value: Tensor) -> Tensor:
-        return self.concentration * (log(value) - log(self.scale))
-
     def log_prob(self, value: Any) -> Tensor:
         value, k = as_float(value), self.concentration
         log_hazard = log(k) - k * log(self.scale) + special.xlogy(k - 1.0, value)
-        return self.restrict(value, log_hazard - exp(self._log_cumulative_hazard(value)))
+        return self.restrict(value, log_hazard - self._cumulative_hazard(value))
 
-    def cdf(self, value: Any) -> Tensor:
-        return -expm1(-exp(self._log_cumulative_hazard(_from_zero(value))))
+    def _cumulative_hazard(self, value: Tensor) -> Tensor:
+        value, k = _from_zero(value), self.concentration
+        # Through logarithms, which vectorise where a power would not, but lose the exponential's slope at zero.
+        return where((value == 0.0) & (k == 1.0), value / self.scale, exp(k * (log(value) - log(self.scale))))
 
-    def _icdf(self, q: Tensor) -> Tensor:
-        return self.scale * exp(log(-log1p(-q)) / self.concentration)
+    def _time_to(self, cumulative_hazard: Tensor) -> Tensor:
+        return self.scale * exp(log(cumulative_hazard) / self.concentration)
 
     def _log_moment(self, order: float) -> Tensor:
         return special.gammaln(1.0 + order / self.concentration)
@@ -225,7 +266,7 @@ class Weibull(ByInversion):
         return self._per_batch(np.euler_gamma * (1.0 - 1.0 / k) + log(self.scale / k) + 1.0)
 
 
-class Pareto(ByInversion):
+class Pareto(Lifetime):
     """The power law that exceeds x with probability (scale / x) ** alpha, from `scale` upwards."""
 
     arg_constraints = {"scale": constraints.positive, "alpha": constraints.positive}
@@ -249,12 +290,11 @@ class Pareto(ByInversion):
         inside = log(self.alpha) - log(self.scale) - (self.alpha + 1.0) * self._log_ratio(value)
         return where(value < self.scale, -math.inf, inside)
 
-    def cdf(self, value: Any) -> Tensor:
-        value = as_float(value)
-        return where(value < self.scale, 0.0, -expm1(-self.alpha * self._log_ratio(value)))
+    def _cumulative_hazard(self, value: Tensor) -> Tensor:
+        return where(value < self.scale, 0.0, self.alpha * self._log_ratio(value))
 
-    def _icdf(self, q: Tensor) -> Tensor:
-        return self.scale * exp(-log1p(-q) / self.alpha)
+    def _time_to(self, cumulative_hazard: Tensor) -> Tensor:
+        return self.scale * exp(cumulative_hazard / self.alpha)
 
     @property
     def mean(self) -> Tensor:
@@ -284,7 +324,7 @@ class Uniform(ByInversion):
             require_ordered("Uniform", self.support, finite=True)
 
     def log_prob(self, value: Any) -> Tensor:
-        return self.restrict(as_float(value), -log(self._width))
+        return self.restrict(value, -log(self._width))
 
     def cdf(self, value: Any) -> Tensor:
         share = _from_zero((as_float(value) - self.low) / self._width)
@@ -292,6 +332,12 @@ class Uniform(ByInversion):
 
     def _icdf(self, q: Tensor) -> Tensor:
         return minimum(self.low + self._width * q, self.high)  # rounding could carry the sum past its bound
+
+    def sf(self, value: Any) -> Tensor:
+        return Uniform(-self.high, -self.low, validate_args=False).cdf(-as_float(value))
+
+    def isf(self, q: Any) -> Tensor:
+        return -Uniform(-self.high, -self.low, validate_args=False).icdf(q)
 
     @property
     def mean(self) -> Tensor:

@@ -224,6 +224,14 @@ class Distribution:
         """The quantile function; NaN outside [0, 1]."""
         raise self._lacks("icdf")
 
+    def sf(self, value: Any) -> Tensor:
+        """The survival function, 1 - cdf. A family that can keep the digits of its upper tail overrides this."""
+        return 1.0 - self.cdf(value)
+
+    def isf(self, q: Any) -> Tensor:
+        """The inverse of `sf`."""
+        return self.icdf(1.0 - as_probability(q))
+
     def enumerate_support(self, expand: bool = True) -> Tensor:
         """Every value of a finite support, along a new first axis. Without `expand`, the batch axes have size 1."""
         raise self._lacks("finite support to enumerate")
@@ -249,8 +257,9 @@ class Distribution:
             )
         return value
 
-    def restrict(self, value: Tensor, log_density: Any) -> Tensor:
+    def restrict(self, value: Any, log_density: Any) -> Tensor:
         """`log_density` where `value` is in the support, and -inf elsewhere. A missing value, NaN, scores NaN."""
+        value = as_float(value)
         outside = where(np.isnan(value), value.detach(), -math.inf)
         if self.event_shape:
             outside = sum_rightmost(outside, min(len(self.event_shape), outside.ndim))
@@ -324,6 +333,12 @@ class Wrapper(Distribution):
 
     def icdf(self, q: Any) -> Tensor:
         return super().icdf(q) if self.event_shape else self._over_batch(self.base_dist.icdf(q))
+
+    def sf(self, value: Any) -> Tensor:
+        return super().sf(value) if self.event_shape else self._over_batch(self.base_dist.sf(value))
+
+    def isf(self, q: Any) -> Tensor:
+        return super().isf(q) if self.event_shape else self._over_batch(self.base_dist.isf(q))
 
 
 class ExpandedDistribution(Wrapper):

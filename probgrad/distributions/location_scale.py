@@ -10,7 +10,7 @@ from probgrad.autograd.tensor import Shape, Tensor, as_float
 from probgrad.distributions import constraints
 from probgrad.distributions.distribution import Distribution, as_probability
 from probgrad.ops.densities import cauchy_log_density, log_sigmoid_slope, normal_log_density
-from probgrad.ops.elementary import exp, log, log1p, sigmoid
+from probgrad.ops.elementary import exp, expm1, log, log1p, sigmoid
 from probgrad.ops.logic import where
 from probgrad.ops.random import standard_normal, standard_uniform
 
@@ -18,7 +18,7 @@ NORMAL_ENTROPY = 0.5 * math.log(2 * math.pi * math.e)
 
 
 class LocationScale(Distribution):
-    """loc + scale * Z. A subclass describes Z, by three numbers and three functions."""
+    """loc + scale * Z. A subclass describes Z, and overrides `_sf` and `_isf` unless Z is symmetric."""
 
     arg_constraints = {"loc": constraints.real, "scale": constraints.positive}
     has_rsample = True
@@ -41,6 +41,12 @@ class LocationScale(Distribution):
     def _icdf(self, q: Tensor) -> Any:
         raise NotImplementedError
 
+    def _sf(self, z: Tensor) -> Any:
+        return self._cdf(-z)
+
+    def _isf(self, q: Tensor) -> Any:
+        return -self._icdf(q)
+
     def _standard_draw(self, shape: Shape) -> Any:
         return self._icdf(standard_uniform(shape, self.dtype))
 
@@ -58,6 +64,12 @@ class LocationScale(Distribution):
 
     def icdf(self, q: Any) -> Tensor:
         return self.loc + self.scale * self._icdf(as_probability(q))
+
+    def sf(self, value: Any) -> Tensor:
+        return self._sf(self._standardised(value))
+
+    def isf(self, q: Any) -> Tensor:
+        return self.loc + self.scale * self._isf(as_probability(q))
 
     @property
     def mean(self) -> Tensor:
@@ -152,3 +164,9 @@ class Gumbel(LocationScale):
 
     def _icdf(self, q: Tensor) -> Any:
         return -log(-log(q))
+
+    def _sf(self, z: Tensor) -> Any:
+        return -expm1(-exp(-z))
+
+    def _isf(self, q: Tensor) -> Any:
+        return -log(-log1p(-q))

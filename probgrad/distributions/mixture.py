@@ -96,3 +96,8 @@ class MixtureSameFamily(Distribution):
         if self.event_shape:
             return super().cdf(value)
         return self._average(self.component_distribution.cdf(expand_dims(value, -1)))
+
+    def sf(self, value: Any) -> Tensor:
+        if self.event_shape:
+            return super().sf(value)
+        return self._average(self.component_distribution.sf(expand_dims(value, -1)))

@@ -1,7 +1,7 @@
 """A distribution pushed through bijections."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from probgrad.autograd.context import MODE
 from probgrad.autograd.tensor import Shape, Tensor, as_float
 from probgrad.distributions.constraints import Constraint
-from probgrad.distributions.distribution import Distribution, as_probability
+from probgrad.distributions.distribution import Distribution
 from probgrad.distributions.transforms import AffineTransform, ComposeTransform, Transform
 from probgrad.ops.logic import where
 
@@ -85,21 +85,31 @@ class TransformedDistribution(Distribution):
             stages.insert(0, part.inv(stages[0]))
         return self.restrict(stages[-1], self._score(stages))
 
-    def _mirrored_if_decreasing(self, q: Any) -> Tensor:
-        return where(as_float(self._whole.sign) > 0.0, q, 1.0 - q)
+    def _either(self, if_increasing: Callable[[Any], Tensor], if_decreasing: Callable[[Any], Tensor], x: Any) -> Tensor:
+        """A transform that decreases exchanges the tails."""
+        if self.event_shape:
+            raise self._lacks("cdf or quantiles for an event of several numbers")
+        sign = self._whole.sign
+        if isinstance(sign, Tensor):
+            return where(sign > 0.0, if_increasing(x), if_decreasing(x))
+        return if_increasing(x) if sign > 0 else if_decreasing(x)
+
+    def _clamped(self, value: Any, inside: Tensor, below: float) -> Tensor:
+        value, support = as_float(value), self.support
+        low, high = getattr(support, "lower_bound", -math.inf), getattr(support, "upper_bound", math.inf)
+        return where(value <= low, below, where(value >= high, 1.0 - below, inside))
 
     def cdf(self, value: Any) -> Tensor:
-        if self.event_shape:
-            return super().cdf(value)
-        value, support = as_float(value), self.support
-        inside = self._mirrored_if_decreasing(self.base_dist.cdf(self._whole.inv(value)))
-        low, high = getattr(support, "lower_bound", -math.inf), getattr(support, "upper_bound", math.inf)
-        return where(value <= low, 0.0, where(value >= high, 1.0, inside))
+        return self._clamped(value, self._either(self.base_dist.cdf, self.base_dist.sf, self._whole.inv(value)), 0.0)
+
+    def sf(self, value: Any) -> Tensor:
+        return self._clamped(value, self._either(self.base_dist.sf, self.base_dist.cdf, self._whole.inv(value)), 1.0)
 
     def icdf(self, q: Any) -> Tensor:
-        if self.event_shape:
-            return super().icdf(q)
-        return self._whole(self.base_dist.icdf(self._mirrored_if_decreasing(as_probability(q))))
+        return self._whole(self._either(self.base_dist.icdf, self.base_dist.isf, q))
+
+    def isf(self, q: Any) -> Tensor:
+        return self._whole(self._either(self.base_dist.isf, self.base_dist.icdf, q))
 
     def _stretch(self, wanted: str) -> Any:
         """The overall scale, if every transform is affine."""

@@ -105,10 +105,20 @@ class TruncatedNormal(Distribution):
     def icdf(self, q: Any) -> Tensor:
         q = as_probability(q)
         x = self._invert(q)
-        # A tiny q is lost beside the mass below `low`, and one Newton step brings it back.
+        # Digits of q are lost beside the mass below `low`, and one Newton step brings them back.
         step = (self.cdf(x) - q) * exp(-self.log_prob(x))
-        x = self._clipped(where((q < 1e-3) & isfinite(step), x - step, x))
+        x = self._clipped(where((q < 0.99) & isfinite(step), x - step, x))
         return where(q == 0.0, self.low, where(q == 1.0, self.high, x))
+
+    def _mirrored(self) -> "TruncatedNormal":
+        low, high = self.support.lower_bound, self.support.upper_bound
+        return TruncatedNormal(-self.loc, self.scale, -high, -low, validate_args=False)
+
+    def sf(self, value: Any) -> Tensor:
+        return self._mirrored().cdf(-as_float(value))
+
+    def isf(self, q: Any) -> Tensor:
+        return -self._mirrored().icdf(q)
 
     def _about_the_mode(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """The mode; and, along a new last axis, standardised offsets from it, their probabilities and log densities.

@@ -14,6 +14,7 @@ from probgrad.distributions.matrices import diagonal, half_log_det, solve_vector
 from probgrad.distributions.transforms.base import Transform
 from probgrad.distributions.transforms.scalar import ExpTransform, SoftplusTransform, log_tanh_slope
 from probgrad.ops.elementary import exp, log, softplus, sqrt
+from probgrad.ops.logic import where
 from probgrad.ops.shape import concatenate
 
 
@@ -196,7 +197,8 @@ class ScaledUnitLowerCholeskyTransform(SoftplusLowerCholeskyTransform):
 
     def log_abs_det_jacobian(self, x: Any, y: Any) -> Tensor:
         _, free, size = self._split(x)
-        return (log(softplus(free)) * constant(np.arange(size)) - softplus(-free)).sum(-1)
+        log_scales = where(free < -40.0, free, log(softplus(free)))  # the two agree there, and the second underflows
+        return (log_scales * constant(np.arange(size)) - softplus(-free)).sum(-1)
 
 
 class CorrCholeskyTransform(_OntoTriangle):
