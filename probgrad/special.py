@@ -16,6 +16,7 @@ from probgrad.ops.softmax import log_softmax, softmax
 
 __all__ = [
     "betainc",
+    "betaincc",
     "betaincinv",
     "betaln",
     "digamma",
@@ -51,6 +52,11 @@ __all__ = [
 def betainc(a: Any, b: Any, x: Any) -> Tensor:
     """The regularised incomplete beta function: the cdf of Beta(a, b) at x."""
     return incomplete.betainc(a, b, x)
+
+
+def betaincc(a: Any, b: Any, x: Any) -> Tensor:
+    """1 - betainc(a, b, x), with all of its digits in the upper tail."""
+    return incomplete.betaincc(a, b, x)
 
 
 def betaincinv(a: Any, b: Any, y: Any) -> Tensor:

@@ -25,6 +25,21 @@ cdef inline real nearest_integer(real x) noexcept nogil:
     return -size if x < 0 else size
 
 
+cdef inline double log_of_ratio(double ratio, double excess) noexcept nogil:
+    """log(ratio), given also ratio - 1 from a formula that keeps the digits which the ratio loses near 1."""
+    return log(ratio) + ((excess - (ratio - 1)) * (2 - ratio) if fabs(excess) < 0.25 else 0)
+
+
+cdef inline double log1p_minus_x(double x, double log1p_x) noexcept nogil:
+    return x * x * _cubic(x, -1.0 / 2, 1.0 / 3, -1.0 / 4, 1.0 / 5) if fabs(x) < 1e-3 else log1p_x - x
+
+
+cdef inline double deviance(double count, double mean) noexcept nogil:
+    """count log(count / mean) + mean - count. Its error is that of rounding mean - count, however large both are."""
+    cdef double inverse = 1 / count
+    return mean if count == 0 else (mean - count) - count * log_of_ratio(mean * inverse, (mean - count) * inverse)
+
+
 cdef inline real gaussian(real x, real rate) noexcept nogil:
     """exp(-rate x^2) for a rate of -1, 1/2 or 1, without the error that rounding x^2 would bring."""
     cdef real shift = by_width(x, 49152.0, 6442450944.0)  # rounds to few enough bits for an exact square
@@ -189,12 +204,12 @@ cdef inline double lgamma(double x) noexcept nogil:
     return reflected if (x < 0) & (x > -INFINITY) else mirrored
 
 
-cdef inline double stirling_rest(double x) noexcept nogil:
-    """log(x!) - (x log x - x) for x >= 0. It grows only as log x, so differences of it do not cancel."""
+cdef inline double gammaln_rest(double x) noexcept nogil:
+    """lgamma(x) - (x log x - x) for x > 0. It grows only as log x, so differences of it do not cancel."""
     cdef double factor, log_x = log(x)
-    cdef double near = _lgamma_near_two(x + 1, &factor)
-    cdef double small = near + (log(factor) if nearest_integer(x + 1) > 1 else -log(factor)) + x * (1 - log_x)
-    return (0 if x == 0 else small) if x < 8 else 0.5 * log_x + (0.9189385332046728 + _stirling_series(x))
+    cdef double near = _lgamma_near_two(x, &factor)
+    cdef double small = near + (1 if nearest_integer(x) > 1 else -1) * log(factor) + x * (1 - log_x)
+    return small if x < 8 else (0.9189385332046728 + _stirling_series(x)) - 0.5 * log_x
 
 
 cdef inline double _digamma_series(double x) noexcept nogil:
@@ -221,6 +236,13 @@ cdef inline double digamma_positive(double x) noexcept nogil:
 cdef inline double log_minus_digamma(double x) noexcept nogil:
     """For x > 0; about 1 / (2x) when x is large."""
     return _digamma_series(x + 8 if x < 8 else x) + (log(x / (x + 8)) + _eight_reciprocals(x) if x < 8 else 0)
+
+
+cdef inline double log_minus_digamma_drop(double x, double step) noexcept nogil:
+    """log_minus_digamma at x, less that at x + step. If both are large, two terms are subtracted by hand."""
+    cdef double end = x + step
+    cdef double far = step / end / x * (0.5 + (1 / x + 1 / end) / 12)
+    return far if (x > 1e4) & (end > 1e4) else log_minus_digamma(x) - log_minus_digamma(end)
 
 
 cdef inline double digamma(double x) noexcept nogil:

@@ -3,8 +3,11 @@
 from probgrad.distributions import constraints, transforms
 from probgrad.distributions import divergences as _divergences  # noqa: F401 (registers its rules)
 from probgrad.distributions.bounded import Exponential, HalfCauchy, HalfNormal, LogNormal, Pareto, Uniform, Weibull
+from probgrad.distributions.categorical import Categorical, Multinomial, OneHotCategorical, OrderedLogistic
 from probgrad.distributions.degenerate import Delta, ImproperUniform
+from probgrad.distributions.discrete import Bernoulli, Binomial, Geometric, NegativeBinomial2, Poisson
 from probgrad.distributions.distribution import Distribution, ExpandedDistribution, Independent, MaskedDistribution
+from probgrad.distributions.gamma import Beta, Chi2, Dirichlet, Gamma, InverseGamma, StudentT
 from probgrad.distributions.kl import kl_divergence, register_kl
 from probgrad.distributions.lkj import LKJ, LKJCholesky
 from probgrad.distributions.location_scale import Cauchy, Gumbel, Laplace, Logistic, Normal
@@ -28,18 +31,27 @@ from probgrad.distributions.truncated import TruncatedNormal
 __all__ = [
     "LKJ",
     "AVFMultivariateNormal",
+    "Bernoulli",
+    "Beta",
+    "Binomial",
+    "Categorical",
     "Cauchy",
+    "Chi2",
     "Delta",
+    "Dirichlet",
     "Distribution",
     "ExpandedDistribution",
     "Exponential",
+    "Gamma",
     "GaussianRandomWalk",
     "GaussianScaleMixture",
+    "Geometric",
     "Gumbel",
     "HalfCauchy",
     "HalfNormal",
     "ImproperUniform",
     "Independent",
+    "InverseGamma",
     "LKJCholesky",
     "Laplace",
     "LogNormal",
@@ -49,11 +61,17 @@ __all__ = [
     "MixtureOfDiagNormals",
     "MixtureOfDiagNormalsSharedCovariance",
     "MixtureSameFamily",
+    "Multinomial",
     "MultivariateNormal",
     "MultivariateStudentT",
+    "NegativeBinomial2",
     "Normal",
     "OMTMultivariateNormal",
+    "OneHotCategorical",
+    "OrderedLogistic",
     "Pareto",
+    "Poisson",
+    "StudentT",
     "TransformedDistribution",
     "TruncatedNormal",
     "Uniform",

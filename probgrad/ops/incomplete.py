@@ -119,6 +119,13 @@ betainc = _SciPyOp(
     lambda out, a, b, x: _beta_density(a, b, x),
     example=_BETA,
 )
+betaincc = _SciPyOp(
+    "betaincc",
+    lambda out, a, b, x: -betainc_slope(a, b, x, position=0),
+    lambda out, a, b, x: -betainc_slope(a, b, x, position=1),
+    lambda out, a, b, x: -_beta_density(a, b, x),
+    example=_BETA,
+)
 betaincinv = _SciPyOp(
     "betaincinv",
     lambda x, a, b, p: -chain(betainc_slope(a, b, x, position=0), 1.0 / _beta_density(a, b, x)),
@@ -126,6 +133,11 @@ betaincinv = _SciPyOp(
     lambda x, a, b, p: 1.0 / _beta_density(a, b, x),
     example=_BETA,
 )
+
+
+def beta_cdf(a: Any, b: Any, x: Tensor, complement: Tensor) -> Tensor:
+    """betainc(a, b, x), given 1 - x too, which holds the digits that x loses near 1."""
+    return where(x < 0.5, betainc(a, b, x), betaincc(b, a, complement))
 
 
 def _student_density(df: Tensor, t: Tensor) -> Tensor:

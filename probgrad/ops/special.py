@@ -12,6 +12,7 @@ from probgrad.autograd.kinds import Elementwise
 from probgrad.autograd.op import Example
 from probgrad.autograd.tensor import Tensor
 from probgrad.ops.elementary import exp, log, log1p, softplus
+from probgrad.ops.logic import where
 
 _ROOT_TWO, _ROOT_PI = math.sqrt(2), math.sqrt(math.pi)
 _POSITIVE, _UNIT = (0.2, 12.0), (0.05, 0.95)
@@ -31,12 +32,12 @@ def _ufunc(name: str, *partials: Callable[..., Any], **definition: Any) -> Eleme
     return implements(name)(op)
 
 
-def _slope(name: str, *partials: Callable[..., Any] | None, **definition: Any) -> Elementwise:
-    """An op that is checked as the derivative of another, and against mpmath in the tests of this module."""
+def _internal(name: str, *partials: Callable[..., Any] | None, **definition: Any) -> Elementwise:
+    """An op that SciPy lacks. The tests of this module check its value against mpmath."""
     return Elementwise(name, f"special.{name}", partials=partials, **definition)
 
 
-normal_density = _slope("normal_density", lambda out, x: -x * out)
+normal_density = _internal("normal_density", lambda out, x: -x * out)
 
 
 def _erf_slope(x: Tensor) -> Tensor:
@@ -46,7 +47,7 @@ def _erf_slope(x: Tensor) -> Tensor:
 erf = _ufunc("erf", lambda out, x: _erf_slope(x), probes=_LINE)
 erfc = _ufunc("erfc", lambda out, x: -_erf_slope(x), probes=_LINE)
 erfcx: Elementwise = _ufunc("erfcx", lambda out, x: erfcx_slope(x), domain=(-1.0, 5.0), probes=_LINE)
-erfcx_slope = _slope("erfcx_slope", lambda out, x: 2.0 * (erfcx(x) + x * out), domain=(-1.0, 5.0))
+erfcx_slope = _internal("erfcx_slope", lambda out, x: 2.0 * (erfcx(x) + x * out), domain=(-1.0, 5.0))
 erfinv = _ufunc(
     "erfinv",
     lambda out, y: _ROOT_PI / 2 * exp(out * out),
@@ -56,8 +57,8 @@ erfinv = _ufunc(
 
 ndtr = _ufunc("ndtr", lambda out, x: normal_density(x), probes=_LINE)
 log_ndtr = _ufunc("log_ndtr", lambda out, x: log_ndtr_slope(x), probes=_LINE)
-log_ndtr_slope: Elementwise = _slope("log_ndtr_slope", lambda out, x: log_ndtr_curvature(x))
-log_ndtr_curvature = _slope("log_ndtr_curvature", lambda out, x: -out * x - log_ndtr_slope(x) * (1.0 + 2.0 * out))
+log_ndtr_slope: Elementwise = _internal("log_ndtr_slope", lambda out, x: log_ndtr_curvature(x))
+log_ndtr_curvature = _internal("log_ndtr_curvature", lambda out, x: -out * x - log_ndtr_slope(x) * (1.0 + 2.0 * out))
 ndtri = _ufunc(
     "ndtri",
     lambda out, p: 1.0 / normal_density(out),
@@ -80,7 +81,7 @@ def log_expit(x: Any) -> Tensor:
 
 
 # x / y, and 0 wherever x is: the slope of x log y, which is flat in y when x is 0.
-xdivy: Elementwise = _slope(
+xdivy: Elementwise = _internal(
     "xdivy", lambda out, x, y: 1.0 / y, lambda out, x, y: -xdivy(out, y), domain=((-3.0, 3.0), _POSITIVE)
 )
 xlogy = _ufunc("xlogy", lambda out, x, y: log(y), lambda out, x, y: xdivy(x, y), domain=_POSITIVE, probes=_PRODUCTS)
@@ -92,8 +93,8 @@ gammaln = _ufunc("gammaln", lambda out, x: digamma(x), domain=_POSITIVE, probes=
 digamma: Elementwise = implements("psi")(
     _ufunc("digamma", lambda out, x: trigamma(x), domain=_POSITIVE, probes=_GAMMAS)
 )
-trigamma: Elementwise = _slope("trigamma", lambda out, x: polygamma(2, x), domain=_POSITIVE)
-polygamma: Elementwise = _slope(
+trigamma: Elementwise = _internal("trigamma", lambda out, x: polygamma(2, x), domain=_POSITIVE)
+polygamma: Elementwise = _internal(
     "polygamma",
     None,
     lambda out, n, x: polygamma(n + 1, x),
@@ -108,13 +109,40 @@ betaln = _ufunc(
     domain=_POSITIVE,
     probes=[(1e15, 3.0), (1e-300, 1e-300), (0.0, 1.0), (-0.5, 2.0), (np.nan, 1.0), (1.0, np.nan)],
 )
-digamma_step = _slope(
+digamma_step = _internal(
     "digamma_step",
     lambda out, x, step: trigamma(x + step) - trigamma(x),
     lambda out, x, step: trigamma(x + step),
     domain=_POSITIVE,
 )
 
-# log(x!) - (x log x - x), and log(x) - digamma(x): what is left of each once the terms that cancel are taken out.
-stirling_rest = _slope("stirling_rest", lambda out, x: 1.0 / x - log_minus_digamma(x), domain=_POSITIVE)
-log_minus_digamma: Elementwise = _slope("log_minus_digamma", lambda out, x: 1.0 / x - trigamma(x), domain=_POSITIVE)
+# What is left of a function once its leading terms are taken out. Densities cancel those terms by hand, and so stay
+# exact at huge shapes and counts. `gammaln_rest` is gammaln(x) - (x log x - x), and `log_factorial_rest` the same
+# for log(x!). A step or a drop is the difference between x + step and x.
+gammaln_rest = _internal("gammaln_rest", lambda out, x: -log_minus_digamma(x), domain=_POSITIVE)
+log_factorial_rest = Elementwise("log_factorial_rest", "special.log_factorial_rest", domain=_POSITIVE)
+log_minus_digamma: Elementwise = _internal("log_minus_digamma", lambda out, x: 1.0 / x - trigamma(x), domain=_POSITIVE)
+gammaln_rest_step = _internal(
+    "gammaln_rest_step",
+    lambda out, x, step: log_minus_digamma_drop(x, step),
+    lambda out, x, step: -log_minus_digamma(x + step),
+    domain=_POSITIVE,
+)
+log_minus_digamma_drop = _internal(
+    "log_minus_digamma_drop",
+    lambda out, x, step: where(step > 0.0, trigamma(x + step) - trigamma(x) + (1.0 / x - 1.0 / (x + step)), 0.0),
+    lambda out, x, step: trigamma(x + step) - 1.0 / (x + step),
+    domain=_POSITIVE,
+)
+log1p_minus_x = _internal("log1p_minus_x", lambda out, x: -x / (1.0 + x), domain=_POSITIVE)
+deviance = _internal(  # count log(count / mean) + mean - count
+    "deviance",
+    lambda out, count, mean: log(count / mean),
+    lambda out, count, mean: 1.0 - xdivy(count, mean),
+    domain=_POSITIVE,
+)
+
+# exp and sigmoid, held strictly inside their ranges, so that a draw has a finite density. The slope is taken at the
+# result, held or not: then the gradient of its logarithm, or of its log odds, is still that of the true draw.
+interior_exp = _internal("interior_exp", lambda out, x: out, reference=np.exp)
+interior_sigmoid = _internal("interior_sigmoid", lambda out, x: out * (1.0 - out), reference=scipy_function("expit"))

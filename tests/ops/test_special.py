@@ -63,7 +63,8 @@ ACCURACY = [
     (special.digamma, mp.digamma, POSITIVE, 1e-15),
     (special.digamma, mp.digamma, [between(-30, 0)], 1e-14),
     (ops.trigamma, lambda x: mp.psi(1, x), [*POSITIVE, between(-30, 0)], 0),
-    (ops.stirling_rest, lambda x: mp.loggamma(x + 1) - x * mp.log(x) + x, POSITIVE, 5e-15),
+    (ops.gammaln_rest, lambda x: mp.loggamma(x) - x * mp.log(x) + x, POSITIVE, 5e-15),
+    (ops.log_factorial_rest, lambda x: mp.loggamma(x + 1) - x * mp.log(x) + x, POSITIVE, 1e-14),
     (ops.log_minus_digamma, lambda x: mp.log(x) - mp.digamma(x), POSITIVE, 0),
 ]
 

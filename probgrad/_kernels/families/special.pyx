@@ -97,8 +97,32 @@ cdef inline real trigamma(real x) noexcept nogil:
     return <real>specmath.trigamma(x)
 
 
-cdef inline real stirling_rest(real x) noexcept nogil:
-    return <real>specmath.stirling_rest(x)
+cdef inline real gammaln_rest(real x) noexcept nogil:
+    return <real>specmath.gammaln_rest(x)
+
+
+cdef inline real log_factorial_rest(real count) noexcept nogil:
+    """Zero below the support too, where a mass is -inf already and must not turn into NaN."""
+    cdef double rest = specmath.gammaln_rest(count) + vecmath.log(<double>count)
+    return <real>(rest if (count > 0) & (count < INFINITY) else 0)
+
+
+cdef inline real gammaln_rest_step(real x, real step) noexcept nogil:  # scalars: x
+    """Zero where the step is no count, for the same reason."""
+    cdef double rise = specmath.gammaln_rest(<double>x + step) - specmath.gammaln_rest(x)
+    return <real>(rise if (step > 0) & (step < INFINITY) else 0)
+
+
+cdef inline real log_minus_digamma_drop(real x, real step) noexcept nogil:  # scalars: x
+    return <real>(specmath.log_minus_digamma_drop(x, step) if (step > 0) & (step < INFINITY) else 0)
+
+
+cdef inline real log1p_minus_x(real x) noexcept nogil:
+    return <real>specmath.log1p_minus_x(x, vecmath.log1p(<double>x))
+
+
+cdef inline real deviance(real count, real mean) noexcept nogil:
+    return <real>specmath.deviance(count, mean)
 
 
 cdef inline real log_minus_digamma(real x) noexcept nogil:
@@ -140,10 +164,9 @@ cdef inline real betaln(real a, real b) noexcept nogil:
     cdef double low = a if a < b else b, high = b if a < b else a
     if low <= 0:
         return <real>(specmath.lgamma(low) + specmath.lgamma(high) - specmath.lgamma(low + high))
-    cdef double log_high = vecmath.log(high)
-    cdef double leading = (low - 1) * (vecmath.log(low) - log_high) - (low + high - 1) * vecmath.log1p(low / high)
-    cdef double rest = specmath.stirling_rest(low) + specmath.stirling_rest(high) - specmath.stirling_rest(low + high)
-    return <real>(-INFINITY if (high == INFINITY) & (low == low) else leading - log_high + rest)
+    cdef double leading = low * (vecmath.log(low) - vecmath.log(high)) - (low + high) * vecmath.log1p(low / high)
+    cdef double rest = specmath.gammaln_rest(low) + (specmath.gammaln_rest(high) - specmath.gammaln_rest(low + high))
+    return <real>(-INFINITY if (high == INFINITY) & (low == low) else leading + rest)
 
 
 cdef inline real digamma_step(real x, real step) noexcept nogil:
@@ -151,4 +174,17 @@ cdef inline real digamma_step(real x, real step) noexcept nogil:
     cdef double start = x, end = <double>x + step
     if (start < 1) | (end < 1):
         return <real>(specmath.digamma(end) - specmath.digamma(start))
-    return <real>(vecmath.log1p(step / start) + (specmath.log_minus_digamma(start) - specmath.log_minus_digamma(end)))
+    return <real>(vecmath.log1p(step / start) + specmath.log_minus_digamma_drop(start, step))
+
+
+cdef inline real _least_draw(real like) noexcept nogil:
+    """The smallest normal number over epsilon: a log density's slope, a multiple of 1 / x, is still finite there."""
+    return vecmath.by_width(like, 1e-31, 1e-292)
+
+
+cdef inline real interior_exp(real x) noexcept nogil:
+    return vecmath.clamp(vecmath.exp(x), _least_draw(x), <real>1 / _least_draw(x))
+
+
+cdef inline real interior_sigmoid(real x) noexcept nogil:
+    return vecmath.clamp(vecmath.sigmoid(x), _least_draw(x), vecmath.by_width(x, 0.99999994, 0.9999999999999999))

@@ -1,0 +1,215 @@
+"""Choices among categories, and counts of them."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from probgrad.autograd.kinds import INT64
+from probgrad.autograd.primitives import broadcast_to, reshape
+from probgrad.autograd.tensor import Shape, Tensor, as_float, as_tensor
+from probgrad.distributions import constraints
+from probgrad.distributions.constraints import Constraint
+from probgrad.distributions.discrete import derived, enumerate_range, one_of, step_function, weighted
+from probgrad.distributions.distribution import Distribution, sum_rightmost
+from probgrad.distributions.gamma import count_categories, off_simplex, sum_of_others
+from probgrad.ops import fused, random
+from probgrad.ops.elementary import exp, expm1, log
+from probgrad.ops.indexing import take
+from probgrad.ops.logic import where
+from probgrad.ops.shape import concatenate
+from probgrad.ops.softmax import log_softmax, softmax
+from probgrad.ops.special import log_expit, log_factorial_rest
+
+
+def pick(table: Tensor, index: Tensor) -> Tensor:
+    """An entry from the last axis of `table` for each index, which must be in range. The other axes broadcast."""
+    if table.ndim > 1:
+        *batch, width = table.shape
+        index = index + width * np.arange(math.prod(batch)).reshape(batch)
+    return take(table, index)
+
+
+class Weighted(Distribution):
+    """A family on categories whose weights, along the last axis, are `probs` that sum to 1 or any `logits`."""
+
+    arg_constraints = {"probs": constraints.simplex, "logits": constraints.independent(constraints.extended_real, 1)}
+    categories: int
+
+    def _set_weights(self, probs: Any, logits: Any, **others: Any) -> None:
+        weights = one_of(self, probs=probs, logits=logits)
+        Distribution.__init__(self, **others, **weights)
+        self.categories = count_categories(self, *weights)
+
+    @derived
+    def probs(self) -> Tensor:
+        """The probability of each category."""
+        return softmax(self.logits, -1)
+
+    @derived
+    def logits(self) -> Tensor:
+        """The logits as they were given, or else the log probabilities."""
+        return log(self.probs)
+
+    def _log_probs(self) -> Tensor:
+        return log_softmax(self.logits, -1) if "logits" in self.__dict__ else self.logits
+
+    def _choice_entropy(self) -> Tensor:
+        log_probs = self._log_probs()
+        return self._per_batch(sum_rightmost(weighted(self.probs, log_probs, -log_probs), 1))
+
+
+class Categorical(Weighted):
+    """The index of one category, from 0. A logit of -inf, like a probability of 0, rules its category out."""
+
+    has_enumerate_support = True
+
+    def __init__(self, probs: Any = None, logits: Any = None, *, validate_args: bool | None = None) -> None:
+        self._set_weights(probs, logits, validate_args=validate_args)
+
+    @property
+    def support(self) -> Constraint:
+        return constraints.integer_interval(0, self.categories - 1)
+
+    def draw(self, sample_shape: Shape) -> Tensor:
+        return random.categorical(self.probs, sample_shape)
+
+    def log_prob(self, value: Any) -> Tensor:
+        index, inside, outside = fused.category(as_float(value), self.categories)
+        score = self._score(index)
+        return where(inside, score, outside.astype(score.dtype))
+
+    def _score(self, index: Tensor) -> Tensor:
+        if "probs" in self.__dict__ and index.size < self.probs.size:  # take whichever logarithms are fewer
+            return log(pick(self.probs, index))
+        return pick(self._log_probs(), index)
+
+    def cdf(self, value: Any) -> Tensor:
+        def at_count(count: Tensor) -> Tensor:
+            index, inside, outside = fused.category(count, self.categories)
+            return where(inside, pick(self.probs.cumsum(-1), index), outside.astype(self.dtype))
+
+        return step_function(value, at_count, last=self.categories - 1.0)
+
+    def enumerate_support(self, expand: bool = True) -> Tensor:
+        return enumerate_range(self, self.categories, expand)
+
+    @property
+    def mean(self) -> Tensor:
+        return self._per_batch(sum_rightmost(self.probs * np.arange(self.categories, dtype=self.dtype), 1))
+
+    @property
+    def variance(self) -> Tensor:
+        deviations = np.arange(self.categories, dtype=self.dtype) - self.mean[..., None]
+        return sum_rightmost(self.probs * deviations**2, 1)
+
+    def entropy(self) -> Tensor:
+        return self._choice_entropy()
+
+
+class OrderedLogistic(Categorical):
+    """The number of `cutpoints` that lie below `predictor` plus standard logistic noise."""
+
+    arg_constraints = {"predictor": constraints.real, "cutpoints": constraints.ordered_vector}
+    predictor: Tensor
+    cutpoints: Tensor
+
+    def __init__(self, predictor: Any, cutpoints: Any, *, validate_args: bool | None = None) -> None:
+        Distribution.__init__(self, predictor=predictor, cutpoints=cutpoints, validate_args=validate_args)
+        self.categories = self.cutpoints.shape[-1] + 1
+
+    def _bands(self) -> tuple[Tensor, Tensor, Tensor]:
+        """Each category's lower and upper cutpoint, and the term of its log probability that is in their gap alone."""
+        end = broadcast_to(as_float(math.inf).astype(self.dtype), (*self.cutpoints.shape[:-1], 1))
+        cutpoints = self.cutpoints.astype(self.dtype)
+        low, high = concatenate([-end, cutpoints], -1), concatenate([cutpoints, end], -1)
+        return low, high, log(-expm1(low - high))
+
+    @staticmethod
+    def _log_mass(predictor: Tensor, low: Tensor, high: Tensor, gap_term: Tensor) -> Tensor:
+        """The difference of two logistic cdfs, as a product that cannot cancel."""
+        return log_expit(high - predictor) + log_expit(predictor - low) + gap_term
+
+    def _score(self, index: Tensor) -> Tensor:
+        return self._log_mass(self.predictor, *[pick(each, index) for each in self._bands()])
+
+    @derived
+    def logits(self) -> Tensor:
+        """The log probability of each category."""
+        return self._log_mass(self.predictor[..., None], *self._bands())
+
+
+class Multinomial(Weighted):
+    """How many of `total_count` independent choices fall in each category."""
+
+    arg_constraints = {"total_count": constraints.nonnegative_integer, **Weighted.arg_constraints}
+    total_count: Tensor
+
+    def __init__(
+        self, total_count: Any = 1, probs: Any = None, logits: Any = None, *, validate_args: bool | None = None
+    ) -> None:
+        self._set_weights(probs, logits, total_count=total_count, validate_args=validate_args)
+        self.event_shape = (self.categories,)
+
+    @property
+    def support(self) -> Constraint:
+        return constraints.multinomial(self.total_count)
+
+    def draw(self, sample_shape: Shape) -> Tensor:
+        return random.multinomial(self.total_count, self.probs, self.shape(sample_shape))
+
+    def log_prob(self, value: Any) -> Tensor:
+        # Independent Poisson counts, given their total: in this form, huge counts do not cancel.
+        counts, n = self._as_event(value), self.total_count
+        if "logits" in self.__dict__:
+            log_probs = self._log_probs()
+            floor = 0.8 * math.log(np.finfo(log_probs.dtype).tiny)  # what lies below stays in log space
+            low = (log_probs < floor) & (counts > 0.0)
+            poissons = fused.poisson_log_mass(counts, n[..., None] * exp(where(low, floor, log_probs)))
+            score = sum_rightmost(poissons + where(low, counts * (log_probs - floor), 0.0), 1)
+        else:
+            poissons = fused.poisson_log_mass(counts, n[..., None] * self.probs)
+            score = sum_rightmost(poissons, 1) + n * off_simplex(self.probs)
+        return self.restrict(counts, score + log_factorial_rest(n))
+
+    @property
+    def mean(self) -> Tensor:
+        return self._per_coordinate(self.total_count[..., None] * self.probs)
+
+    @property
+    def variance(self) -> Tensor:
+        return self.mean * sum_of_others(self.probs)
+
+
+class OneHotCategorical(Weighted):
+    """A vector with 1 at the chosen category and 0 elsewhere."""
+
+    support = constraints.multinomial(1)
+    has_enumerate_support = True
+
+    def __init__(self, probs: Any = None, logits: Any = None, *, validate_args: bool | None = None) -> None:
+        self._set_weights(probs, logits, validate_args=validate_args)
+        self.event_shape = (self.categories,)
+
+    def draw(self, sample_shape: Shape) -> Tensor:
+        return (random.categorical(self.probs, sample_shape)[..., None] == np.arange(self.categories)).astype(INT64)
+
+    def log_prob(self, value: Any) -> Tensor:
+        value = self._as_event(value)
+        return self.restrict(value, sum_rightmost(where(value == 1.0, self._log_probs(), 0.0), 1))
+
+    def enumerate_support(self, expand: bool = True) -> Tensor:
+        count = self.categories
+        values = reshape(as_tensor(np.eye(count, dtype=INT64)), (count, *[1] * len(self.batch_shape), count))
+        return broadcast_to(values, self.shape((count,))) if expand else values
+
+    @property
+    def mean(self) -> Tensor:
+        return self._per_coordinate(self.probs)
+
+    @property
+    def variance(self) -> Tensor:
+        return self.mean * sum_of_others(self.probs)
+
+    def entropy(self) -> Tensor:
+        return self._choice_entropy()

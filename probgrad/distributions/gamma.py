@@ -1,0 +1,266 @@
+"""The gamma distribution, and the families that are drawn from it.
+
+Draws are made as logarithms, so that ratios of them are right at a tiny concentration. They move with the
+concentration at a fixed quantile, which is the implicit reparameterisation of Figurnov, Mohamed and Mnih (2018).
+"""
+
+import math
+from typing import Any
+
+from probgrad.autograd.tensor import Shape, Tensor, as_float
+from probgrad.distributions import constraints
+from probgrad.distributions.distribution import Distribution, as_probability, sum_rightmost
+from probgrad.ops import fused, incomplete
+from probgrad.ops.elementary import exp, log
+from probgrad.ops.logic import where
+from probgrad.ops.random import log_standard_gamma, standard_normal
+from probgrad.ops.softmax import log_softmax
+from probgrad.ops.special import digamma, digamma_step, gammaln_rest, interior_exp, interior_sigmoid, log_minus_digamma
+
+
+def _log_gammas(owner: Distribution, concentration: Tensor, sample_shape: Shape) -> Tensor:
+    if concentration.dtype != owner.dtype:
+        concentration = concentration.astype(owner.dtype)
+    return log_standard_gamma(concentration, owner.shape(sample_shape))
+
+
+def _gamma_entropy(a: Tensor) -> Tensor:
+    """That of Gamma(a, 1), in terms that grow only as log a."""
+    return gammaln_rest(a) + log(a) + (a - 1.0) * log_minus_digamma(a)
+
+
+class Gamma(Distribution):
+    """The positive numbers, with density proportional to x^(concentration - 1) exp(-rate x)."""
+
+    arg_constraints = {"concentration": constraints.positive, "rate": constraints.positive}
+    support = constraints.positive
+    has_rsample = True
+    concentration: Tensor
+    rate: Tensor
+
+    def __init__(self, concentration: Any, rate: Any = 1.0, *, validate_args: bool | None = None) -> None:
+        super().__init__(concentration=concentration, rate=rate, validate_args=validate_args)
+
+    def draw(self, sample_shape: Shape) -> Tensor:
+        return interior_exp(_log_gammas(self, self.concentration, sample_shape) - log(self.rate))
+
+    def log_prob(self, value: Any) -> Tensor:
+        return fused.gamma_log_density(as_float(value), self.concentration, self.rate)
+
+    def cdf(self, value: Any) -> Tensor:
+        value = as_float(value)
+        inside = incomplete.gammainc(self.concentration, self.rate * value)
+        return where(value <= 0.0, 0.0, inside)
+
+    def icdf(self, q: Any) -> Tensor:
+        return incomplete.gammaincinv(self.concentration, as_probability(q)) / self.rate
+
+    @property
+    def mean(self) -> Tensor:
+        return self._per_batch(self.concentration / self.rate)
+
+    @property
+    def variance(self) -> Tensor:
+        return self.mean / self.rate
+
+    def entropy(self) -> Tensor:
+        return self._per_batch(_gamma_entropy(self.concentration) - log(self.rate))
+
+
+class Chi2(Gamma):
+    """The sum of the squares of `df` standard normals: Gamma(df / 2, 1 / 2)."""
+
+    arg_constraints = {"df": constraints.positive}
+    df: Tensor
+
+    def __init__(self, df: Any, *, validate_args: bool | None = None) -> None:
+        Distribution.__init__(self, df=df, validate_args=validate_args)
+        self.concentration, self.rate = 0.5 * self.df, as_float(0.5)
+
+
+class InverseGamma(Distribution):
+    """The distribution of 1 / X for X ~ Gamma(concentration, rate). SciPy calls this `rate` the scale."""
+
+    arg_constraints = {"concentration": constraints.positive, "rate": constraints.positive}
+    support = constraints.positive
+    has_rsample = True
+    concentration: Tensor
+    rate: Tensor
+
+    def __init__(self, concentration: Any, rate: Any = 1.0, *, validate_args: bool | None = None) -> None:
+        super().__init__(concentration=concentration, rate=rate, validate_args=validate_args)
+
+    def draw(self, sample_shape: Shape) -> Tensor:
+        return interior_exp(log(self.rate) - _log_gammas(self, self.concentration, sample_shape))
+
+    def log_prob(self, value: Any) -> Tensor:
+        value = as_float(value)
+        logarithm = log(value)
+        # The slope of 1 / x would underflow at the huge draws of a small concentration; that of exp(-log x) does not.
+        density = fused.gamma_log_density(exp(-logarithm), self.concentration, self.rate) - 2.0 * logarithm
+        return self.restrict(value, density)
+
+    def cdf(self, value: Any) -> Tensor:
+        value = as_float(value)
+        return where(value <= 0.0, 0.0, incomplete.gammaincc(self.concentration, self.rate / value))
+
+    def icdf(self, q: Any) -> Tensor:
+        return self.rate / incomplete.gammainccinv(self.concentration, as_probability(q))
+
+    @property
+    def mean(self) -> Tensor:
+        return self._per_batch(where(self.concentration > 1.0, self.rate / (self.concentration - 1.0), math.inf))
+
+    @property
+    def variance(self) -> Tensor:
+        return where(self.concentration > 2.0, self.mean**2 / (self.concentration - 2.0), math.inf)
+
+    def entropy(self) -> Tensor:
+        return self._per_batch(_gamma_entropy(self.concentration) - 2.0 * digamma(self.concentration) + log(self.rate))
+
+
+class Beta(Distribution):
+    """The unit interval, with density proportional to x^(concentration1 - 1) (1 - x)^(concentration0 - 1)."""
+
+    arg_constraints = {"concentration1": constraints.positive, "concentration0": constraints.positive}
+    support = constraints.unit_interval
+    has_rsample = True
+    concentration1: Tensor
+    concentration0: Tensor
+
+    def __init__(self, concentration1: Any, concentration0: Any, *, validate_args: bool | None = None) -> None:
+        super().__init__(concentration1=concentration1, concentration0=concentration0, validate_args=validate_args)
+
+    def draw_log_odds(self, sample_shape: Shape) -> Tensor:
+        """The logit of a draw, which keeps its digits at both ends of the interval."""
+        return _log_gammas(self, self.concentration1, sample_shape) - _log_gammas(
+            self, self.concentration0, sample_shape
+        )
+
+    def draw(self, sample_shape: Shape) -> Tensor:
+        return interior_sigmoid(self.draw_log_odds(sample_shape))
+
+    def log_prob(self, value: Any) -> Tensor:
+        return fused.beta_log_density(as_float(value), self.concentration1, self.concentration0)
+
+    def cdf(self, value: Any) -> Tensor:
+        value = as_float(value)
+        inside = incomplete.betainc(self.concentration1, self.concentration0, value)
+        return where(value <= 0.0, 0.0, where(value >= 1.0, 1.0, inside))
+
+    def icdf(self, q: Any) -> Tensor:
+        return incomplete.betaincinv(self.concentration1, self.concentration0, as_probability(q))
+
+    @property
+    def mean(self) -> Tensor:
+        return self._per_batch(self.concentration1 / (self.concentration1 + self.concentration0))
+
+    @property
+    def variance(self) -> Tensor:
+        total = self.concentration1 + self.concentration0
+        return self.mean * (self.concentration0 / total) / (total + 1.0)
+
+    def entropy(self) -> Tensor:
+        a, b = self.concentration1, self.concentration0
+        return self._per_batch(_gamma_entropy(a) + _gamma_entropy(b) - _gamma_entropy(a + b) - digamma(a + b))
+
+
+def off_simplex(x: Tensor) -> Tensor:
+    """Zero, with the gradient of sum(x) - 1.
+
+    Written as independent gammas or Poissons, a density on the simplex lacks a multiple of that sum. Its value would
+    be rounding error times a huge total, so only its slope is put back.
+    """
+    total = sum_rightmost(x, 1)
+    return total - total.detach()
+
+
+class Dirichlet(Distribution):
+    """Vectors of shares that sum to 1, with density proportional to the product of x^(concentration - 1)."""
+
+    arg_constraints = {"concentration": constraints.independent(constraints.positive, 1)}
+    support = constraints.simplex
+    has_rsample = True
+    concentration: Tensor
+
+    def __init__(self, concentration: Any, *, validate_args: bool | None = None) -> None:
+        super().__init__(concentration=concentration, validate_args=validate_args)
+        self.event_shape = (count_categories(self, "concentration"),)
+
+    def draw(self, sample_shape: Shape) -> Tensor:
+        return interior_exp(log_softmax(_log_gammas(self, self.concentration, sample_shape), -1))
+
+    def log_prob(self, value: Any) -> Tensor:
+        # Independent gammas of any one rate, given that they sum to 1. At this rate, 1 is the mean of their sum.
+        value, total = self._as_event(value), sum_rightmost(self.concentration, 1)
+        gammas = sum_rightmost(fused.gamma_log_density(value, self.concentration, total[..., None]), 1)
+        return self.restrict(value, gammas + gammaln_rest(total) + total * off_simplex(value))
+
+    @property
+    def mean(self) -> Tensor:
+        return self._per_coordinate(self.concentration / self.concentration.sum(-1, keepdims=True))
+
+    @property
+    def variance(self) -> Tensor:
+        total = self.concentration.sum(-1, keepdims=True)
+        return self.mean * (sum_of_others(self.concentration) / total) / (total + 1.0)
+
+    def entropy(self) -> Tensor:
+        total = sum_rightmost(self.concentration, 1)
+        gammas = sum_rightmost(_gamma_entropy(self.concentration), 1) - _gamma_entropy(total)
+        return self._per_batch(gammas - (self.event_shape[0] - 1.0) * digamma(total))
+
+
+def sum_of_others(x: Tensor) -> Tensor:
+    """For each non-negative entry, the sum of the rest along the last axis, even if it dwarfs them."""
+    total = x.sum(-1, keepdims=True)
+    dominant = x > 0.75 * total
+    return where(dominant, where(dominant, 0.0, x).sum(-1, keepdims=True), total - x)
+
+
+def count_categories(owner: Distribution, name: str) -> int:
+    """The length of the last axis of a parameter, which must not be empty."""
+    shape = getattr(owner, name).shape
+    if not shape[-1]:
+        raise ValueError(f"{type(owner).__name__}: {name} needs at least one category, but its shape is {shape}.")
+    return shape[-1]
+
+
+class StudentT(Distribution):
+    """Student's t distribution with `df` degrees of freedom, shifted by `loc` and stretched by `scale`."""
+
+    arg_constraints = {"df": constraints.positive, "loc": constraints.real, "scale": constraints.positive}
+    has_rsample = True
+    df: Tensor
+    loc: Tensor
+    scale: Tensor
+
+    def __init__(self, df: Any, loc: Any = 0.0, scale: Any = 1.0, *, validate_args: bool | None = None) -> None:
+        super().__init__(df=df, loc=loc, scale=scale, validate_args=validate_args)
+
+    def draw(self, sample_shape: Shape) -> Tensor:
+        half_df = 0.5 * self.df
+        stretch = interior_exp(0.5 * (log(half_df) - _log_gammas(self, half_df, sample_shape)))
+        return self.loc + self.scale * stretch * standard_normal(self.shape(sample_shape), self.dtype)
+
+    def log_prob(self, value: Any) -> Tensor:
+        return fused.student_t_log_density(as_float(value) - self.loc, self.df, self.scale)
+
+    def cdf(self, value: Any) -> Tensor:
+        return incomplete.stdtr(self.df, (as_float(value) - self.loc) / self.scale)
+
+    def icdf(self, q: Any) -> Tensor:
+        return self.loc + self.scale * incomplete.stdtrit(self.df, as_probability(q))
+
+    @property
+    def mean(self) -> Tensor:
+        return self._per_batch(where(self.df > 1.0, self.loc, math.nan))
+
+    @property
+    def variance(self) -> Tensor:
+        finite = self.scale**2 * self.df / (self.df - 2.0)
+        return self._per_batch(where(self.df > 2.0, finite, where(self.df > 1.0, math.inf, math.nan)))
+
+    def entropy(self) -> Tensor:
+        spread = 0.5 * (self.df + 1.0) * digamma_step(0.5 * self.df, 0.5)
+        return self._per_batch(spread - fused.student_t_normaliser(self.df) + log(self.scale))
