@@ -1,9 +1,11 @@
 """Probability distributions, under NumPyro's names and arguments."""
 
 from probgrad.distributions import constraints, transforms
+from probgrad.distributions import count_divergences as _count_divergences  # noqa: F401 (registers its rules)
 from probgrad.distributions import divergences as _divergences  # noqa: F401 (registers its rules)
 from probgrad.distributions.bounded import Exponential, HalfCauchy, HalfNormal, LogNormal, Pareto, Uniform, Weibull
 from probgrad.distributions.categorical import Categorical, Multinomial, OneHotCategorical, OrderedLogistic
+from probgrad.distributions.conjugate import BetaBinomial, DirichletMultinomial, GammaPoisson
 from probgrad.distributions.degenerate import Delta, ImproperUniform
 from probgrad.distributions.discrete import Bernoulli, Binomial, Geometric, NegativeBinomial2, Poisson
 from probgrad.distributions.distribution import Distribution, ExpandedDistribution, Independent, MaskedDistribution
@@ -27,22 +29,30 @@ from probgrad.distributions.pathwise_normals import AVFMultivariateNormal, OMTMu
 from probgrad.distributions.transformed import TransformedDistribution
 from probgrad.distributions.transforms import biject_to
 from probgrad.distributions.truncated import TruncatedNormal
+from probgrad.distributions.zero_inflated import (
+    ZeroInflatedDistribution,
+    ZeroInflatedNegativeBinomial2,
+    ZeroInflatedPoisson,
+)
 
 __all__ = [
     "LKJ",
     "AVFMultivariateNormal",
     "Bernoulli",
     "Beta",
+    "BetaBinomial",
     "Binomial",
     "Categorical",
     "Cauchy",
     "Chi2",
     "Delta",
     "Dirichlet",
+    "DirichletMultinomial",
     "Distribution",
     "ExpandedDistribution",
     "Exponential",
     "Gamma",
+    "GammaPoisson",
     "GaussianRandomWalk",
     "GaussianScaleMixture",
     "Geometric",
@@ -76,6 +86,9 @@ __all__ = [
     "TruncatedNormal",
     "Uniform",
     "Weibull",
+    "ZeroInflatedDistribution",
+    "ZeroInflatedNegativeBinomial2",
+    "ZeroInflatedPoisson",
     "biject_to",
     "constraints",
     "kl_divergence",

@@ -131,14 +131,9 @@ class Beta(Distribution):
     def __init__(self, concentration1: Any, concentration0: Any, *, validate_args: bool | None = None) -> None:
         super().__init__(concentration1=concentration1, concentration0=concentration0, validate_args=validate_args)
 
-    def draw_log_odds(self, sample_shape: Shape) -> Tensor:
-        """The logit of a draw, which keeps its digits at both ends of the interval."""
-        return _log_gammas(self, self.concentration1, sample_shape) - _log_gammas(
-            self, self.concentration0, sample_shape
-        )
-
     def draw(self, sample_shape: Shape) -> Tensor:
-        return interior_sigmoid(self.draw_log_odds(sample_shape))
+        first = _log_gammas(self, self.concentration1, sample_shape)
+        return interior_sigmoid(first - _log_gammas(self, self.concentration0, sample_shape))
 
     def log_prob(self, value: Any) -> Tensor:
         return fused.beta_log_density(as_float(value), self.concentration1, self.concentration0)
