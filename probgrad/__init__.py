@@ -1,16 +1,26 @@
 """Fast variational inference on NumPy that is right or says that it isn't."""
 
+from probgrad import linalg
 from probgrad import ops as _ops  # noqa: F401 (fills the dispatch table)
+from probgrad.autograd.checking import gradcheck
 from probgrad.autograd.context import no_grad
+from probgrad.autograd.function import Function
+from probgrad.autograd.jacobians import hessian, hvp, jacobian
 from probgrad.autograd.primitives import sum_leftmost
 from probgrad.autograd.tensor import Tensor
 from probgrad.autograd.transforms import grad, jvp, stop_gradient, value_and_grad, vjp
 
 __version__ = "0.1.0"
 __all__ = [
+    "Function",
     "Tensor",
     "grad",
+    "gradcheck",
+    "hessian",
+    "hvp",
+    "jacobian",
     "jvp",
+    "linalg",
     "no_grad",
     "stop_gradient",
     "sum_leftmost",

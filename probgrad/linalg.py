@@ -4,6 +4,7 @@ Every function takes stacks of matrices, whose leading axes broadcast. A factori
 `np.linalg.LinAlgError`.
 """
 
+from probgrad.ops.joining import block_diag
 from probgrad.ops.linalg import (
     cho_factor,
     cho_solve,
@@ -11,21 +12,32 @@ from probgrad.ops.linalg import (
     det,
     eigh,
     eigvalsh,
+    expm,
     inv,
     slogdet,
     solve,
     solve_triangular,
+    toeplitz,
 )
+from probgrad.ops.norms import norm
+from probgrad.ops.rectangular import pinv, svd, svdvals
 
 __all__ = [
+    "block_diag",
     "cho_factor",
     "cho_solve",
     "cholesky",
     "det",
     "eigh",
     "eigvalsh",
+    "expm",
     "inv",
+    "norm",
+    "pinv",
     "slogdet",
     "solve",
     "solve_triangular",
+    "svd",
+    "svdvals",
+    "toeplitz",
 ]

@@ -40,10 +40,34 @@ cdef inline int syevd(
 
 
 cdef inline int gesdd(
-    blas_int n, double* a, double* values, double* u, double* vt, double* work, blas_int work_size, blas_int* integers,
+    blas_int m, blas_int n, real* a, real* values, real* u, real* vt, real* work, blas_int work_size,
+    blas_int* integers,
 ) noexcept nogil:
-    """a = u @ diag(values) @ vt for a square a, which is overwritten. `integers` has 8 n entries."""
-    cdef char job = b"A"
-    cdef blas_int info = 0, lda = max(n, 1)
-    lapack.dgesdd(&job, &n, &n, a, &lda, values, u, &lda, vt, &lda, work, &work_size, integers, &info)
+    """The thin singular value decomposition of a matrix that is not empty. It destroys `a`."""
+    cdef char job = b"S"
+    cdef blas_int info = 0, k = min(m, n)
+    if real is float:
+        lapack.sgesdd(&job, &m, &n, a, &m, values, u, &m, vt, &k, work, &work_size, integers, &info)
+    else:
+        lapack.dgesdd(&job, &m, &n, a, &m, values, u, &m, vt, &k, work, &work_size, integers, &info)
+    return info
+
+
+cdef inline int gelqf(blas_int m, blas_int n, real* a, real* scales, real* work, blas_int work_size) noexcept nogil:
+    """The LQ decomposition in place, with Q as reflectors: read by rows, the QR decomposition."""
+    cdef blas_int info = 0
+    if real is float:
+        lapack.sgelqf(&m, &n, a, &m, scales, work, &work_size, &info)
+    else:
+        lapack.dgelqf(&m, &n, a, &m, scales, work, &work_size, &info)
+    return info
+
+
+cdef inline int orglq(blas_int m, blas_int n, real* a, real* scales, real* work, blas_int work_size) noexcept nogil:
+    """Q in place of the reflectors that `gelqf` left."""
+    cdef blas_int info = 0
+    if real is float:
+        lapack.sorglq(&m, &n, &m, a, &m, scales, work, &work_size, &info)
+    else:
+        lapack.dorglq(&m, &n, &m, a, &m, scales, work, &work_size, &info)
     return info

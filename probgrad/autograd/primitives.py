@@ -54,7 +54,6 @@ def as_shape(shape: Any) -> Shape:
     return tuple(map(operator.index, shape))
 
 
-@implements(np.reshape)
 def reshape(x: Any, /, shape: Any) -> Tensor:
     x, shape = as_tensor(x), as_shape(shape)
     if -1 in shape:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from probgrad.autograd.context import MODE
+from probgrad.autograd.context import EXPORT_ADVICE, MODE
 from probgrad.autograd.convert import BORROW_FROM, to_array
 from probgrad.autograd.dispatch import FALLBACK, TABLE
 
@@ -61,6 +61,8 @@ def _method(function: Callable[..., Any]) -> Callable[..., Any]:
 def _call(key: Any, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Call a NumPy function on tensors: through its op, unless it has none or the op lacks one of these arguments."""
     implementation = TABLE.get(key)
+    if kwargs and kwargs.get("out", ...) is None:  # as wrappers of NumPy pass it on
+        kwargs = {name: value for name, value in kwargs.items() if name != "out"}
     if implementation is not None:
         try:
             return implementation(*args, **kwargs)
@@ -123,6 +125,11 @@ class Tensor:
     def mT(self) -> Tensor:
         return TABLE[np.swapaxes](self, -1, -2)
 
+    @property
+    def at(self) -> Any:
+        """Edited copies, as in JAX: `t.at[index].set(values)` and `t.at[index].add(values)`."""
+        return TABLE["at"](self)
+
     def backward(self, grad: Any = None, *, retain_graph: bool = False) -> None:
         """Add this tensor's gradient to the `.grad` of every `requires_grad=True` tensor behind it.
 
@@ -137,7 +144,7 @@ class Tensor:
 
     def numpy(self) -> np.ndarray:
         """A copy of the values."""
-        return np.array(self._escape("t.numpy()"), order="C")
+        return np.array(self._escape("t.numpy()", EXPORT_ADVICE.get()), order="C")
 
     def item(self) -> Any:
         """The one value, as a Python number."""
@@ -217,7 +224,7 @@ class Tensor:
 
     def __setitem__(self, index: Any, value: Any) -> None:
         raise TypeError(
-            "Tensors are immutable. Build the result with np.where, np.stack or np.concatenate, "
+            "Tensors are immutable. Use t.at[index].set(value), np.where, np.stack or np.concatenate, "
             "or, for data that needs no gradient, edit a copy: np.array(t)."
         )
 

@@ -27,7 +27,7 @@ def _watched(primals: Any) -> tuple[list[Tensor], Any]:
     return [watch(as_float(leaf)) for leaf in leaves], structure
 
 
-def _select(args: Sequence[Any], argnums: ArgNums) -> tuple[Any, Callable[[Any], list[Any]]]:
+def select_arguments(args: Sequence[Any], argnums: ArgNums) -> tuple[Any, Callable[[Any], list[Any]]]:
     """The chosen arguments, and a function that puts others in their place."""
     positions = [argnums] if isinstance(argnums, int) else list(argnums)
     if not all(-len(args) <= position < len(args) for position in positions):
@@ -44,6 +44,12 @@ def _select(args: Sequence[Any], argnums: ArgNums) -> tuple[Any, Callable[[Any],
     return args[argnums] if isinstance(argnums, int) else tuple(args[position] for position in positions), replace
 
 
+def split_aux(result: Any) -> tuple[Any, Any]:
+    if not (isinstance(result, (tuple, list)) and len(result) == 2):
+        raise TypeError(f"With has_aux=True the function must return (value, aux), not {type(result).__name__}.")
+    return result[0], result[1]
+
+
 def _outside(value: Any) -> Any:
     """A result as the caller's `no_grad` requires."""
     return alias(value, None) if isinstance(value, Tensor) and not MODE.get().taping else value
@@ -54,16 +60,12 @@ def value_and_grad(f: Callable[..., Any], argnums: ArgNums = 0, has_aux: bool = 
 
     @wraps(f)
     def differentiated(*args: Any, **kwargs: Any) -> Any:
-        chosen, replace = _select(args, argnums)
+        chosen, replace = select_arguments(args, argnums)
         sources, structure = _watched(chosen)
         try:
             with taping(True):
                 result = f(*replace(unflatten(structure, sources)), **kwargs)
-            if has_aux and not (isinstance(result, (tuple, list)) and len(result) == 2):
-                raise TypeError(
-                    f"With has_aux=True the function must return (value, aux), not {type(result).__name__}."
-                )
-            value = result[0] if has_aux else result
+            value, aux = split_aux(result) if has_aux else (result, None)
             if value is None or isinstance(value, (tuple, list, dict)):
                 raise TypeError(f"grad needs a function that returns one number, not {type(value).__name__}.")
             value = as_float(value)
@@ -72,7 +74,7 @@ def value_and_grad(f: Callable[..., Any], argnums: ArgNums = 0, has_aux: bool = 
             gradients = pull_back(Path([value], sources), [wrap(np.ones((), value.dtype))])
         finally:
             unwatch(sources)
-        return tree_map(_outside, (value, result[1])) if has_aux else _outside(value), unflatten(structure, gradients)
+        return tree_map(_outside, (value, aux)) if has_aux else _outside(value), unflatten(structure, gradients)
 
     return differentiated
 
@@ -95,12 +97,17 @@ def grad(f: Callable[..., Any], argnums: ArgNums = 0, has_aux: bool = False) -> 
     return gradient
 
 
-def vjp(f: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
-    """`f(*primals)`, and a function from a cotangent of that result to a tuple of cotangents of the primals."""
+def vjp(f: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
+    """`f(*primals)`, and a function from a cotangent of that result to a tuple of cotangents of the primals.
+
+    With `has_aux`, `f` returns `(result, aux)`, and `aux` comes back as a third item.
+    """
     sources, structure = _watched(primals)
     try:
         with taping(True):
-            results, result_structure = flatten(f(*unflatten(structure, sources)))
+            result = f(*unflatten(structure, sources))
+            result, aux = split_aux(result) if has_aux else (result, None)
+            results, result_structure = flatten(result)
             outputs = [as_tensor(result) for result in results]
         path = Path(outputs, sources)
     finally:
@@ -111,9 +118,8 @@ def vjp(f: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[[Any], tupl
         seeds = [as_seed(seed, output, "The cotangent") for seed, output in zip(seeds, outputs)]
         return unflatten(structure, pull_back(path, seeds, keep=True))
 
-    return unflatten(
-        result_structure, [_outside(out) if path.nested else alias(out, None) for out in outputs]
-    ), pullback
+    result = unflatten(result_structure, [_outside(out) if path.nested else alias(out, None) for out in outputs])
+    return (result, pullback, tree_map(_outside, aux)) if has_aux else (result, pullback)
 
 
 def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from probgrad.autograd.dispatch import implements
-from probgrad.autograd.kinds import Elementwise
+from probgrad.autograd.kinds import Elementwise, promote
 from probgrad.autograd.primitives import passthrough
 from probgrad.autograd.tensor import Tensor
 
@@ -62,3 +62,9 @@ def square(x: Any) -> Tensor:
 @implements("reciprocal")
 def reciprocal(x: Any) -> Tensor:
     return divide(1.0, x)
+
+
+implements("fabs")(lambda x, /: absolute(*promote(x, floating=True)))
+implements("positive", "conjugate")(lambda x, /: x)
+implements(np.real)(lambda val: val)
+implements(np.copy)(lambda a, order="K": a)  # a tensor never changes

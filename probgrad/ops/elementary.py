@@ -5,14 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from probgrad.autograd.dispatch import FALLBACK, TABLE, implements
-from probgrad.autograd.kinds import Elementwise, common_dtype
+from probgrad.autograd.dispatch import implements
+from probgrad.autograd.kinds import Elementwise, common_dtype, with_dtype
+from probgrad.autograd.op import Example
 from probgrad.autograd.primitives import astype
 from probgrad.autograd.tensor import Tensor, as_tensor
 from probgrad.ops.arithmetic import divide, multiply, subtract, ufunc
+from probgrad.ops.checks import require
 from probgrad.ops.logic import equal, where
 
-_LN2 = math.log(2)
+_LN2, _LN10 = math.log(2), math.log(10)
 _POSITIVE = (0.2, 3.0)
 _WIDE = (-np.inf, -800.0, -40.0, -1.0, -1e-9, 0.0, 1e-30, 40.0, 800.0, np.inf, np.nan)
 
@@ -58,6 +60,12 @@ power_op: Elementwise = Elementwise(
     domain=(_POSITIVE, (-3.0, 3.0)),
     probes=[(0.0, 0.0), (-2.0, 2.0), (-2.0, 0.5), (0.0, -1.0)],
 )
+integer_power = Elementwise(
+    "integer_power",
+    "rounding.integer_power",
+    reference=np.power,
+    examples=[Example(np.array([[-3], [0], [2]]), np.array([0, 1, 5, 30]))],
+)
 
 
 @implements("power")
@@ -76,17 +84,14 @@ def power(base: Any, exponent: Any) -> Tensor:
             return sqrt(base)
         if exponent in (-1, -2, -0.5) and floating:
             return divide(1.0, power(base, -exponent))
-    return power_op(base, exponent) if floating else TABLE[FALLBACK](np.power, (base, exponent), {})
+    if floating:
+        return power_op(base, exponent)
+    require(as_tensor(exponent) >= 0, lambda index: ValueError("Integers have no negative powers. Use a float base."))
+    return with_dtype(integer_power(base, exponent), common_dtype((base, exponent)))
 
 
 log2 = ufunc("log2", "elementary.log2", partials=(lambda out, x: divide(1 / _LN2, x),), domain=_POSITIVE, probes=_WIDE)
-log10 = ufunc(
-    "log10",
-    "elementary.log10",
-    partials=(lambda out, x: divide(math.log10(math.e), x),),
-    domain=_POSITIVE,
-    probes=_WIDE,
-)
+log10 = ufunc("log10", "elementary.log10", partials=(lambda out, x: 1 / _LN10 / x,), domain=_POSITIVE, probes=_WIDE)
 cbrt = ufunc("cbrt", "elementary.cbrt", partials=(lambda out, x: divide(1 / 3, out * out),), domain=_POSITIVE)
 implements("exp2")(lambda x, /: power_op(2.0, x))
 implements("float_power")(lambda base, exponent, /: power(astype(base, np.float64), exponent))

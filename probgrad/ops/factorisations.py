@@ -37,7 +37,7 @@ class BySize:
         return (self.small if small else self.large).apply(inputs, params)
 
 
-def _fails(problem: str) -> Callable[..., Exception]:
+def fails(problem: str) -> Callable[..., Exception]:
     def failure(error: KernelFailure, a: np.ndarray, *others: np.ndarray, **params: Any) -> Exception:
         which = f"Matrix {error.position} in a batch of shape {a.shape}" if a.ndim > 2 else "The matrix"
         return np.linalg.LinAlgError(f"{which} {problem if np.isfinite(a).all() else 'holds NaN or infinity.'}")
@@ -64,7 +64,7 @@ def _fold_lower(x: Tensor) -> Tensor:
     return _half_diagonal_tril(x + x.mT)
 
 
-def _mirror_lower(x: Tensor) -> Tensor:
+def mirror_lower(x: Tensor) -> Tensor:
     """The symmetric matrix that a lower triangle stands for: the transpose of `_fold_lower`."""
     half = _half_diagonal_tril(x)
     return half + half.mT
@@ -100,7 +100,7 @@ solve_triangular: BySize = BySize(
     ],
     solves=True,
     vjp=_solve_triangular_vjp,
-    failure=_fails("is singular: its diagonal holds a zero."),
+    failure=fails("is singular: its diagonal holds a zero."),
     reference=_solve_triangular_reference,
 )
 
@@ -115,7 +115,7 @@ def _cholesky_backward_vjp(
     h: Tensor, out: Tensor, needs: Sequence[bool], g: Tensor, factor: Tensor
 ) -> tuple[Tensor, Tensor | None]:
     # With L the factor, out is the folded S = L^-T mirror(L' g) L^-1 / 2.
-    weights = _mirror_lower(h)
+    weights = mirror_lower(h)
     inner = _half_diagonal_tril(_between_inverses(factor, weights, transpose=False))
     g_g = matmul_op(tril(factor), inner)
     if not needs[1]:
@@ -131,7 +131,7 @@ cholesky = BySize(  # reads the lower triangle alone
     "cholesky",
     lambda n: [Example(_definite(n)), Example(_definite(n, 2))],
     vjps=(lambda g, out, a: cholesky_backward(g, out),),
-    failure=_fails("is not positive definite. If rounding is the cause, add a little to its diagonal."),
+    failure=fails("is not positive definite. If rounding is the cause, add a little to its diagonal."),
     reference=np.linalg.cholesky,
 )
 
@@ -162,7 +162,7 @@ lu_solve: BySize = BySize(
     lambda n: [Example((n, n), (n, 2), _definite(n), np.full(n, n - 1), transpose=each) for each in (False, True)],
     solves=True,
     vjp=_lu_solve_vjp,
-    failure=_fails("is singular."),
+    failure=fails("is singular."),
     order=0,
 )
 lu_slogdet = ArrayKernel(
@@ -189,6 +189,6 @@ eigh = ArrayKernel(  # reads the lower triangle alone
     "eigh",
     "large_linalg.eigh",
     vjp=_eigh_vjp,
-    failure=_fails("has eigenvalues that did not converge."),
+    failure=fails("has eigenvalues that did not converge."),
     examples=[Example(_definite(4, 2) + np.diag(np.arange(4.0))), Example((0, 0))],
 )

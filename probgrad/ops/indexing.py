@@ -89,7 +89,7 @@ def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Tensor:
 
 
 def _expand(x: Tensor, key: Any) -> list[Any]:
-    """The key as None, Ellipsis (kept only as a separator), and a slice, integer or integer tensor for each axis."""
+    """The key as a slice, integer or integer tensor for each axis, among None, lone booleans and a spent Ellipsis."""
     items: list[Any] = []
     for item in key if type(key) is tuple else (key,):
         if item is None or item is ... or type(item) is slice:
@@ -108,14 +108,14 @@ def _expand(x: Tensor, key: Any) -> list[Any]:
     for item in items if ellipses else [*items, ...]:
         if item is ...:
             parts = [..., *[slice(None)] * (x.ndim - used)]
-        elif _is_mask(item):
-            if item.shape != x.shape[axis : axis + item.ndim] or item.ndim == 0:
+        elif _is_mask(item) and item.ndim:
+            if item.shape != x.shape[axis : axis + item.ndim]:
                 raise IndexError(f"a boolean index of shape {item.shape} does not fit axis {axis} of shape {x.shape}")
             parts = [wrap(np.ascontiguousarray(each)) for each in item._escape("a boolean index").nonzero()]
         else:
             parts = [item]
         expanded += parts
-        axis += sum(part is not None and part is not ... for part in parts)
+        axis += sum(part is not None and part is not ... and not _is_mask(part) for part in parts)
     return expanded
 
 
@@ -135,7 +135,10 @@ def getitem(x: Tensor, key: Any) -> Tensor:
     for place, item in enumerate(items):
         if item is ...:
             continue
-        if item is None:
+        if _is_mask(item):  # a lone boolean adds an axis, and keeps its one entry or does not
+            indices[len(shape)] = wrap(np.zeros(int(item), np.int64))
+            places.append(place)
+        if item is None or _is_mask(item):
             shape.append(1)
             continue
         size = x.shape[len(window)]

@@ -1,19 +1,25 @@
 """Factorising and solving, with NumPy's and SciPy's arguments."""
 
 import math
+import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from probgrad.autograd.dispatch import implements
-from probgrad.autograd.kinds import promote
-from probgrad.autograd.primitives import reshape, stop
+from probgrad.autograd.kinds import ArrayKernel, promote
+from probgrad.autograd.op import Example
+from probgrad.autograd.primitives import broadcast_to, reshape, stop
+from probgrad.autograd.sweep import zeros_like
 from probgrad.autograd.tensor import Tensor, as_float, as_tensor
 from probgrad.ops import factorisations
+from probgrad.ops.contractions import cross
 from probgrad.ops.elementary import exp
 from probgrad.ops.factorisations import identity_like, lu, lu_slogdet, lu_solve
-from probgrad.ops.shape import moveaxis
+from probgrad.ops.joining import block
+from probgrad.ops.shape import concatenate, moveaxis
+from probgrad.ops.trigonometric import nonzero_or_one
 
 
 class SlogdetResult(NamedTuple):
@@ -126,7 +132,7 @@ def det(a: Any) -> Tensor:
     if a.shape[-1] == 2:
         return a[..., 0, 0] * a[..., 1, 1] - a[..., 0, 1] * a[..., 1, 0]
     if a.shape[-1] == 3:
-        return (a[..., 0, :] * np.cross(a[..., 1, :], a[..., 2, :])).sum(-1)
+        return (a[..., 0, :] * cross(a[..., 1, :], a[..., 2, :])).sum(-1)
     sign, log_size = slogdet(a)
     return sign * exp(log_size)
 
@@ -153,3 +159,39 @@ def _is_lower(half: str) -> bool:
 
 implements(np.linalg.eigh)(lambda a, UPLO="L": eigh(a, lower=_is_lower(UPLO)))
 implements(np.linalg.eigvalsh)(lambda a, UPLO="L": eigvalsh(a, lower=_is_lower(UPLO)))
+
+
+@implements(np.linalg.matrix_power)
+def matrix_power(a: Any, n: int) -> Tensor:
+    a, n = as_tensor(a), operator.index(n)
+    square(a, "matrix_power")
+    if n < 0:
+        return matrix_power(inv(a), -n)
+    if n <= 1:
+        return a if n else broadcast_to(identity_like(a), a.shape)
+    half = matrix_power(a @ a, n // 2)
+    return half @ a if n % 2 else half
+
+
+def _expm_vjp(g: Tensor, out: Tensor, a: Tensor) -> Tensor:
+    """The corner of the exponential of [[a', g], [0, a']], which is linear in g: so g may be scaled to suit."""
+    n = a.shape[-1]
+    scale = nonzero_or_one(abs(stop(g)).sum((-2, -1), keepdims=True))
+    doubled = block([[a.mT, g / scale], [zeros_like(a), a.mT]])
+    return expm_op(doubled)[..., :n, n:] * scale
+
+
+expm_op = ArrayKernel("expm", "large_linalg.expm", vjps=(_expm_vjp,), examples=[Example((2, 3, 3)), Example((0, 0))])
+
+
+def expm(a: Any) -> Tensor:
+    """The matrix exponential."""
+    return expm_op(square(a, "expm"))
+
+
+def toeplitz(c: Any, r: Any = None) -> Tensor:
+    """The matrix that is constant along each diagonal, with first column `c` and, past the corner, first row `r`."""
+    column, row = as_tensor(c), as_tensor(c if r is None else r)
+    if column.ndim != 1 or row.ndim != 1:
+        raise ValueError(f"toeplitz takes vectors, not shapes {column.shape} and {row.shape}.")
+    return concatenate([column, row[:0:-1]])[np.subtract.outer(np.arange(len(column)), np.arange(len(row)))]

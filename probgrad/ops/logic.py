@@ -1,13 +1,15 @@
 """Comparisons, boolean algebra and `where`."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from probgrad.autograd.dispatch import FALLBACK, TABLE, implements
-from probgrad.autograd.kinds import Elementwise
+from probgrad.autograd.dispatch import implements
+from probgrad.autograd.kinds import Elementwise, promote, with_dtype
+from probgrad.autograd.op import Example
 from probgrad.autograd.tensor import Tensor, as_tensor
-from probgrad.ops.arithmetic import absolute, ufunc
+from probgrad.ops.arithmetic import absolute, maximum, minimum, ufunc
 
 _ORDERINGS = [(1.0, 1.0), (np.nan, 1.0), (np.nan, np.nan), (-np.inf, np.inf), (0.0, -0.0)]
 
@@ -44,19 +46,30 @@ def logical_xor(a: Any, b: Any) -> Tensor:
     return not_equal(logical_not(a), logical_not(b))
 
 
-def _bitwise(name: str, on_booleans: Any) -> None:
+def _bitwise(name: str, on_booleans: Any) -> Any:
+    integers = Example(np.array([5, -3, 12]), np.array(6))
+    on_integers = Elementwise(name, f"rounding.{name}", reference=getattr(np, name), examples=[integers])
+
     @implements(name)
-    def bitwise(*operands: Any) -> Tensor:
-        tensors = [as_tensor(operand) for operand in operands]
-        if all(tensor.dtype.kind == "b" for tensor in tensors):
-            return on_booleans(*tensors)
-        return TABLE[FALLBACK](getattr(np, name), operands, {})
+    def bitwise(a: Any, b: Any, /) -> Tensor:
+        a, b = promote(a, b)
+        if a.dtype.kind == "f":
+            raise TypeError(f"{name} takes booleans or integers, not {a.dtype}. Write (a < b) & (c < d) with brackets.")
+        return on_booleans(a, b) if a.dtype.kind == "b" else with_dtype(on_integers(a, b), a.dtype)
+
+    return bitwise
 
 
 _bitwise("bitwise_and", logical_and)
 _bitwise("bitwise_or", logical_or)
-_bitwise("bitwise_xor", logical_xor)
-_bitwise("invert", logical_not)
+bitwise_xor = _bitwise("bitwise_xor", logical_xor)
+
+
+@implements("invert")
+def invert(x: Any, /) -> Tensor:
+    x = as_tensor(x)
+    return logical_not(x) if x.dtype.kind == "b" else bitwise_xor(x, np.array(-1).astype(x.dtype))
+
 
 where: Elementwise = Elementwise(
     "where",
@@ -65,3 +78,24 @@ where: Elementwise = Elementwise(
     reference=np.where,
 )
 implements(np.where)(lambda condition, x, y, /: where(condition, x, y))
+implements(np.isposinf)(lambda x: equal(x, np.inf))
+implements(np.isneginf)(lambda x: equal(x, -np.inf))
+implements("fmax")(lambda a, b, /: where(isnan(a), b, where(isnan(b), a, maximum(a, b))))
+implements("fmin")(lambda a, b, /: where(isnan(a), b, where(isnan(b), a, minimum(a, b))))
+
+
+@implements(np.select)
+def select(condlist: Sequence[Any], choicelist: Sequence[Any], default: Any = 0) -> Tensor:
+    if len(condlist) != len(choicelist):
+        raise ValueError(f"np.select got {len(condlist)} conditions, but {len(choicelist)} choices.")
+    *choices, result = promote(*choicelist, default)
+    for condition, choice in reversed(list(zip(condlist, choices))):
+        result = where(condition, choice, result)
+    return result
+
+
+@implements(np.isclose)
+def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Tensor:
+    a, b = promote(a, b, floating=True)
+    close = ((absolute(a - b) <= atol + rtol * absolute(b)) & isfinite(b)) | equal(a, b)
+    return close | (isnan(a) & isnan(b)) if equal_nan else close

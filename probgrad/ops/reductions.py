@@ -8,18 +8,29 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from probgrad.autograd.dispatch import implements
 from probgrad.autograd.kinds import INT64, with_dtype
-from probgrad.autograd.primitives import Reduction, astype, kept_shape, reshape, restore_axes, stop, sum_axes
+from probgrad.autograd.primitives import (
+    Reduction,
+    astype,
+    broadcast_to,
+    kept_shape,
+    reshape,
+    restore_axes,
+    stop,
+    sum_axes,
+)
 from probgrad.autograd.tensor import Tensor, as_float, as_tensor
 from probgrad.ops.arithmetic import chain, maximum
 from probgrad.ops.elementary import exp, log
 from probgrad.ops.logic import equal, isfinite, logical_not, where
-from probgrad.ops.shape import moveaxis
+from probgrad.ops.shape import concatenate, moveaxis
 
 Axis = int | tuple[int, ...] | None
 
 
 def reduced_axes(x: Tensor, axis: Axis) -> tuple[int, ...]:
-    return tuple(range(x.ndim)) if axis is None else tuple(sorted(normalize_axis_tuple(axis, x.ndim)))
+    if axis is None or (x.ndim == 0 and axis in (0, -1)):  # NumPy lets a number be reduced along either
+        return tuple(range(x.ndim))
+    return tuple(sorted(normalize_axis_tuple(axis, x.ndim)))
 
 
 def with_kept_axes(result: Tensor, x: Tensor, axes: tuple[int, ...], keepdims: bool) -> Tensor:
@@ -33,16 +44,23 @@ def merge_last(x: Tensor, axes: tuple[int, ...]) -> Tensor:
     return reshape(x, (*x.shape[:kept], math.prod(x.shape[kept:])))
 
 
+def _only(x: Tensor, mask: Any, otherwise: Any) -> Tensor:
+    return x if mask is True else where(broadcast_to(mask, x.shape), x, astype(otherwise, x.dtype))
+
+
 @implements(np.sum)
-def sum(a: Any, axis: Axis = None, dtype: Any = None, *, keepdims: bool = False) -> Tensor:
-    x = as_tensor(a) if dtype is None else astype(a, dtype)
+def sum(a: Any, axis: Axis = None, dtype: Any = None, *, keepdims: bool = False, where: Any = True) -> Tensor:
+    x = _only(as_tensor(a) if dtype is None else astype(a, dtype), where, 0)
     axes = reduced_axes(x, axis)
     return with_kept_axes(sum_axes(x, axes), x, axes, keepdims)
 
 
 @implements(np.mean)
-def mean(a: Any, axis: Axis = None, dtype: Any = None, *, keepdims: bool = False) -> Tensor:
+def mean(a: Any, axis: Axis = None, dtype: Any = None, *, keepdims: bool = False, where: Any = True) -> Tensor:
     x = as_tensor(a)
+    if where is not True:
+        count = count_nonzero(broadcast_to(where, x.shape), axis, keepdims=keepdims)
+        return sum(x, axis, dtype, keepdims=keepdims, where=where) / as_float(count)
     return sum(x, axis, dtype, keepdims=keepdims) / float(math.prod(x.shape[each] for each in reduced_axes(x, axis)))
 
 
@@ -58,9 +76,15 @@ max_op = Reduction(
 
 
 @implements(np.max, np.amax)
-def max(a: Any, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
+def max(a: Any, axis: Axis = None, *, keepdims: bool = False, initial: Any = None, where: Any = True) -> Tensor:
     x = as_tensor(a)
     axes = reduced_axes(x, axis)
+    if initial is not None:
+        runs, least = merge_last(_only(x, where, initial), axes), astype(initial, x.dtype)
+        runs = concatenate([runs, broadcast_to(least, (*runs.shape[:-1], 1))], -1)
+        return with_kept_axes(max(runs, -1), x, axes, keepdims)
+    if where is not True:
+        raise ValueError("np.max and np.min need `initial` beside `where`, for when the mask leaves nothing.")
     if any(x.shape[each] == 0 for each in axes):
         raise ValueError(f"There is no largest or smallest value along an empty axis, as in shape {x.shape}.")
     largest = max_op(x if x.dtype.kind == "f" else with_dtype(x, INT64), axes=axes) if axes else x
@@ -68,9 +92,11 @@ def max(a: Any, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
 
 
 @implements(np.min, np.amin)
-def min(a: Any, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
+def min(a: Any, axis: Axis = None, *, keepdims: bool = False, initial: Any = None, where: Any = True) -> Tensor:
     x = as_tensor(a)
-    return with_dtype(reversed_order(max(reversed_order(x), axis, keepdims=keepdims)), x.dtype)
+    initial = None if initial is None else reversed_order(astype(initial, x.dtype))
+    largest = max(reversed_order(x), axis, keepdims=keepdims, initial=initial, where=where)
+    return with_dtype(reversed_order(largest), x.dtype)
 
 
 def reversed_order(x: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from probgrad.autograd.dispatch import implements
 from probgrad.autograd.kinds import View, promote
 from probgrad.autograd.op import Example, Op
-from probgrad.autograd.primitives import reshape
+from probgrad.autograd.primitives import as_shape, reshape
 from probgrad.autograd.tensor import Shape, Tensor, as_tensor
 
 Window = tuple[tuple[int, int, int], ...]  # (start, count, step) along every axis
@@ -138,9 +138,17 @@ def squeeze(a: Any, axis: Any = None) -> Tensor:
 
 
 @implements(np.ravel)
-def ravel(a: Any) -> Tensor:
+def ravel(a: Any, order: str = "C") -> Tensor:
     x = as_tensor(a)
-    return reshape(x, (x.size,))
+    return reshape_in_order(x, (x.size,), order)
+
+
+@implements(np.reshape)
+def reshape_in_order(a: Any, /, shape: Any, order: str = "C") -> Tensor:
+    """A tensor has no layout to preserve, so every order but "F" is "C"."""
+    if order not in ("C", "F", "A", "K"):
+        raise ValueError(f"order must be 'C' or 'F', not {order!r}.")
+    return transpose(reshape(transpose(a), as_shape(shape)[::-1])) if order == "F" else reshape(a, shape)
 
 
 implements(np.shape)(lambda a: a.shape)

@@ -12,7 +12,6 @@ from probgrad._kernels import available_variants, use_variant
 from probgrad.autograd.context import using_generator
 from probgrad.autograd.kinds import Elementwise
 from probgrad.autograd.op import REGISTRY, Effect
-from tests.derivatives import check_derivatives, float_outputs
 
 for module in pkgutil.walk_packages(pg.__path__, "probgrad."):
     if not module.name.startswith(("probgrad._kernels", "probgrad.distributed")):
@@ -56,6 +55,10 @@ def run(op, arrays, params):
 
 def arrays_of(result):
     return [np.asarray(each) for each in (result if isinstance(result, tuple) else (result,))]
+
+
+def float_outputs(result):
+    return [each for each in (result if isinstance(result, tuple) else (result,)) if each.dtype.kind == "f"]
 
 
 def narrowed(arrays):
@@ -118,7 +121,7 @@ def of_floats(op, arrays, params):
 @pytest.mark.parametrize("op", [op for op in REGISTRY.values() if op.differentiable and op.order], ids=str)
 def test_derivatives(op):
     for arrays, params in cases(op):
-        check_derivatives(*of_floats(op, arrays, params), order=op.order)
+        assert pg.gradcheck(*of_floats(op, arrays, params), order=op.order)
 
 
 @pytest.mark.parametrize("op", [op for op in REGISTRY.values() if isinstance(op, Elementwise) and op.order], ids=str)

@@ -1,7 +1,7 @@
 """Factorisations and solves through BLAS and LAPACK. Loading this family imports scipy.linalg."""
 # variants: baseline
 
-from libc.math cimport isfinite
+from libc.math cimport NAN, fabs, frexp, isfinite, ldexp
 from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memcpy
 
@@ -17,6 +17,21 @@ cdef inline void _transpose(Py_ssize_t n, real* a) noexcept nogil:
     for i in range(n):
         for j in range(i):
             a[i * n + j], a[j * n + i] = a[j * n + i], a[i * n + j]
+
+
+cdef inline void _transpose_into(Py_ssize_t rows, Py_ssize_t columns, const real* a, real* out) noexcept nogil:
+    cdef Py_ssize_t i, j
+    for i in range(rows):
+        for j in range(columns):
+            out[j * rows + i] = a[i * columns + j]
+
+
+cdef inline bint _all_finite(Py_ssize_t n, const real* x) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(n):
+        if not isfinite(x[i]):
+            return False
+    return True
 
 
 cdef int cholesky(
@@ -138,15 +153,112 @@ cdef int eigh(
     real* work,  # [2 * n * n + 64 * n + 1] scratch
     int32_t* integers,  # [5 * n + 3] scratch
 ) noexcept nogil:
-    cdef Py_ssize_t i, work_size = 2 * n * n + 64 * n + 1
+    cdef Py_ssize_t work_size = 2 * n * n + 64 * n + 1
     triangular.copy_lower(n, a, vectors)
-    for i in range(n * n):
-        if not isfinite(vectors[i]):
-            return INVALID
-    _transpose(n, vectors)
-    if not blas.fits_blas(work_size):
+    if not (blas.fits_blas(work_size) and _all_finite(n * n, vectors)):
         return INVALID
+    _transpose(n, vectors)
     if lapack.syevd(n, vectors, values, work, work_size, <blas.blas_int*>integers, 5 * n + 3):
         return INVALID
     _transpose(n, vectors)
+    return OK
+
+
+cdef int svd(
+    Py_ssize_t m,
+    Py_ssize_t n,
+    const real* a,  # [m, n]
+    real* u,  # [m, min(m, n)]
+    real* values,  # [min(m, n)]
+    real* vh,  # [min(m, n), n]
+    real* by_columns,  # [m * n + (m + n) * min(m, n)] scratch
+    real* work,  # [4 * min(m, n) ** 2 + 64 * (m + n)] scratch
+    int32_t* integers,  # [8 * min(m, n)] scratch
+) noexcept nogil:
+    """Decomposing the transpose would spare the copies, but would not choose the signs that NumPy does."""
+    cdef Py_ssize_t k = min(m, n), work_size = 4 * k * k + 64 * (m + n)
+    cdef real* left = by_columns + m * n
+    cdef real* right = left + m * k
+    if k == 0:
+        return OK
+    if not (blas.fits_blas(max(work_size, m * n)) and _all_finite(m * n, a)):
+        return INVALID
+    _transpose_into(m, n, a, by_columns)
+    if lapack.gesdd(m, n, by_columns, values, left, right, work, work_size, <blas.blas_int*>integers):
+        return INVALID
+    _transpose_into(k, m, left, u)
+    _transpose_into(n, k, right, vh)
+    return OK
+
+
+cdef int qr(
+    Py_ssize_t m,
+    Py_ssize_t n,
+    const real* a,  # [m, n]
+    real* q,  # [m, n]
+    real* r,  # [n, n]
+    real* scales,  # [n] scratch
+    real* work,  # [64 * n] scratch
+) noexcept nogil:
+    cdef Py_ssize_t i, j
+    if m < n or not blas.fits_blas(64 * m):
+        return INVALID
+    if n == 0:
+        return OK
+    memcpy(q, a, m * n * sizeof(real))
+    lapack.gelqf(n, m, q, scales, work, 64 * n)
+    for i in range(n):
+        for j in range(n):
+            r[i * n + j] = q[i * n + j] if j >= i else 0
+    lapack.orglq(n, m, q, scales, work, 64 * n)
+    return OK
+
+
+cdef inline void _multiply(Py_ssize_t n, const real* a, const real* b, real* out) noexcept nogil:
+    blas.gemm(False, False, n, n, n, <real>1, a, n, b, n, <real>0, out, n)
+
+
+cdef int expm(
+    Py_ssize_t n,
+    const real* a,  # [n, n]
+    real* out,  # [n, n]
+    real* powers,  # [5, n, n] scratch
+) noexcept nogil:
+    """Halve the matrix until its norm is below 1, sum 20 terms of the series four at a time, and square back up."""
+    cdef real terms[20]
+    cdef Py_ssize_t i, j, power, first, size = n * n
+    cdef real* spare = powers + 4 * size
+    cdef double norm = 0, row
+    cdef int halvings
+    if not blas.fits_blas(n):
+        return INVALID
+    for i in range(n):
+        row = 0
+        for j in range(n):
+            row += fabs(a[i * n + j])
+        norm = row if row > norm or row != row else norm
+    if not isfinite(norm):
+        for i in range(size):
+            out[i] = NAN
+        return OK
+    frexp(norm, &halvings)
+    halvings = max(halvings, 0)
+    for i in range(size):
+        powers[i], out[i] = <real>ldexp(a[i], -halvings), 0
+    for power in range(1, 4):
+        _multiply(n, powers, powers + (power - 1) * size, powers + power * size)
+    terms[0] = 1
+    for i in range(1, 20):
+        terms[i] = terms[i - 1] / i
+    for first in range(16, -1, -4):
+        for power in range(1, 4):
+            triangular.subtract_multiple(size, -terms[first + power], powers + (power - 1) * size, out)
+        for i in range(n):
+            out[i * n + i] += terms[first]
+        if first:
+            _multiply(n, out, powers + 3 * size, spare)
+            memcpy(out, spare, size * sizeof(real))
+    for i in range(halvings):
+        _multiply(n, out, out, spare)
+        memcpy(out, spare, size * sizeof(real))
     return OK

@@ -105,7 +105,7 @@ cdef int omt_gradient(
         p[i] = tril[i]
         finite &= fabs(tril[i]) < INFINITY
     # LAPACK reads by columns and so factorises the transpose, whose U and V are ours exchanged.
-    if not finite or lapack.gesdd(d, p, s, vt, u, work, work_size, <blas.blas_int*>integer_work) != 0:
+    if not finite or lapack.gesdd(d, d, p, s, vt, u, work, work_size, <blas.blas_int*>integer_work) != 0:
         for i in range(d * d):
             d_tril[i] = NAN
         return OK

@@ -106,23 +106,6 @@ cdef int window_argmax(
     return OK
 
 
-cdef int last_writers(
-    Py_ssize_t n,
-    Py_ssize_t cells,
-    const int64_t* table,  # [n]
-    int64_t* writers,  # [cells]
-) noexcept nogil:
-    """For each cell, the last place in `table` that names it, or -1."""
-    cdef Py_ssize_t i
-    if not _within(n, table, 0, cells):
-        return BAD_INDEX
-    for i in range(cells):
-        writers[i] = -1
-    for i in range(n):
-        writers[table[i]] = i
-    return OK
-
-
 cdef int sparse_product(
     Py_ssize_t m,
     Py_ssize_t k,

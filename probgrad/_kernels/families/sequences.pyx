@@ -2,7 +2,7 @@
 
 from libc.stdint cimport int64_t, uint64_t
 
-from probgrad._kernels.types cimport INVALID, OK, number, real
+from probgrad._kernels.types cimport BAD_INDEX, INVALID, OK, number, real
 from probgrad._kernels.vecmath cimport chain
 
 cdef enum:
@@ -162,4 +162,21 @@ cdef int searchsorted(
             else:
                 high = middle
         position[i] = low
+    return OK
+
+
+cdef int last_writers(
+    Py_ssize_t n,
+    Py_ssize_t cells,
+    const int64_t* table,  # [n]
+    int64_t* writers,  # [cells]
+) noexcept nogil:
+    """For each cell, the last place in `table` that names it, or -1."""
+    cdef Py_ssize_t i
+    for i in range(cells):
+        writers[i] = -1
+    for i in range(n):
+        if not 0 <= table[i] < cells:
+            return BAD_INDEX
+        writers[table[i]] = i
     return OK

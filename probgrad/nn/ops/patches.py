@@ -38,7 +38,7 @@ def _bad_cell(error: KernelFailure, table: np.ndarray, cells: int) -> IndexError
 
 
 last_writers = ArrayKernel(
-    "last_writers", "patches.last_writers", failure=_bad_cell, examples=[Example([3, 0, 3], cells=5)]
+    "last_writers", "sequences.last_writers", failure=_bad_cell, examples=[Example([3, 0, 3], cells=5)]
 )
 sparse_product: ArrayKernel = ArrayKernel(  # the sparse matrix (values, rows, columns), of m rows, times `dense`
     "sparse_product",

@@ -1,0 +1,125 @@
+"""The singular value and QR decompositions."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from probgrad.autograd.dispatch import FALLBACK, TABLE, implements
+from probgrad.autograd.kinds import ArrayKernel, Elementwise
+from probgrad.autograd.op import Example
+from probgrad.autograd.primitives import stop
+from probgrad.autograd.sweep import zeros_like
+from probgrad.autograd.tensor import Tensor, as_float
+from probgrad.ops.arithmetic import chain
+from probgrad.ops.factorisations import fails, identity_like, mirror_lower, solve_triangular
+from probgrad.ops.logic import where
+from probgrad.ops.matrices import diagonal_matrix
+from probgrad.ops.shape import concatenate, crop
+
+
+class SVDResult(NamedTuple):
+    U: Tensor
+    S: Tensor
+    Vh: Tensor
+
+
+class QRResult(NamedTuple):
+    Q: Tensor
+    R: Tensor
+
+
+def _matrices(a: Any, name: str) -> Tensor:
+    a = as_float(a)
+    if a.ndim < 2:
+        raise np.linalg.LinAlgError(f"{name} needs a matrix or a stack of them, not shape {a.shape}.")
+    return a
+
+
+def _svd_vjp(g: Any, out: Any, needs: Sequence[bool], a: Tensor) -> tuple[Tensor]:
+    u, s, vh = out
+    g_u, g_s, g_vh = (zeros_like(y) if each is None else each for each, y in zip(g, out))
+    if g[0] is None and g[2] is None:
+        return (chain(g_s[..., None, :], u) @ vh,)
+    left, right = u.mT @ g_u, vh @ g_vh.mT
+    turn_left, turn_right = left - left.mT, right - right.mT
+    across, down = s[..., None, :], s[..., :, None]
+    turns = chain(turn_left + turn_right, 0.5 / (across - down)) + chain(turn_left - turn_right, 0.5 / (across + down))
+    gradient = u @ where(identity_like(left), diagonal_matrix(g_s), turns) @ vh
+    if g[0] is not None and a.shape[-2] > a.shape[-1]:  # the part of g_u that leaves the span of u
+        gradient = gradient + chain(g_u - u @ left, 1.0 / across) @ vh
+    if g[2] is not None and a.shape[-2] < a.shape[-1]:
+        gradient = gradient + u @ chain(g_vh - right.mT @ vh, 1.0 / down)
+    return (gradient,)
+
+
+svd_op = ArrayKernel(
+    "svd",
+    "large_linalg.svd",
+    vjp=_svd_vjp,
+    failure=fails("has singular values that did not converge."),
+    examples=[Example((2, 3, 3)), Example((5, 2)), Example((2, 4)), Example((0, 2))],
+)
+
+
+@implements(np.linalg.svd)
+def svd(a: Any, full_matrices: bool = True, compute_uv: bool = True) -> Any:
+    """`(U, S, Vh)`. For a gradient through those of a matrix that is not square, pass `full_matrices=False`."""
+    a = _matrices(a, "svd")
+    if compute_uv and full_matrices and a.shape[-2] != a.shape[-1]:
+        return TABLE[FALLBACK](np.linalg.svd, (a,), {"full_matrices": True})
+    return SVDResult(*svd_op(a)) if compute_uv else svd_op(a)[1]
+
+
+@implements(np.linalg.svdvals)
+def svdvals(a: Any) -> Tensor:
+    """The singular values, in falling order."""
+    return svd(a, compute_uv=False)
+
+
+@implements(np.linalg.pinv)
+def pinv(a: Any, rcond: float = 1e-15) -> Tensor:
+    """The pseudo-inverse, in which singular values below `rcond` times the largest count as zero."""
+    a = _matrices(a, "pinv")
+    u, s, vh = svd_op(stop(a))
+    inverse = (vh.mT * where(s > rcond * s[..., :1], 1.0 / s, 0.0)[..., None, :]) @ u.mT
+    return _pseudo_inverse(a.mT, inverse)
+
+
+def _pseudo_inverse_vjp(g: Tensor, p: Tensor, transposed: Tensor, unused: Tensor) -> Tensor:
+    """Golub and Pereyra's formula, which unlike the way through the SVD holds where singular values repeat."""
+    a, left, right = transposed.mT, p @ (p.mT @ g), (g @ p.mT) @ p
+    return left - (left @ a) @ p + right - p @ (a @ right) - p @ (g.mT @ p)
+
+
+_pseudo_inverse = Elementwise(  # its second input, as a function of the first, which is the matrix transposed
+    "pseudo_inverse", "elementary.second", vjps=(_pseudo_inverse_vjp, None), registered=False
+)
+
+
+def _qr_vjp(g: Any, out: Any, needs: Sequence[bool], a: Tensor) -> tuple[Tensor]:
+    q, r = out
+    g_q, g_r = (zeros_like(y) if each is None else each for each, y in zip(g, out))
+    numerator = g_q + q @ mirror_lower(r @ g_r.mT - g_q.mT @ q)
+    return (solve_triangular(r, numerator.mT, lower=False, transpose=False, unit=False).mT,)
+
+
+qr_op = ArrayKernel(  # of matrices with no fewer rows than columns
+    "qr",
+    "large_linalg.qr",
+    vjp=_qr_vjp,
+    reference=lambda a: tuple(np.linalg.qr(a)),
+    examples=[Example((2, 3, 3)), Example((5, 2)), Example((2, 0))],
+)
+
+
+@implements(np.linalg.qr)
+def qr(a: Any, mode: str = "reduced") -> Any:
+    a = _matrices(a, "qr")
+    m, n = a.shape[-2:]
+    if mode not in ("reduced", "r") and not (mode == "complete" and m <= n):
+        return TABLE[FALLBACK](np.linalg.qr, (a,), {"mode": mode})
+    q, r = qr_op(crop(a, -1, 0, min(m, n)))
+    if n > m:
+        r = concatenate([r, q.mT @ crop(a, -1, m, n - m)], -1)
+    return r if mode == "r" else QRResult(q, r)
