@@ -123,7 +123,8 @@ class Elementwise(Op):
 
     def _promoting(self, operands: Sequence[Any]) -> Any:
         inputs, natural = _for_kernel(self.kernel, operands)
-        weak = all(type(x) in _PYTHON_NUMBERS or getattr(x, "_weak", False) for x in operands)
+        numbers = [x for x, cast in zip(operands, inputs) if cast.dtype != BOOL]  # a condition has no precision
+        weak = bool(numbers) and all(type(x) in _PYTHON_NUMBERS or getattr(x, "_weak", False) for x in numbers)
         out = self.apply(inputs)
         if type(out) is tuple:
             return out

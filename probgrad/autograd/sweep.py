@@ -54,10 +54,10 @@ class Path:
         if others:
             self._keep_descendants()
         # Whether something else, such as an enclosing `grad`, may differentiate what this sweep computes.
-        self.nested = sources is not None and (
-            any(source._entry and source._entry[2] for source in sources)
-            or any(next(live_roots(other), None) for other in others)
+        self.nested = any(source._entry and source._entry[2] for source in sources or ()) or any(
+            next(live_roots(other), None) for other in others
         )
+        self.entries = list(map(_entry_of, self.steps))  # another sweep may release the steps before this one runs
 
     def _collect(self) -> list[Tensor]:
         """Walk back from the outputs, and return the taped tensors met that cannot descend from a source."""
@@ -100,10 +100,10 @@ class Path:
         for output, seed in zip(self.outputs, seeds):
             if id(output) in members:
                 _accumulate(gradients, output, seed)
-        steps = self.steps if release else list(self.steps)
+        steps, entries = (self.steps, self.entries) if release else (list(self.steps), list(self.entries))
         while steps:
             step = steps.pop()
-            _, op, inputs, params = step._entry
+            _, op, inputs, params = entries.pop()
             g = gradients.pop(id(step), None)
             if g is not None and op is PICK:
                 parts = gradients.setdefault(id(inputs[0]), [None] * len(inputs[0].outputs))
@@ -171,7 +171,7 @@ def backward(output: Tensor, seed: Any, retain_graph: bool) -> None:
     seed = wrap(np.ones(output.shape, output.dtype)) if seed is None else as_seed(seed, output, "grad")
     path = Path([output])
     with taping(False):
-        gradients = path.sweep([seed], release=not retain_graph, leave=_FREED_ENTRY)
+        gradients = path.sweep([seed], release=not (retain_graph or path.nested), leave=_FREED_ENTRY)
         for leaf in path.leaves:
             gradient = gradients.get(id(leaf))
             if gradient is not None:

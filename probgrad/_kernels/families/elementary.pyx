@@ -69,8 +69,5 @@ cdef inline real logaddexp(real a, real b) noexcept nogil:  # scalars: a, b
     return (a if a > b else b) + vecmath.log1p_of_tail(vecmath.exp_of_negative(-vecmath.fabs(gap(a, b))))
 
 
-    return (a if a > b else b) + vecmath.log1p_of_tail(vecmath.exp(-vecmath.fabs(gap(a, b))))
-
-
 cdef inline real second(real a, real b) noexcept nogil:
     return b
