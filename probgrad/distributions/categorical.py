@@ -10,7 +10,7 @@ from probgrad.autograd.primitives import broadcast_to, reshape
 from probgrad.autograd.tensor import Shape, Tensor, as_float, as_tensor
 from probgrad.distributions import constraints
 from probgrad.distributions.constraints import Constraint
-from probgrad.distributions.discrete import derived, enumerate_range, one_of, step_function, weighted
+from probgrad.distributions.discrete import Counts, derived, enumerate_range, one_of, weighted
 from probgrad.distributions.distribution import Distribution, sum_rightmost
 from probgrad.distributions.gamma import count_categories, off_simplex, sum_of_others
 from probgrad.ops import fused, random
@@ -59,7 +59,7 @@ class Weighted(Distribution):
         return self._per_batch(sum_rightmost(weighted(self.probs, log_probs, -log_probs), 1))
 
 
-class Categorical(Weighted):
+class Categorical(Weighted, Counts):
     """The index of one category, from 0. A logit of -inf, like a probability of 0, rules its category out."""
 
     has_enumerate_support = True
@@ -69,7 +69,11 @@ class Categorical(Weighted):
 
     @property
     def support(self) -> Constraint:
-        return constraints.integer_interval(0, self.categories - 1)
+        return constraints.integer_interval(0, self._largest)
+
+    @property
+    def _largest(self) -> float:
+        return self.categories - 1.0
 
     def draw(self, sample_shape: Shape) -> Tensor:
         return random.categorical(self.probs, sample_shape)
@@ -84,12 +88,15 @@ class Categorical(Weighted):
             return log(pick(self.probs, index))
         return pick(self._log_probs(), index)
 
-    def cdf(self, value: Any) -> Tensor:
-        def at_count(count: Tensor) -> Tensor:
-            index, inside, outside = fused.category(count, self.categories)
-            return where(inside, pick(self.probs.cumsum(-1), index), outside.astype(self.dtype))
+    def _look_up(self, table: Tensor, count: Tensor) -> Tensor:
+        index, inside, outside = fused.category(count, self.categories)
+        return where(inside, pick(table, index), outside.astype(self.dtype))
 
-        return step_function(value, at_count, last=self.categories - 1.0)
+    def _up_to(self, count: Tensor) -> Tensor:
+        return self._look_up(self.probs.cumsum(-1), count)
+
+    def _beyond(self, count: Tensor) -> Tensor:
+        return self._look_up(self.probs[..., ::-1].cumsum(-1)[..., ::-1], count + 1.0)
 
     def enumerate_support(self, expand: bool = True) -> Tensor:
         return enumerate_range(self, self.categories, expand)

@@ -15,7 +15,7 @@ from probgrad.distributions.distribution import Distribution, invalid_parameter
 from probgrad.ops import fused, incomplete, random
 from probgrad.ops.arithmetic import chain
 from probgrad.ops.checks import require_between
-from probgrad.ops.elementary import exp, log, log1p, sigmoid
+from probgrad.ops.elementary import exp, expm1, log, log1p, sigmoid
 from probgrad.ops.logic import where
 from probgrad.ops.rounding import floor
 from probgrad.ops.special import log_expit, logit
@@ -64,13 +64,28 @@ def enumerate_range(distribution: Distribution, count: int, expand: bool) -> Ten
     return broadcast_to(values, (count, *distribution.batch_shape)) if expand else values
 
 
-def step_function(value: Any, at_count: Callable[[Tensor], Tensor], last: Any = math.inf) -> Tensor:
-    """A cdf on the whole line, from a formula that holds at the counts from 0 up to, but not at, `last`."""
-    count = floor(as_float(value))
-    return where(count < 0.0, 0.0, where(count >= last, 1.0, at_count(count)))
+class Counts(Distribution):
+    """A family on the whole numbers from 0 to `_largest`. It gives its two tails at the counts short of that."""
+
+    support: Any = constraints.nonnegative_integer
+    _largest: Any = math.inf
+
+    def _up_to(self, count: Tensor) -> Tensor:
+        raise self._lacks("cdf")
+
+    def _beyond(self, count: Tensor) -> Tensor:
+        raise self._lacks("cdf")
+
+    def cdf(self, value: Any) -> Tensor:
+        count = floor(as_float(value))
+        return where(count < 0.0, 0.0, where(count >= self._largest, 1.0, self._up_to(count)))
+
+    def sf(self, value: Any) -> Tensor:
+        count = floor(as_float(value))
+        return where(count < 0.0, 1.0, where(count >= self._largest, 0.0, self._beyond(count)))
 
 
-class Trials(Distribution):
+class Trials(Counts):
     """A family built on trials that succeed with probability `probs`, or with log odds `logits`."""
 
     arg_constraints = {"probs": constraints.unit_interval, "logits": constraints.extended_real}
@@ -119,6 +134,7 @@ class Bernoulli(Trials):
     """1 for a success and 0 for a failure."""
 
     support = constraints.boolean
+    _largest = 1.0
     has_enumerate_support = True
 
     def __init__(self, probs: Any = None, logits: Any = None, *, validate_args: bool | None = None) -> None:
@@ -133,8 +149,11 @@ class Bernoulli(Trials):
             return fused.bernoulli_logit_log_mass(as_float(value), self.logits)
         return fused.bernoulli_log_mass(as_float(value), self.probs)
 
-    def cdf(self, value: Any) -> Tensor:
-        return step_function(value, lambda count: self._chances()[1] + count, last=1.0)
+    def _up_to(self, count: Tensor) -> Tensor:
+        return self._chances()[1] + count  # the count is 0, or else NaN
+
+    def _beyond(self, count: Tensor) -> Tensor:
+        return self.probs + count
 
     def enumerate_support(self, expand: bool = True) -> Tensor:
         return enumerate_range(self, 2, expand)
@@ -152,7 +171,7 @@ class Bernoulli(Trials):
         return self._per_batch(self._trial_entropy())
 
 
-class UpToTotal(Distribution):
+class UpToTotal(Counts):
     """A count from 0 to `total_count`. If that varies over the batch, enumeration runs to the largest."""
 
     has_enumerate_support = True
@@ -161,6 +180,10 @@ class UpToTotal(Distribution):
     @property
     def support(self) -> Constraint:
         return constraints.integer_interval(0, self.total_count)
+
+    @property
+    def _largest(self) -> Tensor:
+        return self.total_count
 
     def enumerate_support(self, expand: bool = True) -> Tensor:
         return enumerate_range(self, int(self.total_count.max()) + 1 if self.total_count.size else 1, expand)
@@ -188,9 +211,11 @@ class Binomial(UpToTotal, Trials):
         chance = self.logits if self._by_logits else self.probs
         return fused.binomial_log_mass(as_float(value), self.total_count, chance, self._by_logits)
 
-    def cdf(self, value: Any) -> Tensor:
-        (yes, no), n = self._chances(), self.total_count
-        return step_function(value, lambda count: incomplete.beta_cdf(n - count, count + 1.0, no, yes), last=n)
+    def _up_to(self, count: Tensor) -> Tensor:
+        return incomplete.beta_cdf(self.total_count - count, count + 1.0, *self._chances()[::-1])
+
+    def _beyond(self, count: Tensor) -> Tensor:
+        return incomplete.beta_cdf(count + 1.0, self.total_count - count, *self._chances())
 
     @property
     def mean(self) -> Tensor:
@@ -208,7 +233,6 @@ class Geometric(Trials):
         "probs": constraints.Interval(0, 1, "high"),
         "logits": constraints.Interval(-math.inf, math.inf, "high"),
     }
-    support = constraints.nonnegative_integer
 
     def __init__(self, probs: Any = None, logits: Any = None, *, validate_args: bool | None = None) -> None:
         super().__init__(**one_of(self, probs=probs, logits=logits), validate_args=validate_args)
@@ -223,8 +247,11 @@ class Geometric(Trials):
         value, (log_yes, log_no) = as_float(value), self._log_chances()
         return self.restrict(value, chain(value.detach(), log_no) + log_yes)
 
-    def cdf(self, value: Any) -> Tensor:
-        return step_function(value, lambda count: -np.expm1((count + 1.0) * self._log_chances()[1]))
+    def _up_to(self, count: Tensor) -> Tensor:
+        return -expm1((count + 1.0) * self._log_chances()[1])
+
+    def _beyond(self, count: Tensor) -> Tensor:
+        return exp((count + 1.0) * self._log_chances()[1])
 
     @property
     def mean(self) -> Tensor:
@@ -242,11 +269,10 @@ class Geometric(Trials):
         return self._per_batch(failures - log_yes)
 
 
-class Poisson(Distribution):
+class Poisson(Counts):
     """The number of independent events, given the number expected."""
 
     arg_constraints = {"rate": constraints.nonnegative}
-    support = constraints.nonnegative_integer
     rate: Tensor
 
     def __init__(self, rate: Any, *, validate_args: bool | None = None) -> None:
@@ -258,8 +284,11 @@ class Poisson(Distribution):
     def log_prob(self, value: Any) -> Tensor:
         return fused.poisson_log_mass(as_float(value), self.rate)
 
-    def cdf(self, value: Any) -> Tensor:
-        return step_function(value, lambda count: incomplete.gammaincc(count + 1.0, self.rate))
+    def _up_to(self, count: Tensor) -> Tensor:
+        return incomplete.gammaincc(count + 1.0, self.rate)
+
+    def _beyond(self, count: Tensor) -> Tensor:
+        return incomplete.gammainc(count + 1.0, self.rate)
 
     @property
     def mean(self) -> Tensor:
@@ -270,14 +299,18 @@ class Poisson(Distribution):
         return self.mean
 
 
-class Overdispersed(Distribution):
+class Overdispersed(Counts):
     """A Poisson count whose rate is drawn from a gamma distribution with mean `_expected()`."""
 
-    support = constraints.nonnegative_integer
     concentration: Tensor
 
     def _expected(self) -> Tensor:
         raise NotImplementedError
+
+    def _shares(self) -> tuple[Tensor, Tensor]:
+        """The chances of success and of failure, as a count of failures before `concentration` successes."""
+        total = self.concentration + self._expected()
+        return self.concentration / total, self._expected() / total
 
     def draw(self, sample_shape: Shape) -> Tensor:
         shape = self.shape(sample_shape)
@@ -287,10 +320,11 @@ class Overdispersed(Distribution):
     def log_prob(self, value: Any) -> Tensor:
         return fused.negative_binomial_log_mass(as_float(value), self._expected(), self.concentration)
 
-    def cdf(self, value: Any) -> Tensor:
-        shape, mean = self.concentration, self._expected()
-        shares = shape / (shape + mean), mean / (shape + mean)
-        return step_function(value, lambda count: incomplete.beta_cdf(shape, count + 1.0, *shares))
+    def _up_to(self, count: Tensor) -> Tensor:
+        return incomplete.beta_cdf(self.concentration, count + 1.0, *self._shares())
+
+    def _beyond(self, count: Tensor) -> Tensor:
+        return incomplete.beta_cdf(count + 1.0, self.concentration, *self._shares()[::-1])
 
     @property
     def mean(self) -> Tensor:

@@ -5,23 +5,58 @@ concentration at a fixed quantile, which is the implicit reparameterisation of F
 """
 
 import math
+from collections.abc import Callable
 from typing import Any
 
+from probgrad.autograd.kinds import with_dtype
 from probgrad.autograd.tensor import Shape, Tensor, as_float
 from probgrad.distributions import constraints
 from probgrad.distributions.distribution import Distribution, as_probability, sum_rightmost
 from probgrad.ops import fused, incomplete
-from probgrad.ops.elementary import exp, log
+from probgrad.ops.elementary import exp, log, log1p
 from probgrad.ops.logic import where
 from probgrad.ops.random import log_standard_gamma, standard_normal
 from probgrad.ops.softmax import log_softmax
-from probgrad.ops.special import digamma, digamma_step, gammaln_rest, interior_exp, interior_sigmoid, log_minus_digamma
+from probgrad.ops.special import (
+    digamma,
+    digamma_step,
+    gammaln_rest,
+    interior_exp,
+    interior_sigmoid,
+    log_expit,
+    log_minus_digamma,
+)
 
 
-def _log_gammas(owner: Distribution, concentration: Tensor, sample_shape: Shape) -> Tensor:
-    if concentration.dtype != owner.dtype:
-        concentration = concentration.astype(owner.dtype)
-    return log_standard_gamma(concentration, owner.shape(sample_shape))
+class FromGammas(Distribution):
+    """A family that is drawn through the logarithms of gamma draws.
+
+    A draw too near the edge of its support for floating point is held just inside. Its logarithm then differs from the
+    true one, which would bias the slope of `log_prob` in a concentration, and with it a guide's gradient. So a
+    distribution remembers what its last draw was made from, and mends that slope when it scores that draw.
+    """
+
+    has_rsample = True
+    _last_draw: tuple[Tensor, Tensor] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_last_draw": None}
+
+    def _log_gammas(self, concentration: Tensor, sample_shape: Shape) -> Tensor:
+        return log_standard_gamma(with_dtype(concentration, self.dtype), self.shape(sample_shape))
+
+    def _held(self, transform: Callable[[Tensor], Tensor], source: Tensor) -> Tensor:
+        value = transform(source)
+        self._last_draw = (value, source) if value._entry is not None else None
+        return value
+
+    def _source_of(self, value: Tensor) -> Tensor | None:
+        return self._last_draw[1] if self._last_draw and self._last_draw[0] is value else None
+
+
+def _only_slope(x: Tensor, slope: Tensor) -> Tensor:
+    """Zero, with this slope in x."""
+    return (x - x.detach()) * slope.detach()
 
 
 def _gamma_entropy(a: Tensor) -> Tensor:
@@ -29,12 +64,11 @@ def _gamma_entropy(a: Tensor) -> Tensor:
     return gammaln_rest(a) + log(a) + (a - 1.0) * log_minus_digamma(a)
 
 
-class Gamma(Distribution):
+class Gamma(FromGammas):
     """The positive numbers, with density proportional to x^(concentration - 1) exp(-rate x)."""
 
     arg_constraints = {"concentration": constraints.positive, "rate": constraints.positive}
     support = constraints.positive
-    has_rsample = True
     concentration: Tensor
     rate: Tensor
 
@@ -42,15 +76,23 @@ class Gamma(Distribution):
         super().__init__(concentration=concentration, rate=rate, validate_args=validate_args)
 
     def draw(self, sample_shape: Shape) -> Tensor:
-        return interior_exp(_log_gammas(self, self.concentration, sample_shape) - log(self.rate))
+        return self._held(interior_exp, self._log_gammas(self.concentration, sample_shape) - log(self.rate))
 
     def log_prob(self, value: Any) -> Tensor:
-        return fused.gamma_log_density(as_float(value), self.concentration, self.rate)
+        value = as_float(value)
+        score, source = fused.gamma_log_density(value, self.concentration, self.rate), self._source_of(value)
+        return score if source is None else score + _only_slope(self.concentration, source - log(value))
 
     def cdf(self, value: Any) -> Tensor:
         value = as_float(value)
-        inside = incomplete.gammainc(self.concentration, self.rate * value)
-        return where(value <= 0.0, 0.0, inside)
+        return where(value <= 0.0, 0.0, incomplete.gammainc(self.concentration, self.rate * value))
+
+    def sf(self, value: Any) -> Tensor:
+        value = as_float(value)
+        return where(value <= 0.0, 1.0, incomplete.gammaincc(self.concentration, self.rate * value))
+
+    def isf(self, q: Any) -> Tensor:
+        return incomplete.gammainccinv(self.concentration, as_probability(q)) / self.rate
 
     def icdf(self, q: Any) -> Tensor:
         return incomplete.gammaincinv(self.concentration, as_probability(q)) / self.rate
@@ -78,12 +120,11 @@ class Chi2(Gamma):
         self.concentration, self.rate = 0.5 * self.df, as_float(0.5)
 
 
-class InverseGamma(Distribution):
+class InverseGamma(FromGammas):
     """The distribution of 1 / X for X ~ Gamma(concentration, rate). SciPy calls this `rate` the scale."""
 
     arg_constraints = {"concentration": constraints.positive, "rate": constraints.positive}
     support = constraints.positive
-    has_rsample = True
     concentration: Tensor
     rate: Tensor
 
@@ -91,18 +132,27 @@ class InverseGamma(Distribution):
         super().__init__(concentration=concentration, rate=rate, validate_args=validate_args)
 
     def draw(self, sample_shape: Shape) -> Tensor:
-        return interior_exp(log(self.rate) - _log_gammas(self, self.concentration, sample_shape))
+        return self._held(interior_exp, log(self.rate) - self._log_gammas(self.concentration, sample_shape))
 
     def log_prob(self, value: Any) -> Tensor:
         value = as_float(value)
         logarithm = log(value)
         # The slope of 1 / x would underflow at the huge draws of a small concentration; that of exp(-log x) does not.
         density = fused.gamma_log_density(exp(-logarithm), self.concentration, self.rate) - 2.0 * logarithm
+        if (source := self._source_of(value)) is not None:
+            density = density + _only_slope(self.concentration, logarithm - source)
         return self.restrict(value, density)
 
     def cdf(self, value: Any) -> Tensor:
         value = as_float(value)
         return where(value <= 0.0, 0.0, incomplete.gammaincc(self.concentration, self.rate / value))
+
+    def sf(self, value: Any) -> Tensor:
+        value = as_float(value)
+        return where(value <= 0.0, 1.0, incomplete.gammainc(self.concentration, self.rate / value))
+
+    def isf(self, q: Any) -> Tensor:
+        return self.rate / incomplete.gammaincinv(self.concentration, as_probability(q))
 
     def icdf(self, q: Any) -> Tensor:
         return self.rate / incomplete.gammainccinv(self.concentration, as_probability(q))
@@ -119,12 +169,11 @@ class InverseGamma(Distribution):
         return self._per_batch(_gamma_entropy(self.concentration) - 2.0 * digamma(self.concentration) + log(self.rate))
 
 
-class Beta(Distribution):
+class Beta(FromGammas):
     """The unit interval, with density proportional to x^(concentration1 - 1) (1 - x)^(concentration0 - 1)."""
 
     arg_constraints = {"concentration1": constraints.positive, "concentration0": constraints.positive}
     support = constraints.unit_interval
-    has_rsample = True
     concentration1: Tensor
     concentration0: Tensor
 
@@ -132,16 +181,29 @@ class Beta(Distribution):
         super().__init__(concentration1=concentration1, concentration0=concentration0, validate_args=validate_args)
 
     def draw(self, sample_shape: Shape) -> Tensor:
-        first = _log_gammas(self, self.concentration1, sample_shape)
-        return interior_sigmoid(first - _log_gammas(self, self.concentration0, sample_shape))
+        first = self._log_gammas(self.concentration1, sample_shape)
+        return self._held(interior_sigmoid, first - self._log_gammas(self.concentration0, sample_shape))
 
     def log_prob(self, value: Any) -> Tensor:
-        return fused.beta_log_density(as_float(value), self.concentration1, self.concentration0)
+        value, a, b = as_float(value), self.concentration1, self.concentration0
+        score, source = fused.beta_log_density(value, a, b), self._source_of(value)
+        if source is not None:
+            score = score + _only_slope(a, log_expit(source) - log(value))
+            score = score + _only_slope(b, log_expit(-source) - log1p(-value))
+        return score
 
     def cdf(self, value: Any) -> Tensor:
         value = as_float(value)
         inside = incomplete.betainc(self.concentration1, self.concentration0, value)
         return where(value <= 0.0, 0.0, where(value >= 1.0, 1.0, inside))
+
+    def sf(self, value: Any) -> Tensor:
+        value = as_float(value)
+        inside = incomplete.betaincc(self.concentration1, self.concentration0, value)
+        return where(value <= 0.0, 1.0, where(value >= 1.0, 0.0, inside))
+
+    def isf(self, q: Any) -> Tensor:
+        return incomplete.betainccinv(self.concentration1, self.concentration0, as_probability(q))
 
     def icdf(self, q: Any) -> Tensor:
         return incomplete.betaincinv(self.concentration1, self.concentration0, as_probability(q))
@@ -170,12 +232,11 @@ def off_simplex(x: Tensor) -> Tensor:
     return total - total.detach()
 
 
-class Dirichlet(Distribution):
+class Dirichlet(FromGammas):
     """Vectors of shares that sum to 1, with density proportional to the product of x^(concentration - 1)."""
 
     arg_constraints = {"concentration": constraints.independent(constraints.positive, 1)}
     support = constraints.simplex
-    has_rsample = True
     concentration: Tensor
 
     def __init__(self, concentration: Any, *, validate_args: bool | None = None) -> None:
@@ -183,13 +244,15 @@ class Dirichlet(Distribution):
         self.event_shape = (count_categories(self, "concentration"),)
 
     def draw(self, sample_shape: Shape) -> Tensor:
-        return interior_exp(log_softmax(_log_gammas(self, self.concentration, sample_shape), -1))
+        return self._held(interior_exp, log_softmax(self._log_gammas(self.concentration, sample_shape), -1))
 
     def log_prob(self, value: Any) -> Tensor:
         # Independent gammas of any one rate, given that they sum to 1. At this rate, 1 is the mean of their sum.
         value, total = self._as_event(value), sum_rightmost(self.concentration, 1)
-        gammas = sum_rightmost(fused.gamma_log_density(value, self.concentration, total[..., None]), 1)
-        return self.restrict(value, gammas + gammaln_rest(total) + total * off_simplex(value))
+        gammas = fused.gamma_log_density(value, self.concentration, total[..., None])
+        if (source := self._source_of(value)) is not None:
+            gammas = gammas + _only_slope(self.concentration, source - log(value))
+        return self.restrict(value, sum_rightmost(gammas, 1) + gammaln_rest(total) + total * off_simplex(value))
 
     @property
     def mean(self) -> Tensor:
@@ -221,11 +284,10 @@ def count_categories(owner: Distribution, name: str) -> int:
     return shape[-1]
 
 
-class StudentT(Distribution):
+class StudentT(FromGammas):
     """Student's t distribution with `df` degrees of freedom, shifted by `loc` and stretched by `scale`."""
 
     arg_constraints = {"df": constraints.positive, "loc": constraints.real, "scale": constraints.positive}
-    has_rsample = True
     df: Tensor
     loc: Tensor
     scale: Tensor
@@ -235,7 +297,7 @@ class StudentT(Distribution):
 
     def draw(self, sample_shape: Shape) -> Tensor:
         half_df = 0.5 * self.df
-        stretch = interior_exp(0.5 * (log(half_df) - _log_gammas(self, half_df, sample_shape)))
+        stretch = interior_exp(0.5 * (log(half_df) - self._log_gammas(half_df, sample_shape)))
         return self.loc + self.scale * stretch * standard_normal(self.shape(sample_shape), self.dtype)
 
     def log_prob(self, value: Any) -> Tensor:
@@ -243,6 +305,12 @@ class StudentT(Distribution):
 
     def cdf(self, value: Any) -> Tensor:
         return incomplete.stdtr(self.df, (as_float(value) - self.loc) / self.scale)
+
+    def sf(self, value: Any) -> Tensor:
+        return incomplete.stdtr(self.df, (self.loc - as_float(value)) / self.scale)
+
+    def isf(self, q: Any) -> Tensor:
+        return self.loc - self.scale * incomplete.stdtrit(self.df, as_probability(q))
 
     def icdf(self, q: Any) -> Tensor:
         return self.loc + self.scale * incomplete.stdtrit(self.df, as_probability(q))

@@ -1,6 +1,7 @@
 """Counts with more zeros than their family allows for."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from probgrad.autograd.tensor import Shape, Tensor, as_float
 from probgrad.distributions import constraints
 from probgrad.distributions.constraints import Constraint
 from probgrad.distributions.discrete import Bernoulli, NegativeBinomial2, Poisson, derived, one_of
-from probgrad.distributions.distribution import Distribution, broadcast_shapes, show
+from probgrad.distributions.distribution import Distribution, broadcast_shapes, invalid_parameter, show
 from probgrad.ops.elementary import exp, log
 from probgrad.ops.logic import where
 
@@ -78,6 +79,10 @@ class ZeroInflatedDistribution(Distribution):
         value, (shut, opened) = as_float(value), self._gate._chances()
         return where(value < 0.0, 0.0, shut + opened * self.base_dist.cdf(value))
 
+    def sf(self, value: Any) -> Tensor:
+        value = as_float(value)
+        return where(value < 0.0, 1.0, self._gate._chances()[1] * self.base_dist.sf(value))
+
     def enumerate_support(self, expand: bool = True) -> Tensor:
         return self.base_dist.expand(self.batch_shape).enumerate_support(expand)
 
@@ -91,18 +96,35 @@ class ZeroInflatedDistribution(Distribution):
         return self._per_batch(opened * (self.base_dist.variance + shut * self.base_dist.mean**2))
 
 
-class ZeroInflatedPoisson(ZeroInflatedDistribution):
+class _OfOneFamily(ZeroInflatedDistribution):
+    """Takes the parameters of its counts as its own, in errors and in print."""
+
+    def _counts(self, family: Any, validate_args: bool | None, **parameters: Any) -> Distribution:
+        counts = family(**parameters, validate_args=False)
+        if validate_args is not False:
+            for name, value in counts._parameters().items():
+                constraint = counts.arg_constraints[name]
+                explain = partial(invalid_parameter, type(self).__name__, name, constraint.description, value)
+                constraint.require(value, explain)
+        return counts
+
+    def __repr__(self) -> str:
+        parameters = {**self.base_dist._parameters(), **self._parameters()}
+        return f"{type(self).__name__}({', '.join(f'{name}={show(value)}' for name, value in parameters.items())})"
+
+
+class ZeroInflatedPoisson(_OfOneFamily):
     """Zero with probability `gate` (or log odds `gate_logits`), and otherwise a Poisson count."""
 
     def __init__(
         self, gate: Any = None, rate: Any = 1.0, *, gate_logits: Any = None, validate_args: bool | None = None
     ) -> None:
-        counts = Poisson(rate, validate_args=validate_args)
+        counts = self._counts(Poisson, validate_args, rate=rate)
         super().__init__(counts, gate=gate, gate_logits=gate_logits, validate_args=validate_args)
-        self.rate = counts.rate
+        self.rate = vars(counts)["rate"]
 
 
-class ZeroInflatedNegativeBinomial2(ZeroInflatedDistribution):
+class ZeroInflatedNegativeBinomial2(_OfOneFamily):
     """Zero with probability `gate` (or log odds `gate_logits`), and otherwise a `NegativeBinomial2` count."""
 
     def __init__(
@@ -114,5 +136,5 @@ class ZeroInflatedNegativeBinomial2(ZeroInflatedDistribution):
         gate_logits: Any = None,
         validate_args: bool | None = None,
     ) -> None:
-        counts = NegativeBinomial2(mean, concentration, validate_args=validate_args)
+        counts = self._counts(NegativeBinomial2, validate_args, mean=mean, concentration=concentration)
         super().__init__(counts, gate=gate, gate_logits=gate_logits, validate_args=validate_args)

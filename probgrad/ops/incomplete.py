@@ -35,8 +35,8 @@ log_gamma_slope = Elementwise(
 class _SciPyOp(Op):
     """A ufunc of `scipy.special`, with a `partial(out, *inputs)` for each input."""
 
-    def __init__(self, name: str, *partials: Callable[..., Tensor], example: Example) -> None:
-        function = scipy_function(name)
+    def __init__(self, name: str, *partials: Callable[..., Tensor], example: Example, function: Any = None) -> None:
+        function = function or scipy_function(name)
         super().__init__(
             name,
             lambda *arrays: np.asarray(function(*arrays), arrays[0].dtype),
@@ -126,12 +126,13 @@ betaincc = _SciPyOp(
     lambda out, a, b, x: -_beta_density(a, b, x),
     example=_BETA,
 )
-betaincinv = _SciPyOp(
-    "betaincinv",
+_QUANTILE_SLOPES = (
     lambda x, a, b, p: -chain(betainc_slope(a, b, x, position=0), 1.0 / _beta_density(a, b, x)),
     lambda x, a, b, p: -chain(betainc_slope(a, b, x, position=1), 1.0 / _beta_density(a, b, x)),
-    lambda x, a, b, p: 1.0 / _beta_density(a, b, x),
-    example=_BETA,
+)
+betaincinv = _SciPyOp("betaincinv", *_QUANTILE_SLOPES, lambda x, a, b, p: 1.0 / _beta_density(a, b, x), example=_BETA)
+betainccinv = _SciPyOp(
+    "betainccinv", *_QUANTILE_SLOPES, lambda x, a, b, p: -1.0 / _beta_density(a, b, x), example=_BETA
 )
 
 
@@ -162,4 +163,5 @@ stdtrit = _SciPyOp(
     lambda t, df, p: _student_quantile_slope(df, t),
     lambda t, df, p: 1.0 / _student_density(df, t),
     example=_STUDENT,
+    function=lambda df, p: np.copysign(scipy_function("stdtrit")(df, p), p - 0.5),  # SciPy 1.17 gives +inf at 0
 )

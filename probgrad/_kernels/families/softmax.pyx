@@ -133,9 +133,13 @@ cdef int log_softmax(
         _shift(count, n, x + first * n, block)
         _exponentiate(count * n, block, terms)
         for i in range(count):
-            logs[i] = _total(n, terms + i * n)
+            logs[i] = _total(n, terms + i * n) - <real>1
+            if logs[i] < <real>1e-3:  # the largest term, 1, has swallowed the digits of the others
+                for j in range(i * n, i * n + n):
+                    terms[j] = <real>0 if terms[j] == 1 else terms[j]
+                logs[i] = _total(n, terms + i * n)
         for i in range(count):
-            logs[i] = vecmath.log(logs[i])
+            logs[i] = vecmath.log1p(logs[i])
         for i in range(count):
             log_total = logs[i]
             for j in range(i * n, i * n + n):
@@ -152,14 +156,17 @@ cdef int log_softmax_backward(
     real* out,  # [rows, n]
 ) noexcept nogil:
     cdef Py_ssize_t i, j, count, first = 0
-    cdef real total
+    cdef real total, t, excess
     while first < rows:
         count = min(_rows_per_block(n), rows - first)
         _exponentiate(count * n, log_p + first * n, out + first * n)
         for i in range(first, first + count):
             total = _total(n, g + i * n)
             for j in range(i * n, i * n + n):
-                out[j] = g[j] - vecmath.chain(total, out[j])
+                # Near certainty, p is written as 1 + expm1(log p), so that g - total can cancel exactly.
+                t = log_p[j]
+                excess = t + t * t * (<real>0.5 + t * (<real>(1 / 6.0) + t * <real>(1 / 24.0)))
+                out[j] = (g[j] - total) - total * excess if t > <real>-1e-3 else g[j] - vecmath.chain(total, out[j])
         first += count
     return OK
 
