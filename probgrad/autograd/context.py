@@ -38,8 +38,8 @@ class Mode(NamedTuple):
 
 _UNRECORDED = (Mode(False), Mode(True))  # made once: a named tuple is slow to build
 MODE: ContextVar[Mode] = ContextVar("probgrad.mode", default=Mode())  # noqa: B039 (immutable)
-# Where this is set, `t.numpy()` too refuses to drop a gradient, and suggests this instead.
-EXPORT_ADVICE: ContextVar[str | None] = ContextVar("probgrad.export_advice", default=None)
+# While this is set, even the deliberate ways out of a tensor, such as `t.numpy()`, refuse to drop a gradient.
+SEALED: ContextVar[bool] = ContextVar("probgrad.sealed", default=False)
 _GENERATOR: ContextVar[np.random.Generator | None] = ContextVar("probgrad.generator", default=None)
 
 

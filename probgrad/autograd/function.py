@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from probgrad.autograd.context import EXPORT_ADVICE, MODE, Mode, setting
+from probgrad.autograd.context import MODE, SEALED, Mode, setting
 from probgrad.autograd.convert import to_array
 from probgrad.autograd.op import Op
 from probgrad.autograd.primitives import sum_to_shape
@@ -173,7 +173,7 @@ def _run_backward(
     gradients: list[Any] = []
     for structure, each in zip(structures, returned):
         if each is None:
-            gradients += flatten(unflatten(structure, [False] * len(wanted)))[0]
+            gradients += [None for _ in flatten(unflatten(structure, wanted))[0]]
         else:
             gradients += flatten_like(structure, each, f"A gradient from {call}.backward")
     return [
@@ -184,7 +184,7 @@ def _run_backward(
 
 
 def _fitted(call: _Call, gradient: Any, x: Tensor) -> Tensor:
-    if gradient is None or gradient is False:
+    if gradient is None:
         return zeros_like(x)
     gradient = as_tensor(gradient)
     if gradient.ndim < x.ndim or any(want not in (1, have) for have, want in zip(gradient.shape[::-1], x.shape[::-1])):
@@ -213,9 +213,9 @@ def _vjp(g: Any, out: Any, needs: Sequence[bool], *inputs: Tensor, call: _Call) 
     found = None
     if MODE.get().taping:
         try:
-            with setting(EXPORT_ADVICE, "tensor operations"):
+            with setting(SEALED, True):
                 found = _run_backward(call, needs, inputs + out, grads)
-        except TypeError:
+        except (TypeError, ValueError):
             pass  # it left tensors behind. That is an error only if its result is differentiated after all
     remaining = iter(_backward(*grads, *inputs, *out, call=call, needs=tuple(needs)) if found is None else found)
     return [next(remaining) if need else None for need in needs]

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from probgrad.autograd.context import EXPORT_ADVICE, MODE
+from probgrad.autograd.context import MODE, SEALED
 from probgrad.autograd.convert import BORROW_FROM, to_array
 from probgrad.autograd.dispatch import FALLBACK, TABLE
 
@@ -126,6 +126,10 @@ class Tensor:
         return TABLE[np.swapaxes](self, -1, -2)
 
     @property
+    def real(self) -> Tensor:
+        return self
+
+    @property
     def at(self) -> Any:
         """Edited copies, as in JAX: `t.at[index].set(values)` and `t.at[index].add(values)`."""
         return TABLE["at"](self)
@@ -144,7 +148,7 @@ class Tensor:
 
     def numpy(self) -> np.ndarray:
         """A copy of the values."""
-        return np.array(self._escape("t.numpy()", EXPORT_ADVICE.get()), order="C")
+        return np.array(self._escape("t.numpy()"), order="C")
 
     def item(self) -> Any:
         """The one value, as a Python number."""
@@ -157,6 +161,8 @@ class Tensor:
     def _escape(self, how: str, replacement: str | None = None, only: str | None = None) -> np.ndarray:
         """The array, for Python's eyes. Given a `replacement` to suggest, refuse if a gradient would be lost."""
         mode = MODE.get()
+        if SEALED.get():
+            replacement, only = "the tensor itself", None
         if replacement and mode.taping and any(only in (None, kind) for kind in live_roots(self)):
             raise TypeError(
                 f"{how} would drop this tensor's gradient. Use {replacement}. "
@@ -263,6 +269,7 @@ class Tensor:
     __truediv__, __rtruediv__ = _operator("divide"), _reflected("divide")
     __floordiv__, __rfloordiv__ = _operator("floor_divide"), _reflected("floor_divide")
     __mod__, __rmod__ = _operator("remainder"), _reflected("remainder")
+    __divmod__, __rdivmod__ = _operator("divmod"), _reflected("divmod")
     __pow__, __rpow__ = _operator("power"), _reflected("power")
     __matmul__, __rmatmul__ = _operator("matmul"), _reflected("matmul")
     __and__, __rand__ = _operator("bitwise_and"), _reflected("bitwise_and")

@@ -1,6 +1,7 @@
 """Running sums and products, and differences."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -75,6 +76,20 @@ def cumsum(a: Any, axis: int | None = None, dtype: Any = None) -> Tensor:
 @implements(np.cumprod)
 def cumprod(a: Any, axis: int | None = None, dtype: Any = None) -> Tensor:
     return _accumulate(cumprod_op, a, axis, dtype)
+
+
+def _with_initial(running: Callable[..., Tensor], neutral: int) -> Callable[..., Tensor]:
+    def accumulate(x: Any, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False) -> Tensor:
+        result = running(x, axis, dtype)
+        shape = kept_shape(result.shape, ((axis or 0) % result.ndim,))
+        first = broadcast_to(with_dtype(neutral, result.dtype), shape)
+        return concatenate([first, result], axis or 0) if include_initial else result
+
+    return accumulate
+
+
+implements(getattr(np, "cumulative_sum", None))(_with_initial(cumsum, 0))
+implements(getattr(np, "cumulative_prod", None))(_with_initial(cumprod, 1))
 
 
 @implements(np.prod)

@@ -9,6 +9,7 @@ from probgrad.autograd.dispatch import implements
 from probgrad.autograd.kinds import promote
 from probgrad.autograd.primitives import astype
 from probgrad.autograd.tensor import Tensor, as_tensor, wrap
+from probgrad.ops.checks import require
 from probgrad.ops.creation import ones_like, zeros_like
 from probgrad.ops.cumulative import diff
 from probgrad.ops.indexing import take
@@ -16,7 +17,7 @@ from probgrad.ops.joining import pad
 from probgrad.ops.logic import equal, where
 from probgrad.ops.ordering import searchsorted
 from probgrad.ops.rounding import clip
-from probgrad.ops.shape import flip, moveaxis, ravel, stack
+from probgrad.ops.shape import concatenate, flip, moveaxis, ravel, stack
 
 
 @implements(np.linspace)
@@ -25,6 +26,29 @@ def linspace(start: Any, stop: Any, num: int = 50, endpoint: bool = True, *, axi
     fractions = np.linspace(0, 1, operator.index(num), endpoint, dtype=start.dtype)
     fractions = fractions.reshape(fractions.shape + (1,) * max(start.ndim, stop.ndim))
     return moveaxis(where(fractions == 1, stop, start + fractions * (stop - start)), 0, axis)
+
+
+@implements(np.logspace)
+def logspace(start: Any, stop: Any, num: int = 50, endpoint: bool = True, base: float = 10.0) -> Tensor:
+    return base ** linspace(start, stop, num, endpoint)
+
+
+@implements(np.gradient)
+def gradient(f: Any, spacing: Any = 1.0, /, *, axis: int | None = None) -> Any:
+    """Central differences, and one-sided ones at the ends. `spacing` is one step, or a vector of coordinates."""
+    if axis is None and np.ndim(f) > 1:
+        return tuple(gradient(f, spacing, axis=each) for each in range(np.ndim(f)))
+    y = moveaxis(f, axis or 0, -1)
+    if y.shape[-1] < 2 or np.shape(spacing) not in ((), y.shape[-1:]):
+        raise ValueError(
+            f"np.gradient needs two points or more, and one step or a coordinate for each of {y.shape[-1]}."
+        )
+    y, spacing = (astype(each, y.dtype if y.dtype.kind == "f" else np.float64) for each in (y, spacing))
+    steps = diff(spacing) if np.ndim(spacing) else spacing
+    slopes = diff(y) / steps
+    share = steps[1:] / (steps[1:] + steps[:-1]) if np.ndim(spacing) else 0.5  # of the slope on the left
+    inside = share * slopes[..., :-1] + (1.0 - share) * slopes[..., 1:]
+    return moveaxis(concatenate([slopes[..., :1], inside, slopes[..., -1:]], -1), -1, axis or 0)
 
 
 @implements(np.interp)
@@ -44,11 +68,10 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Ten
 @implements(np.digitize)
 def digitize(x: Any, bins: Any, right: bool = False) -> Tensor:
     edges, side = as_tensor(bins), "left" if right else "right"
-    if (edges[1:] >= edges[:-1]).all():
-        return searchsorted(edges, x, side)
-    if (edges[1:] <= edges[:-1]).all():
-        return len(edges) - searchsorted(flip(edges), x, side)
-    raise ValueError("np.digitize needs bins that rise, or fall, throughout.")
+    rising, falling = (edges[1:] >= edges[:-1]).all(), (edges[1:] <= edges[:-1]).all()
+    require(rising | falling, lambda index: ValueError("np.digitize needs bins that rise, or fall, throughout."))
+    position = searchsorted(where(rising, edges, flip(edges)), x, side)
+    return where(rising, position, len(edges) - position)
 
 
 @implements(np.polyval)

@@ -13,7 +13,7 @@ from probgrad.autograd.kinds import INT64, ArrayKernel, with_dtype
 from probgrad.autograd.op import Example
 from probgrad.autograd.primitives import broadcast_to, reshape
 from probgrad.autograd.tensor import Tensor, as_tensor, wrap
-from probgrad.ops.shape import crop_op, moveaxis, ravel, transpose
+from probgrad.ops.shape import crop_op, moveaxis, ravel, stack, transpose
 
 
 def _out_of_bounds(index: np.ndarray, rows: int) -> IndexError:
@@ -69,8 +69,13 @@ def _gather(x: Tensor, index: Tensor) -> Tensor:
 
 
 @implements(np.take)
-def take(a: Any, indices: Any, axis: int | None = None) -> Tensor:
+def take(a: Any, indices: Any, axis: int | None = None, *, mode: str = "raise") -> Tensor:
     x, index = as_tensor(a), _as_index(indices)
+    if mode != "raise":
+        size = x.size if axis is None else x.shape[axis]
+        if mode not in ("clip", "wrap"):
+            raise ValueError(f"np.take: mode must be 'raise', 'clip' or 'wrap', not {mode!r}.")
+        index = index.clip(0, size - 1) if mode == "clip" else index % size
     if axis is None:
         return _gather(ravel(x), index)
     axis = normalize_axis_index(axis, x.ndim)
@@ -86,6 +91,12 @@ def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Tensor:
     x, index = moveaxis(x, axis or 0, -1), moveaxis(index, axis or 0, -1)
     taken = take_rows.apply((reshape(x, (*x.shape, 1)), index))
     return moveaxis(reshape(taken, taken.shape[:-1]), -1, axis or 0)
+
+
+@implements(np.choose)
+def choose(a: Any, choices: Any) -> Tensor:
+    index, *options = np.broadcast_arrays(as_tensor(a), *choices)
+    return take_along_axis(stack(options, -1), index[..., None])[..., 0]
 
 
 def _expand(x: Tensor, key: Any) -> list[Any]:

@@ -2,7 +2,7 @@
 
 import itertools
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,8 +11,9 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from probgrad.autograd.dispatch import FALLBACK, TABLE, implements
 from probgrad.autograd.primitives import as_shape, astype, broadcast_to, reshape
 from probgrad.autograd.tensor import Tensor, as_tensor
+from probgrad.autograd.tree import tree_map
 from probgrad.ops.indexing import take
-from probgrad.ops.shape import concatenate, crop, embed, flip, ravel, swapaxes
+from probgrad.ops.shape import concatenate, crop, embed, flip, moveaxis, ravel, stack, swapaxes
 
 
 def _with_rank(a: Any, rank: int) -> Tensor:
@@ -106,7 +107,7 @@ def split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:
 implements(np.hsplit)(lambda ary, indices_or_sections: split(ary, indices_or_sections, int(np.ndim(ary) > 1)))
 implements(np.vsplit)(lambda ary, indices_or_sections: split(ary, indices_or_sections, 0))
 implements(np.dsplit)(lambda ary, indices_or_sections: split(ary, indices_or_sections, 2))
-implements(getattr(np, "unstack", None))(lambda x, /, *, axis=0: tuple(np.moveaxis(x, axis, 0)))
+implements(getattr(np, "unstack", None))(lambda x, /, *, axis=0: tuple(moveaxis(x, axis, 0)))
 
 
 @implements(np.tile)
@@ -120,27 +121,16 @@ def tile(A: Any, reps: Any) -> Tensor:
     )
 
 
-def _along(a: Any, axis: int | None) -> tuple[Tensor, int]:
-    """The tensor and the axis to work on; without an axis, NumPy flattens."""
-    x = ravel(a) if axis is None else _with_rank(a, 1)
-    return x, normalize_axis_index(axis or 0, x.ndim)
-
-
 @implements(np.repeat)
 def repeat(a: Any, repeats: Any, axis: int | None = None) -> Tensor:
-    x, axis = _along(a, axis)
+    x = ravel(a) if axis is None else _with_rank(a, 1)
+    axis = normalize_axis_index(axis or 0, x.ndim)
     before, n, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
     if np.ndim(repeats):
         return take(x, np.repeat(np.arange(n), np.asarray(repeats)), axis)
     count = operator.index(repeats)
     copies = broadcast_to(reshape(x, (*before, n, 1, *after)), (*before, n, count, *after))
     return reshape(copies, (*before, n * count, *after))
-
-
-@implements(np.delete)
-def delete(arr: Any, obj: Any, axis: int | None = None) -> Tensor:
-    x, axis = _along(arr, axis)
-    return take(x, np.delete(np.arange(x.shape[axis]), np.asarray(obj) if isinstance(obj, Tensor) else obj), axis)
 
 
 @implements(np.insert)
@@ -185,6 +175,28 @@ def pad(array: Any, pad_width: Any, mode: str = "constant", **options: Any) -> T
             shapes = [(*x.shape[:axis], width, *x.shape[axis + 1 :]) for width in sides]
             x = concatenate([broadcast_to(fills[axis, 0], shapes[0]), x, broadcast_to(fills[axis, 1], shapes[1])], axis)
     return x
+
+
+def _by_gathering(function: Callable[..., np.ndarray]) -> None:
+    """Support a function that only moves entries about, by letting NumPy move their positions."""
+
+    @implements(function)
+    def gathered(a: Any, *args: Any, **kwargs: Any) -> Tensor:
+        x = as_tensor(a)
+        args, kwargs = tree_map(lambda each: np.asarray(each) if isinstance(each, Tensor) else each, (args, kwargs))
+        return take(x, function(np.arange(x.size).reshape(x.shape), *args, **kwargs))
+
+
+for _function in (np.delete, np.resize, np.rollaxis, np.rot90, np.lib.stride_tricks.sliding_window_view):
+    _by_gathering(_function)  # type: ignore[arg-type]
+
+
+@implements(np.apply_along_axis)
+def apply_along_axis(func1d: Callable[..., Any], axis: int, arr: Any, *args: Any, **kwargs: Any) -> Tensor:
+    x = moveaxis(arr, axis, -1)
+    results = stack([func1d(run, *args, **kwargs) for run in reshape(x, (-1, x.shape[-1]))])
+    new, axis = results.ndim - 1, axis % x.ndim
+    return moveaxis(reshape(results, x.shape[:-1] + results.shape[1:]), range(-new, 0), range(axis, axis + new))
 
 
 def block_diag(*arrs: Any) -> Tensor:

@@ -58,7 +58,9 @@ implements(np.linalg.trace)(lambda x, /, *, offset=0, dtype=None: trace(x, offse
 
 def _triangle(m: Any, k: int, lower: bool) -> Tensor:
     x = as_tensor(m)
-    below = wrap(np.tri(*x.shape[-2:], k=k, dtype=bool))
+    if x.ndim == 0:
+        raise ValueError("np.tril and np.triu need at least one axis.")
+    below = wrap(np.tri(x.shape[max(x.ndim - 2, 0)], x.shape[-1], k, bool))
     zero = 0.0 if x.dtype.kind == "f" else with_dtype(0, x.dtype)
     return where(below, x, zero) if lower else where(below, zero, x)
 

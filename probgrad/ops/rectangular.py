@@ -97,6 +97,17 @@ _pseudo_inverse = Elementwise(  # its second input, as a function of the first, 
 )
 
 
+@implements(np.linalg.lstsq)
+def lstsq(a: Any, b: Any, rcond: float | None = None) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """As NumPy's, except that a tall matrix has residuals whatever its rank: no shape may depend on a value."""
+    a = _matrices(a, "lstsq")
+    m, n = a.shape[-2:]
+    cutoff = float(np.finfo(a.dtype).eps * max(m, n)) if rcond is None else rcond
+    x, values = pinv(a, cutoff) @ b, svdvals(a)
+    residuals = ((b - a @ x) ** 2).sum(0).reshape(-1)
+    return x, residuals if m > n else residuals[:0], (values > cutoff * values[:1]).sum(), values
+
+
 def _qr_vjp(g: Any, out: Any, needs: Sequence[bool], a: Tensor) -> tuple[Tensor]:
     q, r = out
     g_q, g_r = (zeros_like(y) if each is None else each for each, y in zip(g, out))

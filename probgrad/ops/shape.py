@@ -1,7 +1,7 @@
 """Rearranging and joining."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from probgrad.autograd.kinds import View, promote
 from probgrad.autograd.op import Example, Op
 from probgrad.autograd.primitives import as_shape, reshape
 from probgrad.autograd.tensor import Shape, Tensor, as_tensor
+from probgrad.autograd.tree import tree_map
 
 Window = tuple[tuple[int, int, int], ...]  # (start, count, step) along every axis
 
@@ -151,6 +152,17 @@ def reshape_in_order(a: Any, /, shape: Any, order: str = "C") -> Tensor:
     return transpose(reshape(transpose(a), as_shape(shape)[::-1])) if order == "F" else reshape(a, shape)
 
 
+def _without_values(function: Callable[..., Any]) -> None:
+    """Support a function that looks at shapes and dtypes alone, so that nothing escapes to Python."""
+
+    @implements(function)
+    def on_arrays(*args: Any, **kwargs: Any) -> Any:
+        args, kwargs = tree_map(lambda x: x._array if isinstance(x, Tensor) else x, (args, kwargs))
+        return function(*args, **kwargs)
+
+
 implements(np.shape)(lambda a: a.shape)
 implements(np.ndim)(lambda a: a.ndim)
-implements(np.size)(lambda a, axis=None: np.size(_blank(a), axis))
+_OF_SHAPES: list[Any] = [np.size, np.diag_indices_from, np.tril_indices_from, np.triu_indices_from]
+for _function in [*_OF_SHAPES, np.result_type, np.iscomplexobj, np.isrealobj]:
+    _without_values(_function)

@@ -9,6 +9,7 @@ from probgrad.autograd.kinds import ArrayKernel, promote
 from probgrad.autograd.op import Example
 from probgrad.autograd.primitives import astype, broadcast_to, reshape
 from probgrad.autograd.tensor import Tensor, as_tensor, wrap
+from probgrad.ops.checks import require
 from probgrad.ops.indexing import scatter_add, take
 from probgrad.ops.logic import where
 from probgrad.ops.shape import ravel
@@ -55,8 +56,7 @@ def bincount(x: Any, /, weights: Any = None, minlength: int = 0) -> Tensor:
     labels = as_tensor(x)
     if labels.ndim != 1 or labels.dtype.kind == "f" or (weights is not None and np.shape(weights) != labels.shape):
         raise ValueError(f"np.bincount needs a vector of integers and a weight for each, not {labels.shape}.")
-    if (labels < 0).any():
-        raise ValueError("np.bincount needs labels that are not negative.")
+    require(labels >= 0, lambda index: ValueError("np.bincount needs labels that are not negative."))
     # Python sees no more than it must, so that a program survives other labels below `minlength`.
     count = int(labels.max()) + 1 if (labels >= minlength).any() else minlength
     if weights is None:

@@ -189,7 +189,7 @@ def accumulate(t):
         *(lambda t: scipy.linalg.cholesky(np.diag(t)), lambda t: np.exp(t, out=np.zeros(2))),
         *(lambda t: np.add.at(np.zeros(2), [0, 0], t), lambda t: np.copyto(np.zeros(2), t), lambda t: complex(t[0])),
         *(lambda t: np.float64(t[0]), lambda t: math.fsum(t), lambda t: np.vectorize(math.exp)(t)),
-        *(pickle.dumps, lambda t: np.apply_along_axis(np.sum, 0, t), lambda t: np.array(t, object)),
+        *(pickle.dumps, lambda t: np.array(t, object)),
     ],
 )
 def test_dropping_a_gradient_raises(escape):

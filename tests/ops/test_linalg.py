@@ -64,6 +64,16 @@ def test_scipys_functions(call, n):
     compare(call, pg.linalg, scipy.linalg, problem(n))
 
 
+@pytest.mark.parametrize(("shape", "columns"), [((6, 3), ()), ((6, 3), (2,)), ((2, 4), ())])
+def test_least_squares(shape, columns):
+    rng = np.random.default_rng(0)
+    a, b = rng.normal(size=shape), rng.normal(size=(shape[0], *columns))
+    for got, wanted in zip(np.linalg.lstsq(pg.Tensor(a), b), np.linalg.lstsq(a, b), strict=True):
+        assert got.shape == wanted.shape
+        assert_allclose(got, wanted)
+    assert pg.gradcheck(np.linalg.lstsq, (a, b))
+
+
 def test_a_gaussian_process_gradient_matches_its_closed_form():
     x = np.linspace(0, 9, 150)
     y, distances = np.sin(x), np.subtract.outer(x, x) ** 2

@@ -48,8 +48,14 @@ np.kron(a, v); np.kron(a, b); np.vecdot(a, v); np.polyval(v, a); np.vander(v, 3)
 np.trapezoid(a, v); np.interp(a, np.arange(len(v)) - 0.7, v); np.convolve(a.ravel(), v)
 np.convolve(v, a.ravel(), 'same'); np.correlate(v, a.ravel(), 'same'); np.correlate(a.ravel(), v); np.linalg.norm(a)
 np.linalg.norm(a, 1, k); np.linalg.norm(a, np.inf, k, True); np.linalg.norm(v, 3); np.linalg.norm(v, 0)
+np.resize(a, (2, 5)); np.rollaxis(a, k); np.rot90(a[None]); np.lib.stride_tricks.sliding_window_view(a, 2, -1)
+np.apply_along_axis(lambda run: np.outer(run, v), k, a); np.take(a, [-9, 9], k, mode='clip')
+np.take(a, 99, mode='wrap')
+np.choose((b > 0) * 1, [a, v]); np.gradient(a); np.gradient(a, np.arange(len(v)) ** 2, axis=-1); divmod(a, 2); a.real
+np.digitize(a, np.sort(v)); v[np.tril_indices_from(np.diag(v))[0]]; a.astype(np.result_type(a, b))
 """
 ON_FLOATS = """
+np.logspace(a / 9, 1, 3); np.gradient(a, 0.5, axis=-1)
 a - b; -a; 2 ** a; abs(a) ** b; np.reciprocal(a); np.exp2(a); np.log2(abs(a)); np.log10(abs(a)); np.cbrt(a); np.fabs(a)
 np.floor(a); np.ceil(a); np.trunc(a); np.rint(a); np.round(a * 100, -1); np.copysign(a, b); np.heaviside(a, b)
 np.signbit(a); np.sin(a); np.tanh(a); np.sinc(a); np.sinc(a / 200); np.deg2rad(a); np.degrees(a); np.hypot(a, v)
@@ -197,3 +203,18 @@ def test_an_unsupported_call_works_on_data_and_names_itself_under_a_gradient():
         pg.grad(lambda t: np.unwrap(t).sum())(x)
     with pytest.raises(TypeError, match=r"numpy\.pad with mode"):
         pg.grad(lambda t: np.pad(t, 1, "median").sum())(x)
+
+
+@pytest.mark.skipif(not hasattr(np, "matvec"), reason="these functions came with NumPy 2.2")
+@pytest.mark.parametrize(
+    "call",
+    calls("""
+np.cumulative_sum(a, axis=k, include_initial=True); np.cumulative_prod(v, include_initial=True); np.unstack(a, axis=k)
+np.matvec(a, v); np.vecmat(v, a.mT); np.clip(a, min=0); np.clip(a, max=b)
+"""),
+)
+def test_recent_additions_to_numpy(call):
+    arrays, k = list(problems("float64"))[2]
+    f = function_of(call, k)
+    assert_allclose(f(*map(pg.Tensor, arrays)), f(*arrays), atol=1e-12)
+    assert pg.gradcheck(f, arrays)

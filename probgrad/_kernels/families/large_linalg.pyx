@@ -258,7 +258,7 @@ cdef int expm(
         if first:
             _multiply(n, out, powers + 3 * size, spare)
             memcpy(out, spare, size * sizeof(real))
-    for i in range(halvings):
+    for _ in range(halvings):
         _multiply(n, out, out, spare)
         memcpy(out, spare, size * sizeof(real))
     return OK
