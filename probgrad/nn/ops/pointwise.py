@@ -61,7 +61,7 @@ def fused(
         return [*map(by_gradient, range(order)), by_x, by_y, None][: order + len(domain)]
 
     for order, suffix in enumerate(["", "_backward", "_double_backward"][: len(kernels)]):
-        checks = {} if order else {"reference": reference, "probes": probes}
+        checks: dict[str, Any] = {} if order else {"reference": reference, "probes": probes}
         bounds = (*[(-3.0, 3.0)] * order, *domain)
         levels.append(
             Elementwise(name + suffix, f"{family}.{kernels[order]}", vjps=rules(order), domain=bounds, **checks)
