@@ -14,13 +14,11 @@ from probgrad.nn.functional.arguments import as_indices, check_probability, cons
 from probgrad.nn.ops import labels as labelled
 from probgrad.nn.ops import pointwise
 from probgrad.ops.arithmetic import chain, divide
-from probgrad.ops.checks import InvalidValueError, peek, require_between
+from probgrad.ops.checks import InvalidValueError, peek, require, require_between
 from probgrad.ops.elementary import exp
 from probgrad.ops.logic import where
 from probgrad.ops.shape import moveaxis
 from probgrad.ops.softmax import log_softmax
-
-_NO_LABEL = -(2**63)  # an `ignored` for losses that ignore nothing
 
 
 def _reduce(losses: Tensor, reduction: str) -> Tensor:
@@ -197,10 +195,11 @@ def multi_margin_loss(
     if x.ndim == 1 and target.size == 1:
         target = reshape(target, ())
     rows, labels = _rows_and_labels(x, target, "multi_margin_loss")
-    shortfalls = rows + (margin - labelled.at_labels(rows, labels, ignored=_NO_LABEL))[:, None]
+    require(labels >= 0, lambda at: IndexError(f"multi_margin_loss: the target holds the label {peek(labels, at)}."))
+    shortfalls = rows + (margin - labelled.at_labels(rows, labels, ignored=-1))[:, None]
     hinges = pointwise.relu(where(labels[:, None] == np.arange(rows.shape[1]), 0.0, shortfalls))
     weight = _class_weights(weight, rows)
-    weights = None if weight is None else _label_weights(weight, labels, _NO_LABEL)
+    weights = None if weight is None else _label_weights(weight, labels, -1)
     losses = _weighted(sum_axes(hinges**p, (1,)) / float(rows.shape[1]), weights)
     return _reduce(reshape(losses, target.shape), reduction)
 
