@@ -17,6 +17,7 @@ from probgrad.ops.densities import (
     half_cauchy_log_density,
     half_normal_log_density,
     normal_log_density,
+    uniform_log_density,
 )
 from probgrad.ops.elementary import exp, expm1, log, log1p
 from probgrad.ops.logic import where
@@ -319,12 +320,15 @@ class Uniform(ByInversion):
     def __init__(self, low: Any = 0.0, high: Any = 1.0, *, validate_args: bool | None = None) -> None:
         super().__init__(low=low, high=high, validate_args=validate_args)
         self.support = constraints.interval(low, high)
-        self._width = self.high - self.low
         if validate_args is not False:
             require_ordered("Uniform", self.support, finite=True)
 
+    @property
+    def _width(self) -> Tensor:
+        return self.high - self.low
+
     def log_prob(self, value: Any) -> Tensor:
-        return self.restrict(value, -log(self._width))
+        return uniform_log_density(as_float(value), self.low, self.high)
 
     def cdf(self, value: Any) -> Tensor:
         share = _from_zero((as_float(value) - self.low) / self._width)

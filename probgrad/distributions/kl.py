@@ -1,7 +1,6 @@
 """Kullback-Leibler divergences in closed form: the registry, and the rules that hold for any family."""
 
 from collections.abc import Callable
-from functools import cache
 from typing import Any, TypeVar
 
 from probgrad.autograd.primitives import broadcast_to
@@ -26,13 +25,11 @@ def register_kl(p_family: type, q_family: type) -> Callable[[Rule], Rule]:
 
     def add(rule: Rule) -> Rule:
         _RULES[p_family, q_family] = rule
-        _nearest_rule.cache_clear()
         return rule
 
     return add
 
 
-@cache
 def _nearest_rule(p_family: type, q_family: type) -> Callable[[Any, Any], Any] | None:
     return next((_RULES[p, q] for p in p_family.__mro__ for q in q_family.__mro__ if (p, q) in _RULES), None)
 

@@ -67,7 +67,7 @@ class MixtureSameFamily(Distribution):
     def draw(self, sample_shape: Shape) -> Tensor:
         chosen = self.mixing_distribution.expand(self.batch_shape).draw(sample_shape)
         every = self.component_distribution.expand((*self.batch_shape, self.mixture_size)).draw(sample_shape)
-        index = reshape(chosen, (*chosen.shape, *[1] * -self._axis))
+        index: Any = reshape(chosen, (*chosen.shape, *[1] * -self._axis))
         return reshape(np.take_along_axis(every, index, self._axis), self.shape(sample_shape))
 
     def component_log_probs(self, value: Any) -> Tensor:

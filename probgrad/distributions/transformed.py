@@ -27,7 +27,7 @@ class TransformedDistribution(Distribution):
         *,
         validate_args: bool | None = None,
     ) -> None:
-        self.transforms = list(transforms) if isinstance(transforms, (list, tuple)) else [transforms]
+        self.transforms = list(transforms) if isinstance(transforms, Sequence) else [transforms]
         if not all(isinstance(each, Transform) for each in self.transforms):
             raise TypeError(f"TransformedDistribution takes a Transform or a list of them, not {transforms!r}.")
         if base_distribution.is_discrete:

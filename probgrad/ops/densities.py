@@ -102,6 +102,17 @@ exponential_log_density = _on_half_line(
     by_parameter=lambda x, rate: 1.0 / rate - x,
 )
 
+_BOUNDS = (_ANY, (-4.0, -3.1), (3.1, 4.0))
+_uniform_slope = _slope("uniform_by_low", lambda x, a, b: np.where((x < a) | (x > b), 0.0, 1.0 / (b - a)), _BOUNDS)
+uniform_log_density = Elementwise(
+    "uniform_log_density",
+    "densities.uniform",
+    partials=(None, lambda out, *inputs: _uniform_slope(*inputs), lambda out, *inputs: -_uniform_slope(*inputs)),
+    reference=lambda x, low, high: np.where((x < low) | (x > high), -np.inf, 0 * x - np.log(high - low)),
+    domain=_BOUNDS,
+    probes=[(x, 2.0, 4.0) for x in (-np.inf, 1.9, 2.0, 4.0, 4.1, np.nan)],
+)
+
 log_sigmoid_slope = Elementwise(  # the standard logistic log-density, and the log-Jacobian of the sigmoid
     "log_sigmoid_slope",
     "densities.log_sigmoid_slope",

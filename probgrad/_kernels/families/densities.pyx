@@ -95,6 +95,14 @@ cdef inline real exponential_by_rate(real x, real rate) noexcept nogil:  # scala
     return _unless_negative(x, <real>1 / rate - x, <real>0)
 
 
+cdef inline real uniform(real x, real low, real high) noexcept nogil:  # scalars: low, high
+    return -<real>INFINITY if (x < low) | (x > high) else (x if x != x else <real>0 - vecmath.log(high - low))
+
+
+cdef inline real uniform_by_low(real x, real low, real high) noexcept nogil:  # scalars: low, high
+    return <real>0 if (x < low) | (x > high) else <real>1 / (high - low)
+
+
 cdef inline real log_sigmoid_slope(real x) noexcept nogil:
     cdef real distance = vecmath.fabs(x)
     return -distance - <real>2 * vecmath.log1p_of_tail(vecmath.exp(-distance))

@@ -229,7 +229,8 @@ class CorrCholeskyTransform(_OntoTriangle):
 class CholeskyTransform(Transform):
     """From a positive definite matrix to its lower Cholesky factor."""
 
-    domain, codomain = constraints.positive_definite, constraints.lower_cholesky
+    domain: Any = constraints.positive_definite
+    codomain: Any = constraints.lower_cholesky
 
     def __call__(self, x: Any) -> Tensor:
         return np.linalg.cholesky(as_float(x))  # type: ignore[return-value]
