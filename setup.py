@@ -5,6 +5,7 @@ PROBGRAD_VARIANTS=avx2,avx512 limits the CPU variants that are built, to shorten
 
 import os
 import platform
+import re
 import runpy
 import sys
 from pathlib import Path
@@ -58,11 +59,24 @@ def write_if_changed(path, text):
     return path
 
 
+def cimported(path):
+    """The .pxd files of ours that a source uses. Cython's own search misses `from package cimport module`."""
+    names = re.findall(r"\w+", " ".join(re.findall(r"^from probgrad\..* cimport .*", path.read_text(), re.MULTILINE)))
+    direct = {pxd for pxd in KERNELS.glob("*.pxd") if pxd.stem in names} - {path}
+    return direct.union(*map(cimported, direct))
+
+
+def is_stale(module):
+    translation = module.with_suffix(".c")
+    return translation.exists() and any(pxd.stat().st_mtime > translation.stat().st_mtime for pxd in cimported(module))
+
+
 def family_extensions(path):
     """One family of kernels: translated to C once, and compiled for each CPU variant."""
     family = adapters["Family"](path.stem, path.read_text())
     module = write_if_changed(GENERATED / f"{family.name}.pyx", family.cython_source())
-    (translated,) = translate([extension(f"probgrad._kernels.families.{family.name}", module)])
+    stale = is_stale(module)
+    (translated,) = translate([extension(f"probgrad._kernels.families.{family.name}", module)], force=stale)
     options = {"depends": [*translated.sources, *map(str, KERNELS.glob("*.h"))]}
     if family.draws:
         options["library_dirs"] = [str(NUMPY / "random/lib"), str(NUMPY / "_core/lib")]
