@@ -36,6 +36,13 @@ typedef int (*pg_entry)(void **, const Py_ssize_t *);
 #define pg_has_avx512() 0
 #endif
 
+/* Whether a comparison of doubles can become a vector of 64-bit masks, which plain SSE2 does not manage. */
+#if defined(__x86_64__) && !defined(__SSE4_2__)
+#define PG_WIDE_MASKS 0
+#else
+#define PG_WIDE_MASKS 1
+#endif
+
 #define PG_BIT_CAST(name, from, to) \
     static inline to name(from x) { to y; memcpy(&y, &x, sizeof y); return y; }
 PG_BIT_CAST(pg_bits64, double, uint64_t)

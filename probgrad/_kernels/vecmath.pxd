@@ -12,6 +12,7 @@ from libc.stdint cimport uint32_t, uint64_t
 from probgrad._kernels.types cimport real
 
 cdef extern from "compiler.h" nogil:
+    bint WIDE_MASKS "PG_WIDE_MASKS"
     uint64_t bits64 "pg_bits64"(double x)
     uint32_t bits32 "pg_bits32"(float x)
     double from_bits64 "pg_double"(uint64_t bits)
@@ -142,9 +143,19 @@ cdef inline real _log_of_parts(real f, real exponent, real correction) noexcept 
     return exponent * _ln2_head(f) + (f - (half_square - (s * (half_square + z * p) + small)))
 
 
+cdef inline real blend(bint condition, real a, real b) noexcept nogil:
+    """`a if condition else b`, by bits. A branch on a scalar input can stay in the loop, and stop it vectorising."""
+    cdef uint32_t narrow = <uint32_t>0 - <uint32_t>condition
+    cdef uint64_t wide = <uint64_t>0 - <uint64_t>condition
+    if real is float:
+        return from_bits32(bits32(a) & narrow | bits32(b) & ~narrow)
+    else:
+        return from_bits64(bits64(a) & wide | bits64(b) & ~wide) if WIDE_MASKS else (a if condition else b)
+
+
 cdef inline real _log_edges(real x, real ordinary) noexcept nogil:
-    cdef real edge = -<real>INFINITY if x == 0 else (<real>NAN if x < 0 else x)
-    return ordinary if (x > 0) & (x < <real>INFINITY) else edge
+    cdef real edge = blend(x == 0, -<real>INFINITY, blend(x < 0, <real>NAN, x))
+    return blend((x > 0) & (x < <real>INFINITY), ordinary, edge)
 
 
 cdef inline real log(real x) noexcept nogil:
