@@ -20,9 +20,11 @@ typedef int (*pg_entry)(void **, const Py_ssize_t *);
 
 #if defined(__GNUC__)
 #define PG_FLATTEN __attribute__((flatten))
+#define pg_rarely(condition) __builtin_expect_with_probability(!!(condition), 0, 0.9999)
 #define pg_prefetch(address) __builtin_prefetch(address)
 #else
 #define PG_FLATTEN
+#define pg_rarely(condition) (condition)
 #define pg_prefetch(address) ((void)0)
 #endif
 

@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from enum import IntEnum
-from functools import cache
+from functools import cache, reduce
+from operator import or_
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -78,6 +79,8 @@ class Signature:
         self.entries: dict[np.dtype | None, dict[int, int]] = {}
         for (dtype, mask), address in zip(description["entries"], addresses):
             self.entries.setdefault(np.dtype(dtype) if dtype else None, {})[mask] = address
+        # The inputs that have a loop for a single number. The last mask is for when all are, and is no loop.
+        self.scalar_inputs = reduce(or_, sorted(next(iter(self.entries.values())))[:-1], 0)
 
     def specialise(self, dtypes: Sequence[np.dtype], otherwise: np.dtype | None = None) -> np.dtype | None:
         """The precision to run at, given the inputs' dtypes; `otherwise` serves if only an output is fused."""

@@ -4,6 +4,7 @@ from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, u
 
 cdef extern from "compiler.h" nogil:
     ctypedef unsigned char boolean
+    bint rarely "pg_rarely"(bint condition)
     void prefetch "pg_prefetch"(const void* address)
 
 ctypedef fused real:

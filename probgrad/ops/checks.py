@@ -39,6 +39,11 @@ def deferred_checks() -> Iterator[list[Exception]]:
         yield errors
 
 
+def immediate_checks() -> setting:
+    """Undo `deferred_checks` for a block."""
+    return setting(_DEFERRED, None)
+
+
 class Check(Op):
     """An op with no outputs. Its kernel reads the first input as one run, and any others as single numbers."""
 

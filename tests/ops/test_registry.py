@@ -10,8 +10,9 @@ from numpy.testing import assert_allclose
 import probgrad as pg
 from probgrad._kernels import available_variants, use_variant
 from probgrad.autograd.context import using_generator
-from probgrad.autograd.kinds import Elementwise
+from probgrad.autograd.kinds import Elementwise, View
 from probgrad.autograd.op import REGISTRY, Effect
+from probgrad.replay.lower_ops import callback, rule_for
 
 for module in pkgutil.walk_packages(pg.__path__, "probgrad."):
     if not module.name.startswith(("probgrad._kernels", "probgrad.distributed")):
@@ -132,3 +133,41 @@ def test_a_zero_gradient_stays_zero_at_any_input(op):
         values, pullback = pg.vjp(lambda *inputs, f=f: float_outputs(f(*inputs)), *floats)
         for gradient in pullback([np.zeros(value.shape) for value in values]):
             assert not gradient.numpy().any()
+
+
+def calls_python(op):
+    return not isinstance(op, View) and rule_for(op) is callback
+
+
+def replayed(f, arrays):
+    """f's outputs on the third call, which is the first that the program makes, and the listing."""
+    jitted = pg.jit(f)
+    for _ in range(3):
+        with using_generator(0):
+            result = jitted(*arrays)
+    return arrays_of(result), jitted.program
+
+
+@every_op
+def test_replay_agrees_with_eager(op):
+    for number, (arrays, params) in enumerate(cases(op)):
+        for inputs in (arrays, [strided(x) for x in arrays], narrowed(arrays))[: 3 if number < 4 else 1]:
+            values, listing = replayed(lambda *inputs, params=params: op(*inputs, **params), inputs)
+            expected = run(op, inputs, params)
+            assert [each.dtype for each in values] == [each.dtype for each in expected]
+            assert_same(values, expected, *((2e-5, 2e-6) if any(x.dtype == np.float32 for x in inputs) else ()))
+            assert ("python:" in listing) == calls_python(op)
+
+
+@pytest.mark.parametrize("op", [op for op in REGISTRY.values() if op.differentiable and op.order], ids=str)
+def test_replayed_gradient_agrees_with_eager(op):
+    for arrays, params in cases(op)[:4]:
+        f, floats = of_floats(op, arrays, params)
+
+        def gradient(*inputs, f=f):
+            values, pullback = pg.vjp(lambda *inputs: float_outputs(f(*inputs)), *inputs)
+            return pullback([value + 1.5 for value in values])
+
+        with using_generator(0):
+            expected = arrays_of(gradient(*floats))
+        assert_same(replayed(gradient, floats)[0], expected, 1e-11, 1e-12)

@@ -93,3 +93,22 @@ cdef int scatter_add(
         for j in range(width):
             row[j] += values[i * width + j]
     return OK
+
+
+cdef int take_strided(
+    Py_ssize_t rows,
+    Py_ssize_t width,
+    Py_ssize_t n,
+    Py_ssize_t row_step,
+    Py_ssize_t step,
+    const word* source,  # [rows, width] by [row_step, step]
+    const int64_t* index,  # [n]
+    word* taken,  # [n, width]
+) noexcept nogil:
+    cdef Py_ssize_t i, j
+    if not _all_within(n, index, rows):
+        return BAD_INDEX
+    for i in range(n):
+        for j in range(width):
+            taken[i * width + j] = source[_row(index[i], rows) * row_step + j * step]
+    return OK

@@ -2,7 +2,7 @@
 
 from libc.stdint cimport int64_t, uint64_t
 
-from probgrad._kernels.types cimport BAD_INDEX, INVALID, OK, number, real
+from probgrad._kernels.types cimport BAD_INDEX, INVALID, OK, number, rarely, real
 from probgrad._kernels.vecmath cimport chain
 
 cdef enum:
@@ -70,14 +70,20 @@ cdef int recurrence(
 ) noexcept nogil:
     """Each entry is its term plus its neighbour times the link between them; link i joins entries i - 1 and i."""
     cdef Py_ssize_t row, _, j, at, step = -width if reverse else width, link = width if reverse else 0
+    cdef real running
     for row in range(rows if n else 0):
         at = (row * n + (n - 1 if reverse else 0)) * width
         for j in range(at, at + width):
             out[j] = terms[j]
+        running = terms[at] if width else 0
         for _ in range(1, n):
             at += step
-            for j in range(at, at + width):
-                out[j] = terms[j] + chain(out[j - step], links[j + link])
+            if width == 1:  # the running value stays in a register, and its test for zero off the critical path
+                running = terms[at] if rarely(running == 0) else terms[at] + running * links[at + link]
+                out[at] = running
+            else:
+                for j in range(at, at + width):
+                    out[j] = terms[j] + chain(out[j - step], links[j + link])
     return OK
 
 

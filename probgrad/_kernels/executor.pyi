@@ -1,0 +1,22 @@
+from typing import Any
+
+import numpy as np
+
+LOOP: int
+CALLBACK: int
+
+class Executor:
+    error: BaseException | None
+    def __init__(self, code: np.ndarray, dims: np.ndarray, homes: np.ndarray, callbacks: list[Any]) -> None: ...
+    def bind(self, first: int, addresses: list[int]) -> None: ...
+    def run(
+        self,
+        start: int,
+        stop: int,
+        count: int = 1,
+        feeds: list[tuple[int, np.ndarray]] = ...,
+        results: list[tuple[int, np.ndarray]] = ...,
+        invalid: np.ndarray | None = None,
+    ) -> tuple[int, int]: ...
+
+def address(source: np.ndarray | np.random.BitGenerator) -> int: ...

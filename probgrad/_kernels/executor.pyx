@@ -1,0 +1,162 @@
+"""The executor: runs a flat program of kernel calls and loops, with no Python, no allocation and no GIL.
+
+It trusts its input. `probgrad.replay` checks every operand of a program against its buffer before assembling it.
+
+An instruction is a row (entry, slot, dim, span). Its operands are the pointers from `slots[slot]` on, and its
+dimensions the integers from `dims[dim]` on. Two entries are special:
+
+- LOOP repeats the next `span` instructions. Its dims are a count (or -1, to read it from its one operand), a number
+  of pointers to advance after each round, and a (slot, bytes) pair for each.
+- CALLBACK calls the Python function whose number is its first dim.
+"""
+
+cimport cython
+cimport numpy as cnp
+from cpython.pycapsule cimport PyCapsule_GetPointer
+from libc.stdint cimport int64_t
+from libc.string cimport memcpy
+
+import numpy as np
+
+from probgrad._kernels.types cimport CALLBACK_FAILED, INVALID, OK, Entry
+
+cnp.import_array()
+
+cpdef enum:
+    LOOP = 0
+    CALLBACK = 1
+
+cdef struct Instruction:
+    Py_ssize_t entry, slot, dim, span
+
+cdef struct Frame:
+    void** slots
+    const Py_ssize_t* dims
+    void* executor
+
+cdef struct Stream:
+    char* rows
+    Py_ssize_t slot, row_bytes
+
+
+cdef int execute(const Instruction* at, const Instruction* end, const Frame* frame) noexcept nogil:
+    cdef void** slots = frame.slots
+    cdef const Py_ssize_t* dims = frame.dims
+    cdef int status
+    while at < end:
+        if <size_t>at.entry > CALLBACK:
+            status = (<Entry>at.entry)(slots + at.slot, dims + at.dim)
+        elif at.entry == LOOP:
+            status = loop(at, frame)
+            at += at.span
+        else:
+            status = call_back(frame.executor, dims[at.dim], slots + at.slot)
+        if status != OK:
+            return status
+        at += 1
+    return OK
+
+
+cdef inline void advance(void** slots, const Py_ssize_t* plan, Py_ssize_t rounds) noexcept nogil:
+    cdef Py_ssize_t k
+    for k in range(plan[1]):
+        slots[plan[2 + 2 * k]] = <char*>slots[plan[2 + 2 * k]] + rounds * plan[3 + 2 * k]
+
+
+cdef int loop(const Instruction* at, const Frame* frame) noexcept nogil:
+    cdef const Py_ssize_t* plan = frame.dims + at.dim
+    cdef Py_ssize_t done = 0, count = plan[0] if plan[0] >= 0 else (<int64_t*>frame.slots[at.slot])[0]
+    cdef int status = OK
+    while done < count and status == OK:
+        status = execute(at + 1, at + 1 + at.span, frame)
+        advance(frame.slots, plan, 1)
+        done += 1
+    advance(frame.slots, plan, -done)
+    return status
+
+
+cdef int call_back(void* executor, Py_ssize_t number, void** operands) noexcept with gil:
+    cdef Py_ssize_t k
+    try:
+        function, inputs, outputs = (<Executor>executor).callbacks[number]
+        arrays = [np.empty(shape, dtype) for shape, dtype in inputs]
+        for k in range(len(inputs)):  # copies, because the function may keep what it is given
+            memcpy(cnp.PyArray_DATA(arrays[k]), operands[k], cnp.PyArray_NBYTES(arrays[k]))
+        results = function(*arrays)
+        results = [np.asarray(each, order="C") for each in (results if type(results) is tuple else (results,))]
+        if [(each.shape, each.dtype) for each in results] != outputs:
+            return CALLBACK_FAILED
+        for k in range(len(outputs)):
+            memcpy(operands[len(inputs) + k], cnp.PyArray_DATA(results[k]), cnp.PyArray_NBYTES(results[k]))
+    except BaseException as error:
+        (<Executor>executor).error = error
+        return CALLBACK_FAILED
+    return OK
+
+
+@cython.final
+cdef class Executor:
+    """A program's instructions with one thread's table of pointers."""
+
+    cdef cnp.ndarray code, dims, slots, homes
+    cdef list callbacks
+    cdef public object error  # what the last failed callback raised, if anything
+
+    def __init__(self, code, dims, homes, list callbacks):
+        """`homes` has a row (base, offset) for each slot; `bind` gives the bases their addresses."""
+        self.code = np.ascontiguousarray(code, np.intp).reshape(-1, 4)
+        self.dims = np.ascontiguousarray(dims, np.intp)
+        self.homes = np.ascontiguousarray(homes, np.intp).reshape(-1, 2)
+        self.slots = np.zeros(len(self.homes), np.intp)
+        self.callbacks = callbacks
+
+    def bind(self, Py_ssize_t first, list addresses):
+        """Point the slots of bases `first`, `first + 1`, ... at these addresses, which the caller keeps alive."""
+        cdef const Py_ssize_t* homes = <Py_ssize_t*>self.homes.data
+        cdef Py_ssize_t k, count = len(addresses)
+        for k in range(self.slots.shape[0]):
+            if first <= homes[2 * k] < first + count:
+                (<size_t*>self.slots.data)[k] = <size_t>addresses[homes[2 * k] - first] + homes[2 * k + 1]
+
+    def run(
+        self, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t count=1, list feeds=[], list results=[],
+        cnp.ndarray invalid=None,
+    ):
+        """Run instructions [start, stop) `count` times, and return (rounds completed, status).
+
+        Before round i, row i of each (slot, array) in `feeds` is copied to its slot; after it, the slots of `results`
+        are copied out. Given `invalid`, a failed check marks its round there and the next round goes ahead.
+        """
+        cdef Frame frame = Frame(<void**>self.slots.data, <Py_ssize_t*>self.dims.data, <void*>self)
+        cdef const Instruction* code = <Instruction*>self.code.data
+        cdef cnp.ndarray table = np.empty((len(feeds) + len(results), 3), np.intp)
+        cdef Stream* streams = <Stream*>table.data
+        cdef Stream* stream
+        cdef cnp.ndarray rows
+        cdef Py_ssize_t k, done = 0, feed_count = len(feeds), stream_count = len(table)
+        cdef char* marks = NULL if invalid is None else invalid.data
+        cdef int status = OK
+        for k, (slot, rows) in enumerate(feeds + results):
+            streams[k] = Stream(rows.data, slot, cnp.PyArray_NBYTES(rows) // max(count, 1))
+        with nogil:
+            while done < count:
+                for k in range(feed_count):
+                    stream = streams + k
+                    memcpy(frame.slots[stream.slot], stream.rows + done * stream.row_bytes, stream.row_bytes)
+                status = execute(code + start, code + stop, &frame)
+                if status == INVALID and marks != NULL:
+                    marks[done], status = 1, OK
+                elif status != OK:
+                    break
+                for k in range(feed_count, stream_count):
+                    stream = streams + k
+                    memcpy(stream.rows + done * stream.row_bytes, frame.slots[stream.slot], stream.row_bytes)
+                done += 1
+        return done, status
+
+
+def address(source):
+    """Where an array's first element, or a bit generator's C state, is."""
+    if cnp.PyArray_Check(source):
+        return <size_t>cnp.PyArray_DATA(source)
+    return <size_t>PyCapsule_GetPointer(source.capsule, "BitGenerator")

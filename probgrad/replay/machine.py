@@ -1,0 +1,108 @@
+"""Running a program. Programs are shared between threads; each call borrows a workspace of its own."""
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from probgrad._kernels import Status
+from probgrad._kernels.executor import Executor, address
+from probgrad.autograd.context import MODE, Mode, setting
+from probgrad.replay.assemble import ALIGNMENT, Assembly
+from probgrad.replay.layout import Ref
+from probgrad.replay.program import Program
+
+
+class Outcome(NamedTuple):
+    completed: int  # steps
+    status: int
+    results: list[np.ndarray]  # each with a row for every step asked for
+
+
+class Workspace:
+    """The memory for one run of a program. `state` is a list of views into it, for the caller to fill and read."""
+
+    def __init__(self, assembly: Assembly) -> None:
+        self.assembly, self.program = assembly, assembly.program
+        memory = np.empty(assembly.arena_bytes + ALIGNMENT, np.uint8)
+        self._arena = memory[-address(memory) % ALIGNMENT :]
+        self.executor = Executor(assembly.code, assembly.dims, assembly.homes, assembly.callbacks)
+        self.executor.bind(0, [address(self._arena), *map(address, assembly.constants)])
+        self.state = [
+            np.ndarray(ref.shape, ref.dtype, self._arena, offset)
+            for ref, offset in zip(self.program.state, assembly.state_offsets)
+        ]
+        self._borrowed: tuple[Sequence[np.ndarray], Any] | None = None
+
+    def prepare(self, arguments: Sequence[np.ndarray], generator: np.random.Generator | None = None) -> bool:
+        """Borrow the arguments and run the prologue. False if a check or a guard failed in it."""
+        for ref, array in zip(self.program.arguments, arguments, strict=True):
+            if not _fits(ref, array):
+                raise ValueError(
+                    f"the program needs a {ref.dtype} array of shape {ref.shape} and strides {ref.strides}"
+                )
+        bits = generator.bit_generator if self.assembly.draws and generator is not None else None
+        if self.assembly.draws and bits is None:
+            raise ValueError("the program draws, so it needs a generator")
+        self._borrowed = arguments, bits
+        addresses = [0 if bits is None else address(bits), *map(address, arguments)]
+        self.executor.bind(1 + len(self.assembly.constants), addresses)
+        if self.assembly.body_start and self._execute(0, self.assembly.body_start)[1] != Status.OK:
+            self.release()
+        return self._borrowed is not None
+
+    def release(self) -> None:
+        self._borrowed = None
+
+    def run(self, count: int, feeds: Sequence[np.ndarray] = (), invalid: np.ndarray | None = None) -> Outcome:
+        """Take `count` steps, or stop at the first failure. Given `invalid`, failed checks are marked there instead."""
+        assembly = self.assembly
+        if self._borrowed is None:
+            raise ValueError("the workspace has not been prepared")
+        rows = [np.ascontiguousarray(feed, ref.dtype) for feed, ref in zip(feeds, self.program.feeds, strict=True)]
+        if any(feed.shape != (count, *ref.shape) for feed, ref in zip(rows, self.program.feeds)):
+            raise ValueError(f"the program needs {count} rows of shapes {[ref.shape for ref in self.program.feeds]}")
+        if invalid is not None and not (invalid.shape == (count,) and invalid.dtype == bool and invalid.flags.carray):
+            raise ValueError(f"`invalid` must be {count} booleans")
+        results = [np.empty((count, *ref.shape), ref.dtype) for ref in self.program.results]
+        streams = list(zip(assembly.feed_slots, rows)), list(zip(assembly.result_slots, results))
+        return Outcome(*self._execute(assembly.body_start, assembly.body_stop, count, *streams, invalid), results)
+
+    def _execute(self, *request: Any) -> tuple[int, int]:
+        assert self._borrowed is not None
+        bits = self._borrowed[1]
+        if not self.assembly.callbacks:
+            with nullcontext() if bits is None else bits.lock:
+                return self.executor.run(*request)
+        # Python code may draw too, so the generator is not locked; and it must not be heard by a recorder.
+        with setting(MODE, Mode()):
+            outcome = self.executor.run(*request)
+        error, self.executor.error = self.executor.error, None
+        if error is not None and not isinstance(error, Exception):
+            raise error  # Ctrl-C. Any other error is met again, with its context, when the step is redone eagerly.
+        return outcome
+
+
+def _fits(ref: Ref, array: np.ndarray) -> bool:
+    if array.shape != ref.shape or array.dtype != ref.dtype or not array.flags.aligned:
+        return False
+    return array.strides == ref.strides or (array.flags.c_contiguous and ref.is_dense())
+
+
+class Machine:
+    """A program, ready to run from any thread."""
+
+    def __init__(self, program: Program) -> None:
+        self.program, self.assembly = program, Assembly(program)
+        self._idle: list[Workspace] = []
+
+    def acquire(self) -> Workspace:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return Workspace(self.assembly)
+
+    def release(self, workspace: Workspace) -> None:
+        workspace.release()
+        self._idle.append(workspace)

@@ -1,0 +1,99 @@
+"""One deterministic function, evaluated at many points without returning to Python."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from probgrad._kernels import Status
+from probgrad.autograd.context import current_generator, recording
+from probgrad.autograd.tensor import Tensor, as_tensor, wrap
+from probgrad.ops.checks import InvalidValueError
+from probgrad.replay.driver import HIDDEN_STATE, defined_at, report
+from probgrad.replay.graph import Graph
+from probgrad.replay.lower import lower
+from probgrad.replay.machine import Machine
+from probgrad.replay.recorder import Recorder
+
+REFUSALS = (InvalidValueError, np.linalg.LinAlgError)  # what eager code raises where a program's status is INVALID
+
+
+class Pointwise:
+    """`function(*point) -> tensors`, mapped over the rows of stacked points. It may draw, and loop with `fold`.
+
+    It is recorded twice at `example`, where it must not fail. What it closes over is taken to stay as it is, so work
+    on that alone is done once. If it cannot be replayed, it runs eagerly after a warning about `source`, the user's
+    function; `quiet` leaves out the warning, for when another function of the same source has given it already.
+    """
+
+    def __init__(
+        self, function: Callable[..., Sequence[Any]], example: Sequence[Any], source: Any = None, quiet: bool = False
+    ) -> None:
+        self.function = function
+        arrays = [np.asarray(each) for each in example]
+        bits = current_generator().bit_generator
+        position = bits.state
+        (graph, recorder), (again, _) = self._record(arrays), self._record(arrays)
+        bits.state = position
+        self._outputs = [(value.shape, value.dtype) for value in graph.outputs]
+        obstacle = recorder.obstacle
+        if obstacle is None and (graph != again or recorder.generator not in (None, recorder.ambient)):
+            obstacle = defined_at(source or function, HIDDEN_STATE)
+        self.machine = None if obstacle else Machine(lower(graph, ()))
+        self._workspace = self.machine and self.machine.acquire()
+        self._generator: np.random.Generator | None = None
+        if obstacle and not quiet:
+            report(obstacle)
+
+    def _record(self, arrays: Sequence[np.ndarray]) -> tuple[Graph, Recorder]:
+        recorder = Recorder()
+        with recording(recorder):
+            outputs = [as_tensor(each) for each in self.function(*[recorder.input(array, True) for array in arrays])]
+        return recorder.finish(outputs), recorder
+
+    def __call__(self, *points: np.ndarray, tolerant: bool = False) -> tuple[list[np.ndarray], np.ndarray]:
+        """The stacked outputs, and which points were invalid.
+
+        With `tolerant`, a point that fails a parameter check or a factorisation is marked, and its outputs are junk.
+        Otherwise it raises. With no inputs, pass the number of rounds in place of the points.
+        """
+        count, points = (points[0], ()) if isinstance(points[0], int) else (len(points[0]), points)
+        invalid = np.zeros(count, bool)
+        outputs = [np.zeros((count, *shape), dtype) for shape, dtype in self._outputs]
+        done = 0
+        while done < count:
+            done = self._replay(points, outputs, invalid if tolerant else None, done, count)
+            if done < count:
+                try:
+                    results: Sequence[Tensor] = self.function(*[wrap(np.asarray(each[done])) for each in points])
+                    for output, result in zip(outputs, results):
+                        output[done] = as_tensor(result)._array
+                except REFUSALS:
+                    if not tolerant:
+                        raise
+                    invalid[done] = True
+                done += 1
+        return outputs, invalid
+
+    def _replay(
+        self, points: Sequence[np.ndarray], outputs: list[np.ndarray], invalid: Any, start: int, stop: int
+    ) -> int:
+        """Fill rows from `start` on, and return the first that is left to do."""
+        workspace, generator = self._workspace, current_generator()
+        if not workspace:
+            return start
+        if generator is not self._generator:
+            if not workspace.prepare((), generator):
+                return start
+            self._generator = generator
+        position = generator.bit_generator.state if workspace.assembly.draws else None
+        while True:
+            marks = None if invalid is None else invalid[start:stop]
+            completed, status, results = workspace.run(stop - start, [each[start:stop] for each in points], marks)
+            if status == Status.OK:
+                for output, rows in zip(outputs, results):
+                    output[start:stop] = rows
+                return stop
+            if position is not None:
+                generator.bit_generator.state = position
+            stop = start + completed
