@@ -9,20 +9,36 @@ from probgrad.autograd.jacobians import hessian, hvp, jacobian
 from probgrad.autograd.primitives import sum_leftmost
 from probgrad.autograd.tensor import Tensor
 from probgrad.autograd.transforms import grad, jvp, stop_gradient, value_and_grad, vjp
+from probgrad.model.density import log_density
+from probgrad.model.plate import plate, subsample
+from probgrad.model.primitives import deterministic, factor, param, sample
+from probgrad.replay.driver import ReplayWarning
+from probgrad.replay.jit import jit
+from probgrad.replay.scan import scan
 
 __version__ = "0.1.0"
 __all__ = [
     "Function",
+    "ReplayWarning",
     "Tensor",
+    "deterministic",
+    "factor",
     "grad",
     "gradcheck",
     "hessian",
     "hvp",
     "jacobian",
+    "jit",
     "jvp",
     "linalg",
+    "log_density",
     "no_grad",
+    "param",
+    "plate",
+    "sample",
+    "scan",
     "stop_gradient",
+    "subsample",
     "sum_leftmost",
     "value_and_grad",
     "vjp",

@@ -1,0 +1,25 @@
+"""Inference: objectives, guides and the loop that optimises them."""
+
+from probgrad.infer import autoguide
+from probgrad.infer.elbo import Trace_ELBO
+from probgrad.infer.initialization import (
+    init_to_feasible,
+    init_to_mean,
+    init_to_median,
+    init_to_sample,
+    init_to_uniform,
+    init_to_value,
+)
+from probgrad.infer.svi import SVI
+
+__all__ = [
+    "SVI",
+    "Trace_ELBO",
+    "autoguide",
+    "init_to_feasible",
+    "init_to_mean",
+    "init_to_median",
+    "init_to_sample",
+    "init_to_uniform",
+    "init_to_value",
+]

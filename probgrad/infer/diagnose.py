@@ -1,0 +1,85 @@
+"""Finding the site at fault, by redoing a failed step slowly."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from probgrad.autograd.context import taping
+from probgrad.autograd.sweep import Path, pull_back, unwatch, watch
+from probgrad.autograd.tensor import Tensor, wrap
+from probgrad.model.density import site_log_density
+from probgrad.model.site import Handler, Site, at_site
+from probgrad.ops.checks import deferred_checks, peek
+
+
+class NonFiniteError(FloatingPointError):
+    """A loss or a gradient is infinite or NaN."""
+
+
+class _BlameNextSite(Handler):
+    """A distribution is built before its site is named, so a failed check is held back until the site arrives."""
+
+    def __init__(self, errors: list[Exception]) -> None:
+        super().__init__()
+        self.errors = errors
+
+    def before(self, site: Site) -> None:
+        if self.errors and site.type == "sample":
+            raise at_site(self.errors[0], site.name)
+
+    after = before
+
+
+@contextmanager
+def naming_sites() -> Iterator[None]:
+    """Within this, a parameter that fails its check raises an error that names the site where it was used."""
+    with deferred_checks() as errors, _BlameNextSite(errors):
+        yield
+    if errors:
+        raise errors[0]
+
+
+class _Collect(Handler):
+    def __init__(self) -> None:
+        super().__init__()
+        self.sites: list[Site] = []
+
+    def after(self, site: Site) -> None:
+        if site.type == "sample":
+            self.sites.append(site)
+
+
+def explain_site(site: Site) -> str | None:
+    """What is wrong with a site's log density, if it is not finite."""
+    terms = np.asarray(peek(site.log_prob()))
+    if np.isfinite(terms).all():
+        return None
+    index = tuple(map(int, np.unravel_index(np.argmin(np.isfinite(terms)), terms.shape)))
+    place = f" at index {list(index)}" if index else ""
+    message = f"the log density of site {site.name!r} is {terms[index]}{place}"
+    if not site.infer.get("is_auxiliary") and not np.all(peek(site.fn.support.check(site.value))):
+        source = "observed value" if site.is_observed else "value from the guide"
+        message += f", because the {source} lies outside its support, {site.fn.support!r}"
+    return message
+
+
+def find_non_finite(run: Callable[[Sequence[Tensor]], Any], params: Sequence[Tensor], rounds: int) -> str | None:
+    """Call `run(params)` up to `rounds` times, and describe the first site whose density or gradient is not finite."""
+    for _ in range(rounds):
+        with taping(True):
+            sources = [watch(each) for each in params]
+            try:
+                with naming_sites(), _Collect() as seen:
+                    run(sources)
+                if message := next(filter(None, map(explain_site, seen.sites)), None):
+                    return message
+                for site in seen.sites:
+                    term = site_log_density(site)
+                    gradients = pull_back(Path([term], sources), [wrap(np.ones((), term.dtype))], keep=True)
+                    if not all(np.isfinite(peek(gradient)).all() for gradient in gradients):
+                        return f"the gradient of the log density of site {site.name!r} is not finite"
+            finally:
+                unwatch(sources)
+    return None

@@ -1,0 +1,71 @@
+"""Where an automatic guide starts. A strategy is a function of a site; call it with options alone to set them."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from probgrad.autograd.primitives import broadcast_to
+from probgrad.autograd.tensor import as_float
+from probgrad.distributions.transforms import biject_to
+from probgrad.model.site import Site
+from probgrad.ops.random import standard_uniform
+
+Strategy = Callable[[Site], Any]
+
+
+def init_to_uniform(site: Site | None = None, radius: float = 2) -> Any:
+    """Start at a random point of the box [-radius, radius] in unconstrained space."""
+    if site is None:
+        return partial(init_to_uniform, radius=radius)
+    transform = biject_to(site.fn.support)
+    return transform(radius * (2.0 * standard_uniform(transform.inverse_shape(site.fn.shape()), site.fn.dtype) - 1.0))
+
+
+def init_to_feasible(site: Site | None = None) -> Any:
+    """Start at zero in unconstrained space."""
+    if site is None:
+        return init_to_feasible
+    transform = biject_to(site.fn.support)
+    return transform(np.zeros(transform.inverse_shape(site.fn.shape()), site.fn.dtype))
+
+
+def init_to_median(site: Site | None = None, num_samples: int = 15) -> Any:
+    """Start at the median, in unconstrained space, of some draws from the prior."""
+    if site is None:
+        return partial(init_to_median, num_samples=num_samples)
+    try:
+        draws = site.fn.sample((num_samples,))
+    except NotImplementedError:
+        return init_to_uniform(site)
+    transform = biject_to(site.fn.support)
+    return transform(np.median(transform.inv(draws).numpy(), axis=0))
+
+
+def init_to_sample(site: Site | None = None) -> Any:
+    """Start at a draw from the prior."""
+    return init_to_sample if site is None else init_to_median(site, num_samples=1)
+
+
+def init_to_mean(site: Site | None = None) -> Any:
+    """Start at the prior's mean, or at its median if it has no finite mean."""
+    if site is None:
+        return init_to_mean
+    try:
+        mean = site.fn.mean
+    except NotImplementedError:
+        return init_to_median(site)
+    return mean if np.isfinite(mean.numpy()).all() else init_to_median(site)
+
+
+def init_to_value(site: Site | None = None, values: Mapping[str, Any] | None = None) -> Any:
+    """Start at `values`, by site name, and as `init_to_uniform` does at any other site."""
+    if site is None or isinstance(site, Mapping):
+        return partial(init_to_value, values=values if site is None else site)
+    if site.name not in (values or {}):
+        return init_to_uniform(site)
+    value = as_float(values[site.name])  # type: ignore[index]
+    if not np.all(site.fn.support.check(value)):
+        raise ValueError(f"init_to_value: {value!r} is outside the support of site {site.name!r}, {site.fn.support!r}.")
+    return value if site.scale is not None else broadcast_to(value, site.fn.shape())

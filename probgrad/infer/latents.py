@@ -1,0 +1,130 @@
+"""A model's continuous latent sites, seen as points of an unconstrained space."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from probgrad.autograd.context import no_grad, recording
+from probgrad.autograd.tensor import Shape, Tensor, as_float
+from probgrad.distributions import constraints
+from probgrad.distributions.transforms import IdentityTransform, Transform, biject_to
+from probgrad.infer.initialization import Strategy
+from probgrad.model.density import trace_log_density
+from probgrad.model.handlers import Model, Trace, block, trace
+from probgrad.model.site import Handler, PlateFrame, Site, at_site
+from probgrad.replay.pointwise import REFUSALS
+
+ATTEMPTS = 100  # at finding a start with a finite density
+
+
+class Latent(NamedTuple):
+    """One site, as a first run of the model showed it."""
+
+    name: str
+    start: np.ndarray  # unconstrained
+    transform: Transform | None  # None if its support has to be learned from each run of the model
+    batch_dim: int  # how many of its axes are batch axes
+    event_dim: int  # of its constrained value
+    plates: tuple[PlateFrame, ...]
+
+    @property
+    def shape(self) -> Shape:
+        return self.start.shape
+
+    @property
+    def is_subsampled(self) -> bool:
+        return any(frame.size != frame.full_size for frame in self.plates)
+
+
+def is_enumerated(site: Site) -> bool:
+    return site.infer.get("enumerate") == "parallel"
+
+
+def is_identity(transform: Any) -> bool:
+    return isinstance(getattr(transform, "base_transform", transform), IdentityTransform)
+
+
+def _is_fixed(support: Any) -> bool:
+    support = constraints.entrywise(support)
+    return bool(support.name) or getattr(support, "is_fixed", False)
+
+
+class _Initialise(Handler):
+    def __init__(self, strategy: Strategy) -> None:
+        super().__init__()
+        self.strategy = strategy
+
+    def before(self, site: Site) -> None:
+        if not site.is_latent or site.value is not None or is_enumerated(site):
+            return
+        if site.fn.is_discrete:
+            raise ValueError(
+                f"Site {site.name!r} is a discrete latent, which automatic inference cannot give a Gaussian. Mark it "
+                "infer={'enumerate': 'parallel'} to sum it out (with TraceEnum_ELBO under SVI), write the mixture "
+                "with MixtureSameFamily, or write a guide by hand. If it is data, pass obs=."
+            )
+        site.value = self.strategy(site)
+        site.infer["is_free"] = True
+
+
+def find_latents(
+    model: Model, args: Sequence[Any], kwargs: Mapping[str, Any], strategy: Strategy, attempts: int = ATTEMPTS
+) -> tuple[list[Latent], Trace]:
+    """Run the model, unseen by any handler or recording, from starts by `strategy` until one has a finite density.
+
+    Failing that, the last start is returned, for the first real step to explain what is wrong with it.
+    """
+    previous = None
+    for attempt in reversed(range(attempts)):
+        try:
+            with recording(None), no_grad(), block(), trace() as sites, _Initialise(strategy):
+                model(*args, **kwargs)
+                latents = [_latent(site) for site in sites.values() if site.infer.get("is_free")]
+                start = [latent.start.tobytes() for latent in latents]
+                if not attempt or start == previous or math.isfinite(trace_log_density(sites)):
+                    break
+                previous = start
+        except REFUSALS:
+            if not attempt:
+                raise
+    return latents, sites
+
+
+def _latent(site: Site) -> Latent:
+    try:
+        transform = biject_to(site.fn.support)
+    except (NotImplementedError, TypeError, ValueError) as error:
+        raise at_site(error, site.name) from None
+    start = transform.inv(as_float(site.value)).numpy().astype(site.fn.dtype)
+    fixed = transform if _is_fixed(site.fn.support) else None
+    return Latent(site.name, start, fixed, len(site.fn.batch_shape), site.fn.event_dim, site.cond_indep_stack)
+
+
+class constrain(Handler):
+    """Give latent sites the images of `unconstrained` values, each under the support that it has in this very run.
+
+    `log_jacobians` collects, for each site that needs one, the log-Jacobian of each of its events.
+    """
+
+    def __init__(self, unconstrained: Mapping[str, Tensor]) -> None:
+        super().__init__()
+        self.unconstrained = unconstrained
+        self.values: dict[str, Tensor] = {}
+        self.log_jacobians: dict[str, Tensor] = {}
+
+    def before(self, site: Site) -> None:
+        if site.is_latent and site.name in self.unconstrained:
+            site.value = self.add(site.name, biject_to(site.fn.support))
+
+    def add(self, name: str, transform: Transform) -> Tensor:
+        x = self.unconstrained[name]
+        if is_identity(transform):
+            self.values[name] = x
+        else:
+            self.values[name] = transform(x)
+            self.log_jacobians[name] = transform.log_abs_det_jacobian(x, self.values[name])
+        return self.values[name]

@@ -1,0 +1,107 @@
+"""Plates: conditionally independent rows, and minibatches of them."""
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from probgrad.autograd.tensor import Tensor, as_tensor
+from probgrad.model.observations import ShapeError
+from probgrad.model.site import STACK, Handler, PlateFrame, Site, send
+from probgrad.ops.indexing import take
+from probgrad.ops.random import distinct_rows
+
+
+class plate(Handler):
+    """A context in which sites have `size` independent copies along the batch axis `dim`. It yields their indices.
+
+    With `subsample_size`, each step sees that many rows, drawn without replacement, and log densities are scaled up to
+    match. A model and its guide get the same rows from plates of the same name. `dim` counts from the right, and is by
+    default the rightmost that no enclosing plate has taken.
+    """
+
+    def __init__(self, name: str, size: int, subsample_size: int | None = None, dim: int | None = None) -> None:
+        super().__init__()
+        self.name, self.size, self.dim = name, _whole(name, "size", size, 0), dim
+        if subsample_size is not None:
+            subsample_size = min(_whole(name, "subsample_size", subsample_size, 1), self.size)
+        if dim is not None and not (isinstance(dim, (int, np.integer)) and dim < 0):
+            raise ValueError(f"Plate {name!r}: dim counts from the right, so it must be negative, not {dim}.")
+        options = {"size": self.size, "subsample_size": subsample_size}
+        self.rows: Tensor | None = send(Site("plate", name, kwargs=options), _choose_rows)  # None: all of them
+
+    def __enter__(self) -> Any:
+        taken = {each.frame.dim: each.name for each in STACK.get() if isinstance(each, plate)}
+        if self.dim is None:  # it keeps this axis if it is entered again
+            self.dim = next(dim for dim in range(-1, -len(taken) - 2, -1) if dim not in taken)
+        if self.dim in taken or self.name in taken.values():
+            other = taken.get(self.dim, self.name)
+            raise ValueError(f"Plate {self.name!r} at dim {self.dim} is inside plate {other!r}. Give each its own name and dim.")
+        self.frame = PlateFrame(self.name, self.dim, self.size if self.rows is None else len(self.rows), self.size)
+        super().__enter__()
+        return np.arange(self.size) if self.rows is None else self.rows
+
+    def before(self, site: Site) -> None:
+        if site.type not in ("sample", "deterministic"):
+            return
+        frame = self.frame
+        site.cond_indep_stack += (frame,)
+        if site.type != "sample":
+            return
+        if frame.size != self.size:
+            factor = self.size / frame.size
+            site.scale = factor if site.scale is None else site.scale * factor
+        have = site.fn.batch_shape
+        shape = [1] * (-frame.dim - len(have)) + list(have)
+        if shape[frame.dim] not in (1, frame.size):
+            hint = " Pass the data through probgrad.subsample." if shape[frame.dim] == self.size else ""
+            raise ShapeError(
+                f"Site {site.name!r} has batch shape {have}, but plate {self.name!r} needs size {frame.size} at dim "
+                f"{frame.dim}.{hint or ' Use .to_event(n) for axes that belong to one event.'}"
+            )
+        shape[frame.dim] = frame.size
+        site.fn = site.fn.expand(tuple(shape))
+
+    def select(self, x: Tensor, event_dim: int) -> Tensor:
+        axis = self.frame.dim - event_dim
+        if x.ndim < -axis or (x.shape[axis] == 1 and self.size != 1):
+            return x
+        if x.shape[axis] != self.size:
+            raise ShapeError(
+                f"Plate {self.name!r} has size {self.size}, but axis {axis} of the array to subsample, of shape "
+                f"{x.shape}, does not. event_dim={event_dim} should count the axes to the right of the plates'."
+            )
+        return x if self.rows is None else take(x, self.rows, axis)
+
+
+def _whole(name: str, what: str, number: Any, least: int) -> int:
+    try:
+        if operator.index(number) >= least:
+            return operator.index(number)
+    except TypeError:
+        pass
+    raise ValueError(f"Plate {name!r}: {what} must be an integer of at least {least}, not {number!r}.")
+
+
+def _choose_rows(site: Site) -> None:
+    size, count = site.kwargs["size"], site.kwargs["subsample_size"]
+    if site.value is not None:
+        site.value = as_tensor(site.value)
+        if site.value.ndim != 1 or site.value.dtype.kind not in "iu" or not site.value.size:
+            raise ValueError(f"Plate {site.name!r} was given {site.value!r} as its rows; it needs a vector of indices.")
+    elif count is not None and count < size:
+        site.value = distinct_rows(size, count)
+
+
+def subsample(x: Any, event_dim: int) -> Tensor:
+    """The part of `x` that the enclosing plates have chosen. `event_dim` counts its axes to the right of theirs.
+
+    Only the chosen rows are read, so `x` may be a memory map of any size.
+    """
+    if not isinstance(event_dim, (int, np.integer)) or event_dim < 0:
+        raise ValueError(f"subsample: event_dim must be a non-negative integer, not {event_dim!r}.")
+    x = as_tensor(x)
+    for handler in STACK.get():
+        if isinstance(handler, plate):
+            x = handler.select(x, event_dim)
+    return x
