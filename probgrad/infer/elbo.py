@@ -51,7 +51,9 @@ class ELBO:
         if self.num_particles < 1:
             raise ValueError(f"{type(self).__name__}: num_particles must be at least 1, not {num_particles}.")
 
-    def particle(self, model: Model, guide: Model, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Tensor, Tensor]:
+    def particle(
+        self, model: Model, guide: Model, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> tuple[Tensor, Tensor]:
         """From one draw: a surrogate whose gradient estimates the loss's, and an estimate of the loss itself."""
         raise NotImplementedError
 
@@ -71,7 +73,9 @@ class ELBO:
 class Trace_ELBO(ELBO):
     """Minus the evidence lower bound, averaged over `num_particles` draws from the guide."""
 
-    def particle(self, model: Model, guide: Model, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Tensor, Tensor]:
+    def particle(
+        self, model: Model, guide: Model, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> tuple[Tensor, Tensor]:
         model_sites, guide_sites = run_both(model, guide, args, kwargs)
         loss = trace_log_density(guide_sites) - trace_log_density(model_sites)
         return loss, loss

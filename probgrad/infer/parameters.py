@@ -58,7 +58,10 @@ class Layout:
         for name, parameter in parameters.items():
             blocks.setdefault(parameter.dtype, {}).setdefault(_shared_constraint(parameter), []).append(name)
         self._blocks = [
-            [(constraint and biject_to(constraint), names, [parameters[name].shape for name in names]) for constraint, names in groups.items()]
+            [
+                (constraint and biject_to(constraint), names, [parameters[name].shape for name in names])
+                for constraint, names in groups.items()
+            ]
             for groups in blocks.values()
         ]
 

@@ -110,7 +110,9 @@ class SVI:
                     for steps in self._replayer.run(len(losses) - done, self._current.state, arguments):
                         losses[done : done + steps.taken] = self._commit(steps)
                         done += steps.taken
-                        bar.advance(steps.taken, f"loss {losses[max(done - 100, 0) : done].mean():.6g}" if bar.visible else "")
+                        bar.advance(
+                            steps.taken, f"loss {losses[max(done - 100, 0) : done].mean():.6g}" if bar.visible else ""
+                        )
                 except UnknownParameter as unknown:
                     self._add({unknown.site.name: declare(unknown.site)})
         return SVIRunResult(self.params, losses)
@@ -127,7 +129,9 @@ class SVI:
                 with no_grad(), naming_sites(), Discover() as discovery:
                     self.loss.particle(self.model, self.guide, *arguments.wrapped())
                 if not discovery.found:
-                    raise ValueError("SVI found nothing to optimise: neither the guide nor the model calls probgrad.param.")
+                    raise ValueError(
+                        "SVI found nothing to optimise: neither the guide nor the model calls probgrad.param."
+                    )
                 self._add(discovery.found)
             try:
                 yield
@@ -179,7 +183,9 @@ class SVI:
         updated = self.optim.apply(count, params, gradients, list(zip(*slots)) or [()] * len(params))
         return [count + 1.0, *(block for column in zip(*updated) for block in column)], loss
 
-    def _explain(self, error: Exception, particle: Any, params: Sequence[Tensor], estimate: Estimate | None) -> Exception:
+    def _explain(
+        self, error: Exception, particle: Any, params: Sequence[Tensor], estimate: Estimate | None
+    ) -> Exception:
         """Redo the failed step from the same draws, to name the site."""
         self._generator.bit_generator.state = self._current.position
         stopped = f"SVI stopped at step {self.num_steps}, and keeps the parameters from before it"

@@ -41,7 +41,9 @@ class _RequireValues(Handler):
 
     def after(self, site: Site) -> None:
         if site.is_latent and site.value.shape != site.fn.shape():
-            raise ShapeError(f"Site {site.name!r} has shape {site.fn.shape()}, but its value has shape {site.value.shape}.")
+            raise ShapeError(
+                f"Site {site.name!r} has shape {site.fn.shape()}, but its value has shape {site.value.shape}."
+            )
 
 
 def log_density(

@@ -100,7 +100,9 @@ class substitute(Handler):
         if isinstance(fn, Mapping):
             fn, data = None, fn
         if (data is None) == (substitute_fn is None):
-            raise ValueError(f"{type(self).__name__} needs either `data`, a dict by site name, or a function of the site.")
+            raise ValueError(
+                f"{type(self).__name__} needs either `data`, a dict by site name, or a function of the site."
+            )
         super().__init__(fn)
         self._lookup = substitute_fn or (lambda site: data.get(site.name))  # type: ignore[union-attr]
 

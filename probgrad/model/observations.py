@@ -51,7 +51,11 @@ def _check_shape(site: Site) -> None:
         raise ShapeError(f"{seen}. An observation must hold whole events.")
     # Broadcasting may repeat the smaller shapes to fill the largest, but must not make a table larger than them all.
     event = math.prod(fn.event_shape)
-    sizes = math.prod(shape), math.prod(_own_batch_shape(fn)) * event, math.prod(_plate_shape(site.cond_indep_stack)) * event
+    sizes = (
+        math.prod(shape),
+        math.prod(_own_batch_shape(fn)) * event,
+        math.prod(_plate_shape(site.cond_indep_stack)) * event,
+    )
     if math.prod(joint) > max(sizes) and _is_accidental(site, joint):
         raise ShapeError(
             f"{seen}. Broadcasting them would score a table of shape {joint}. If each row is one observation, "

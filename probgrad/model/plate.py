@@ -36,7 +36,9 @@ class plate(Handler):
             self.dim = next(dim for dim in range(-1, -len(taken) - 2, -1) if dim not in taken)
         if self.dim in taken or self.name in taken.values():
             other = taken.get(self.dim, self.name)
-            raise ValueError(f"Plate {self.name!r} at dim {self.dim} is inside plate {other!r}. Give each its own name and dim.")
+            raise ValueError(
+                f"Plate {self.name!r} at dim {self.dim} is inside plate {other!r}. Give each its own name and dim."
+            )
         self.frame = PlateFrame(self.name, self.dim, self.size if self.rows is None else len(self.rows), self.size)
         super().__enter__()
         return np.arange(self.size) if self.rows is None else self.rows

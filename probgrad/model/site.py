@@ -74,7 +74,9 @@ class Handler:
 
     def __init__(self, fn: Callable[..., Any] | None = None) -> None:
         if fn is not None and not callable(fn):
-            raise TypeError(f"{type(self).__name__} wraps a model, so it cannot take {type(fn).__name__} as its first argument.")
+            raise TypeError(
+                f"{type(self).__name__} wraps a model, so it cannot take {type(fn).__name__} as its first argument."
+            )
         self.fn = fn
         if fn is not None and not isinstance(fn, Handler):
             update_wrapper(self, fn, assigned=("__name__", "__doc__"), updated=())

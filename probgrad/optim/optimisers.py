@@ -19,8 +19,12 @@ class Optimizer:
     slots: tuple[str, ...] = ()
 
     def __init__(self, step_size: StepSize) -> None:
-        if not callable(step_size) and not (isinstance(step_size, (int, float, np.number)) and 0 <= step_size < math.inf):
-            raise ValueError(f"{type(self).__name__}: step_size must be a non-negative number or a schedule, not {step_size!r}.")
+        if not callable(step_size) and not (
+            isinstance(step_size, (int, float, np.number)) and 0 <= step_size < math.inf
+        ):
+            raise ValueError(
+                f"{type(self).__name__}: step_size must be a non-negative number or a schedule, not {step_size!r}."
+            )
         self.step_size = step_size
 
     def apply(
@@ -34,7 +38,9 @@ class Optimizer:
         raise NotImplementedError
 
 
-def _adam_reference(x: Any, g: Any, mean: Any, square: Any, p1: Any, p2: Any, size: Any, b1: Any, b2: Any, eps: Any) -> Any:
+def _adam_reference(
+    x: Any, g: Any, mean: Any, square: Any, p1: Any, p2: Any, size: Any, b1: Any, b2: Any, eps: Any
+) -> Any:
     mean, square = b1 * mean + (1 - b1) * g, b2 * square + (1 - b2) * g**2
     return x - size * mean / (1 - p1) / (np.sqrt(square / (1 - p2)) + eps), mean, square
 

@@ -42,7 +42,9 @@ class AutoGuide:
     def __call__(self, /, *args: Any, **kwargs: Any) -> dict[str, Tensor]:
         if not self.latents:
             self._setup(*wrap_arguments(args, kwargs))
-        frames = {frame.name: frame for latent in self.latents for frame in latent.plates if frame.size != frame.full_size}
+        frames = {
+            frame.name: frame for latent in self.latents for frame in latent.plates if frame.size != frame.full_size
+        }
         plates = {name: plate(name, frame.full_size, frame.size, frame.dim) for name, frame in frames.items()}
         mapped = self._constrain(self._draw(plates), args, kwargs)
         for latent in self.latents:
@@ -51,7 +53,9 @@ class AutoGuide:
                 sample(latent.name, Delta(value, 0.0 if log_jacobian is None else -log_jacobian, latent.event_dim))
         return mapped.values
 
-    def _constrain(self, unconstrained: Mapping[str, Tensor], args: Sequence[Any], kwargs: Mapping[str, Any]) -> constrain:
+    def _constrain(
+        self, unconstrained: Mapping[str, Tensor], args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> constrain:
         mapped = constrain(unconstrained)
         if all(latent.transform is not None for latent in self.latents):
             for latent in self.latents:

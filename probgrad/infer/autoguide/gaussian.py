@@ -41,7 +41,9 @@ class AutoNormal(AutoGuide):
 
         name = f"{latent.name}_{self.prefix}"
         loc = param(f"{name}_loc", start, event_dim=event_dim)
-        scale = param(f"{name}_scale", lambda: np.full_like(start(), self.init_scale), constraints.softplus_positive, event_dim)
+        scale = param(
+            f"{name}_scale", lambda: np.full_like(start(), self.init_scale), constraints.softplus_positive, event_dim
+        )
         return loc, scale
 
     def _draw(self, plates: Mapping[str, plate]) -> dict[str, Tensor]:
@@ -55,7 +57,9 @@ class AutoNormal(AutoGuide):
                 event_dim = latent.start.ndim - latent.batch_dim
                 with entered(plates, latent.plates):
                     posterior = Normal(*self._parameters(latent, event_dim), validate_args=False).to_event(event_dim)
-                    draws[latent.name] = sample(f"_{latent.name}_{self.prefix}", posterior, infer={"is_auxiliary": True})
+                    draws[latent.name] = sample(
+                        f"_{latent.name}_{self.prefix}", posterior, infer={"is_auxiliary": True}
+                    )
         return draws
 
 
