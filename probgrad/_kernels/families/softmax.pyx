@@ -157,6 +157,7 @@ cdef int log_softmax_backward(
 ) noexcept nogil:
     cdef Py_ssize_t i, j, count, first = 0
     cdef real total, t, excess
+    cdef bint near
     while first < rows:
         count = min(_rows_per_block(n), rows - first)
         _exponentiate(count * n, log_p + first * n, out + first * n)
@@ -166,7 +167,8 @@ cdef int log_softmax_backward(
                 # Near certainty, p is written as 1 + expm1(log p), so that g - total can cancel exactly.
                 t = log_p[j]
                 excess = t + t * t * (<real>0.5 + t * (<real>(1 / 6.0) + t * <real>(1 / 24.0)))
-                out[j] = (g[j] - total) - total * excess if t > <real>-1e-3 else g[j] - vecmath.chain(total, out[j])
+                near = vecmath.fabs(t) < <real>1e-3
+                out[j] = (g[j] - total) - total * excess if near else g[j] - vecmath.chain(total, out[j])
         first += count
     return OK
 
