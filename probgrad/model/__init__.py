@@ -1,1 +1,1 @@
-"""The modelling statements and the effect handlers. They are public as `probgrad.sample`, ... and `probgrad.handlers`."""
+"""The modelling statements and the effect handlers, public as `probgrad.sample`, ... and `probgrad.handlers`."""

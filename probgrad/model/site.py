@@ -69,7 +69,7 @@ def at_site(error: Exception, name: str) -> Exception:
 class Handler:
     """Something that changes what the modelling statements do: a context manager, a wrapper or a decorator.
 
-    `before` sees each site from the innermost handler outwards, and may give it a value; `after` sees it on the way back.
+    `before` sees each site from the innermost handler outwards, and may give it a value; `after` sees it coming back.
     """
 
     def __init__(self, fn: Callable[..., Any] | None = None) -> None:

@@ -1,0 +1,36 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+SOURCES := setup.py pyproject.toml probgrad/_kernels/adapters.py \
+	$(wildcard probgrad/_kernels/*.p[xy][dx] probgrad/_kernels/*.h probgrad/_kernels/families/*.pyx)
+
+.PHONY: demo test lint clean
+
+demo: $(VENV)/.examples
+	$(BIN)/python examples/breast_cancer.py
+
+test: $(VENV)/.test
+	$(BIN)/python -m pytest -q
+
+lint: $(VENV)/.lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/cython-lint probgrad/_kernels
+	$(BIN)/mypy
+
+# The kernels are built in place, and again whenever their source changes.
+$(VENV)/.built: $(SOURCES)
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	@echo "Compiling the kernels; this takes a few minutes."
+	$(BIN)/python -m pip install -q -e .
+	touch $@
+
+# One extra's packages, without building the project again.
+$(VENV)/.%: $(VENV)/.built
+	$(BIN)/python -c "import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))['project']['optional-dependencies']['$*'], sep='\n')" > $@.txt
+	$(BIN)/python -m pip install -q -r $@.txt
+	touch $@
+
+clean:
+	rm -rf $(VENV) build dist probgrad.egg-info
+	find probgrad -name '*.so' -delete

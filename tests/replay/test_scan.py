@@ -1,0 +1,166 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import probgrad as pg
+import probgrad.distributions as dist
+from probgrad.special import logsumexp
+
+
+def python_scan(f, init, xs, reverse=False):
+    carry, ys = init, []
+    for x in xs[::-1] if reverse else xs:
+        carry, y = f(carry, x)
+        ys.append(y)
+    return carry, np.stack(ys[::-1] if reverse else ys)
+
+
+def garch(scan, w, xs, reverse):
+    return scan(
+        lambda v, x: (w[0, 0] ** 2 + w[0, 1] * x[0] ** 2 - v / 3 + w[1, 1] * v,) * 2, w[1, 0], xs, reverse=reverse
+    )
+
+
+def smoothing(scan, w, xs, reverse):
+    return scan(lambda level, x: (level + w[0] * (x - level), (x - level) ** 2), xs[0], xs, reverse=reverse)
+
+
+def hidden_markov(scan, w, xs, reverse):
+    def step(forward, x):
+        forward = logsumexp(forward[:, None] + w, axis=0) + dist.Normal(w[0], np.exp(w[1])).log_prob(x)
+        return forward, forward[0]
+
+    return scan(step, w[2], xs, reverse=reverse)
+
+
+def recurrent_network(scan, w, xs, reverse):
+    wide = np.tile(w, (4, 4))  # large enough that its gradient is carried, not stacked
+    return scan(
+        lambda h, x: (np.tanh(wide @ h + np.concatenate([x @ w, w @ x, x, x])), h[:3] @ w),
+        np.zeros(12),
+        xs,
+        reverse=reverse,
+    )
+
+
+def nested(scan, w, xs, reverse):
+    def outer(carry, x):
+        last, ys = scan(lambda c, v: (np.sin(c * w[0, 0] + v), c), carry, x)
+        return last * w[1, 1], ys
+
+    return scan(outer, w[2, 2], xs, reverse=reverse)
+
+
+def counting(scan, w, xs, reverse):
+    def step(carry, x):
+        count, total = carry
+        return (count + 1, total * 0.5 + pg.Tensor([1.0, 2.0, 3.0])[count % 3] * x @ w), total
+
+    (_, total), ys = scan(step, (0, np.zeros(3)), xs, reverse=reverse)
+    return total, ys
+
+
+def partly_constant(scan, w, xs, reverse):
+    def step(carry, x):
+        with pg.no_grad():
+            frozen = np.cos(carry)
+        return carry * frozen + pg.stop_gradient(x[0]) * w[0, 0] + x[1], w[1]
+
+    return scan(step, w[2, 2], xs, reverse=reverse)
+
+
+def inner_gradient(scan, w, xs, reverse):
+    slope = pg.grad(lambda c, x: np.sum(np.sin(c * x) * w[0]))
+    return scan(lambda c, x: (c - 0.1 * slope(c, x), c), w[1], xs, reverse=reverse)
+
+
+BODIES = [garch, smoothing, hidden_markov, recurrent_network, nested, counting, partly_constant, inner_gradient]
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.parametrize("case", BODIES)
+def test_value_and_two_derivatives_match_a_python_loop(case, reverse):
+    rng = np.random.default_rng(0)
+    w, xs, direction = 0.4 * rng.normal(size=(3, 3)), rng.normal(size=(6, 3)), rng.normal(size=(3, 3))
+
+    def derivatives(scan):
+        def loss(w, xs):
+            last, ys = case(scan, w, xs, reverse)
+            return np.sum(last**2) + np.sum(np.sin(ys) * np.arange(6).reshape(6, *[1] * (ys.ndim - 1)))
+
+        def everything(w, xs):
+            value, gradients = pg.value_and_grad(loss, (0, 1))(w, xs)
+            return value, *gradients, pg.hvp(lambda w: loss(w, xs), w, direction)
+
+        return everything
+
+    expected, jitted = derivatives(python_scan)(w, xs), pg.jit(derivatives(pg.scan))
+    for _ in range(3):
+        for got, wanted in zip(jitted(w, xs), expected):
+            assert_allclose(got, wanted, rtol=1e-10, atol=1e-12)
+    assert "python:" not in jitted.program
+
+
+@pytest.mark.parametrize("case", [garch, hidden_markov])
+def test_tracing_and_program_size_do_not_grow_with_the_sequence(case):
+    def size(length):
+        calls = []
+
+        def counted(f, *args, **kwargs):
+            return pg.scan(lambda c, x: calls.append(1) or f(c, x), *args, **kwargs)
+
+        jitted = pg.jit(pg.grad(lambda w, xs: np.sum(case(counted, w, xs, False)[1])))
+        jitted(np.full((3, 3), 0.1), np.ones((length, 3)))
+        return len(calls), len(jitted.program.splitlines())
+
+    (calls, short), (long_calls, long) = size(100), size(100_000)
+    assert calls == long_calls == 1
+    assert long < 3 * short  # a long array's work is tiled, with a copy for the ragged last tile
+
+
+def test_only_the_work_that_needs_the_carry_stays_in_the_loop():
+    jitted = pg.jit(lambda xs: pg.scan(lambda c, x: (np.tanh(c + np.exp(x)), np.log1p(c * c)), 0.0, xs))
+    jitted(np.ones(50))
+    inside = [line.split("=")[-1].split("(")[0].strip() for line in jitted.program.splitlines() if line[:4] == "    "]
+    assert inside == ["add", "tanh"]
+
+
+def test_containers_lengths_and_dtypes():
+    last, ys = pg.scan(lambda c, x: ({"n": c["n"] + x[0] * x[1]}, None), {"n": 0}, (np.ones(4, "f"), np.ones(4, "f")))
+    assert (float(last["n"]), ys) == (4.0, None)
+    last, ys = pg.scan(lambda c, _: (c * 2, c), 1, None, length=4)
+    assert (int(last), ys.tolist()) == (16, [1, 2, 4, 8])
+    last, ys = pg.scan(lambda c, x: (c + x, c), 0.0, np.ones((0, 2), "f"))
+    assert (last.tolist(), last.dtype, ys.shape) == ([0, 0], np.float32, (0, 2))
+
+
+def test_a_failed_check_is_reported_by_the_step_that_failed():
+    with pytest.raises(ValueError, match=r"Normal: scale must be positive.*-1"):
+        pg.scan(lambda c, x: (c - 2, dist.Normal(0.0, c).log_prob(x)), 3.0, np.zeros(4))
+    with pytest.raises(IndexError, match="index 7"):
+        pg.scan(lambda c, i: (c * pg.Tensor([1.0, 2.0])[i], None), 1.0, np.array([0, 1, 7]))
+
+
+def test_branching_on_the_carry_runs_in_python():
+    def f(xs):
+        return pg.scan(lambda c, x: (c + x if c < 2 else c * 0.0, None), 0.0, xs)[0]
+
+    with pytest.warns(pg.ReplayWarning, match="np.where"):
+        assert float(pg.jit(f)(np.ones(4))) == 1.0
+
+
+@pytest.mark.parametrize(
+    ("f", "xs", "message"),
+    [
+        (lambda c, x: (pg.sample("z", dist.Normal(c, 1.0)), None), np.ones(3), "'z' is inside a scan.*beforehand"),
+        (lambda c, x: (dist.Normal(c, 1.0).sample(), None), np.ones(3), "cannot draw"),
+        (lambda c, x: c + x, np.ones(3), r"must return \(carry, y\)"),
+        (lambda c, x: (np.concatenate([c, c]), None), np.ones(3), "must keep its shapes"),
+        (lambda c, x: ((c, c), None), np.ones(3), "must keep its shapes"),
+        (lambda c, x: (c, None), (np.ones(3), np.ones(4)), "one number of steps"),
+        (lambda c, x: (c, None), None, "one number of steps"),
+    ],
+)
+def test_mistakes_are_named(f, xs, message):
+    with pytest.raises((TypeError, ValueError, RuntimeError), match=message):
+        pg.scan(f, np.zeros(2), xs)
