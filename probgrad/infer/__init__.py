@@ -1,6 +1,8 @@
 """Inference: objectives, guides and the loop that optimises them."""
 
 from probgrad.infer import autoguide
+from probgrad.infer.archive import FileFormatError
+from probgrad.infer.diagnose import NonFiniteError
 from probgrad.infer.elbo import Trace_ELBO
 from probgrad.infer.initialization import (
     init_to_feasible,
@@ -10,10 +12,14 @@ from probgrad.infer.initialization import (
     init_to_uniform,
     init_to_value,
 )
+from probgrad.infer.predictive import Predictive, log_likelihood
 from probgrad.infer.svi import SVI
 
 __all__ = [
     "SVI",
+    "FileFormatError",
+    "NonFiniteError",
+    "Predictive",
     "Trace_ELBO",
     "autoguide",
     "init_to_feasible",
@@ -22,4 +28,5 @@ __all__ = [
     "init_to_sample",
     "init_to_uniform",
     "init_to_value",
+    "log_likelihood",
 ]

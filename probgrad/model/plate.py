@@ -76,6 +76,14 @@ class plate(Handler):
         return x if self.rows is None else take(x, self.rows, axis)
 
 
+class all_rows(Handler):
+    """Turn subsampling off, so that every plate inside shows all of its rows."""
+
+    def before(self, site: Site) -> None:
+        if site.type == "plate":
+            site.kwargs["subsample_size"] = None
+
+
 def _whole(name: str, what: str, number: Any, least: int) -> int:
     try:
         if operator.index(number) >= least:
