@@ -245,6 +245,8 @@ class Tensor:
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         if method == "__call__":
+            if kwargs and kwargs.keys() == {"dtype"} and np.dtype(kwargs["dtype"]).char in "fd":
+                inputs, kwargs = tuple([TABLE["astype"](x, kwargs["dtype"]) for x in inputs]), {}
             return _call(ufunc.__name__, ufunc, inputs, kwargs)
         return _call(f"{ufunc.__name__}.{method}", getattr(ufunc, method), inputs, kwargs)
 
@@ -275,6 +277,8 @@ class Tensor:
     __and__, __rand__ = _operator("bitwise_and"), _reflected("bitwise_and")
     __or__, __ror__ = _operator("bitwise_or"), _reflected("bitwise_or")
     __xor__, __rxor__ = _operator("bitwise_xor"), _reflected("bitwise_xor")
+    __lshift__, __rlshift__ = _operator("left_shift"), _reflected("left_shift")
+    __rshift__, __rrshift__ = _operator("right_shift"), _reflected("right_shift")
     __lt__, __le__ = _operator("less"), _operator("less_equal")
     __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
     __eq__, __ne__ = _operator("equal"), _operator("not_equal")  # type: ignore[assignment]

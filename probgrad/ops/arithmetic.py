@@ -1,5 +1,6 @@
 """Arithmetic."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,9 +14,21 @@ _EDGES = (0.0, -1.5, np.inf, -np.inf, np.nan)
 _PAIRS = [(a, b) for a in _EDGES for b in _EDGES]
 
 
-def ufunc(name: str, kernel: str | None = None, **definition: Any) -> Elementwise:
+class _Signed(Elementwise):
+    """An op whose result booleans cannot hold. NumPy refuses them too."""
+
+    def _promoting(self, operands: Sequence[Any]) -> Tensor:
+        out = super()._promoting(operands)
+        if out.dtype.kind == "b":
+            raise TypeError("Booleans cannot be negated or subtracted. Use ~ or ^, or convert with .astype(int).")
+        return out
+
+
+def ufunc(
+    name: str, kernel: str | None = None, kind: type[Elementwise] = Elementwise, **definition: Any
+) -> Elementwise:
     """The elementwise op that stands for the NumPy ufunc of this name."""
-    op = Elementwise(name, kernel or f"arithmetic.{name}", reference=getattr(np, name), **definition)
+    op = kind(name, kernel or f"arithmetic.{name}", reference=getattr(np, name), **definition)
     return implements(name)(op)
 
 
@@ -31,8 +44,8 @@ chain: Elementwise = implements("chain")(
     )
 )
 
-negative: Elementwise = ufunc("negative", vjps=(lambda g, out, x: negative(g),))
-subtract = ufunc("subtract", vjps=(passthrough, lambda g, out, a, b: negative(g)), probes=_PAIRS)
+negative: Elementwise = ufunc("negative", kind=_Signed, vjps=(lambda g, out, x: negative(g),))
+subtract = ufunc("subtract", kind=_Signed, vjps=(passthrough, lambda g, out, a, b: negative(g)), probes=_PAIRS)
 multiply = ufunc("multiply", partials=(lambda out, a, b: b, lambda out, a, b: a), probes=_PAIRS)
 divide: Elementwise = ufunc(
     "divide",

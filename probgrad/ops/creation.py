@@ -10,7 +10,7 @@ from probgrad.autograd.tensor import Tensor, as_tensor, wrap
 
 
 @implements(np.full_like)
-def full_like(a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Tensor:
+def full_like(a: Any, fill_value: Any, dtype: Any = None, order: str = "K", *, shape: Any = None) -> Tensor:
     x = as_tensor(a)
     kind = x.dtype if dtype is None else dtype
     if type(fill_value) in (bool, int, float):
@@ -22,10 +22,10 @@ def full_like(a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None) 
 
 
 @implements(np.zeros_like, np.empty_like)
-def zeros_like(a: Any, dtype: Any = None, *, shape: Any = None) -> Tensor:
+def zeros_like(a: Any, dtype: Any = None, order: str = "K", *, shape: Any = None) -> Tensor:
     return full_like(a, 0, dtype, shape=shape)
 
 
 @implements(np.ones_like)
-def ones_like(a: Any, dtype: Any = None, *, shape: Any = None) -> Tensor:
+def ones_like(a: Any, dtype: Any = None, order: str = "K", *, shape: Any = None) -> Tensor:
     return full_like(a, 1, dtype, shape=shape)

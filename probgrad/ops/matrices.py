@@ -1,5 +1,7 @@
 """Diagonals and triangles."""
 
+import operator
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -56,11 +58,16 @@ implements(np.linalg.diagonal)(lambda x, /, *, offset=0: diagonal(x, offset, -2,
 implements(np.linalg.trace)(lambda x, /, *, offset=0, dtype=None: trace(x, offset, -2, -1, dtype))
 
 
+@lru_cache(maxsize=8)
+def _below(rows: int, columns: int, k: int) -> np.ndarray:
+    return np.tri(rows, columns, k, bool)
+
+
 def _triangle(m: Any, k: int, lower: bool) -> Tensor:
     x = as_tensor(m)
     if x.ndim == 0:
         raise ValueError("np.tril and np.triu need at least one axis.")
-    below = wrap(np.tri(x.shape[max(x.ndim - 2, 0)], x.shape[-1], k, bool))
+    below = wrap(_below(x.shape[max(x.ndim - 2, 0)], x.shape[-1], operator.index(k)))
     zero = 0.0 if x.dtype.kind == "f" else with_dtype(0, x.dtype)
     return where(below, x, zero) if lower else where(below, zero, x)
 

@@ -10,7 +10,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from probgrad.autograd.dispatch import implements
 from probgrad.autograd.kinds import View, promote
 from probgrad.autograd.op import Example, Op
-from probgrad.autograd.primitives import as_shape, reshape
+from probgrad.autograd.primitives import as_shape, astype, reshape
 from probgrad.autograd.tensor import Shape, Tensor, as_tensor
 from probgrad.autograd.tree import tree_map
 
@@ -74,8 +74,8 @@ concatenate_op = Op(
 
 
 @implements(np.concatenate)
-def concatenate(arrays: Sequence[Any], /, axis: int | None = 0) -> Tensor:
-    parts = promote(*arrays)
+def concatenate(arrays: Sequence[Any], /, axis: int | None = 0, *, dtype: Any = None) -> Tensor:
+    parts = promote(*arrays) if dtype is None else [astype(part, dtype) for part in arrays]
     if axis is None:
         parts, axis = [ravel(part) for part in parts], 0
     axis = normalize_axis_index(axis, parts[0].ndim)
@@ -83,11 +83,11 @@ def concatenate(arrays: Sequence[Any], /, axis: int | None = 0) -> Tensor:
 
 
 @implements(np.stack)
-def stack(arrays: Sequence[Any], axis: int = 0) -> Tensor:
+def stack(arrays: Sequence[Any], axis: int = 0, *, dtype: Any = None) -> Tensor:
     parts = promote(*arrays)
     if len({part.shape for part in parts}) != 1:
         raise ValueError(f"np.stack needs arrays of one shape, but got {', '.join(str(p.shape) for p in parts)}.")
-    return concatenate([expand_dims(part, axis) for part in parts], axis)
+    return concatenate([expand_dims(part, axis) for part in parts], axis, dtype=dtype)
 
 
 @implements(np.transpose)
@@ -102,7 +102,7 @@ def swapaxes(a: Any, axis1: int, axis2: int) -> Tensor:
     x = as_tensor(a)
     axes, first, second = list(range(x.ndim)), normalize_axis_index(axis1, x.ndim), normalize_axis_index(axis2, x.ndim)
     axes[first], axes[second] = second, first
-    return transpose(x, axes)
+    return x if first == second else transpose_op(x, axes=tuple(axes))
 
 
 @implements(np.moveaxis)

@@ -53,6 +53,7 @@ np.apply_along_axis(lambda run: np.outer(run, v), k, a); np.take(a, [-9, 9], k, 
 np.take(a, 99, mode='wrap')
 np.choose((b > 0) * 1, [a, v]); np.gradient(a); np.gradient(a, np.arange(len(v)) ** 2, axis=-1); divmod(a, 2); a.real
 np.digitize(a, np.sort(v)); v[np.tril_indices_from(np.diag(v))[0]]; a.astype(np.result_type(a, b))
+np.stack([a, b], dtype=float); np.exp(a, dtype=float); np.ones_like(a, None, 'C')
 """
 ON_FLOATS = """
 np.logspace(a / 9, 1, 3); np.gradient(a, 0.5, axis=-1)
@@ -152,6 +153,7 @@ def test_empty_and_zero_dimensional_inputs(call):
 @pytest.mark.parametrize(
     "call",
     calls("""
+-(a > 0); (a > 0) - (a < 0)
 a + v; a @ a; a.sum(2); a.reshape(4); np.stack([a, v]); np.concatenate([a, v]); np.split(a, 2, 1); np.pad(a, -1)
 np.diag(a[None]); np.take(a, 6); np.take_along_axis(a, np.array([[3]]), 1); np.diff(a, -1); np.dot(a, v)
 np.tensordot(a, a, 1); a[:0].max(); a[:0].argmax(); np.quantile(a, 1.5); np.searchsorted(a, v); np.interp(a, v, v[:1])
