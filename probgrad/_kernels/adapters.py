@@ -53,7 +53,8 @@ class Declaration:
             code, _, comment = line.partition("#")
             self.parameters += [self._parameter(match, comment.strip()) for match in PARAMETER.finditer(code)]
         self.operands = [each for each in self.parameters if isinstance(each, Operand)]
-        self.dims = [each for each in self.parameters if isinstance(each, str)]
+        self.ordinary = remark.partition("ordinary:")[2].strip()  # a C condition, passed in as `bint ordinary`
+        self.dims = [each for each in self.parameters if isinstance(each, str) and each != "ordinary"]
         if self.elementwise and returns != "void":
             self.operands.append(Operand("result", returns, "out"))
         self.inputs = [operand.name for operand in self.operands if operand.role == "in"]
@@ -62,7 +63,7 @@ class Declaration:
 
     def _parameter(self, match: re.Match[str], comment: str) -> str | Operand:
         const, kind, pointer, name = match.groups()
-        if kind == "Py_ssize_t" and not pointer:
+        if (kind == "Py_ssize_t" and not pointer) or (kind, name) == ("bint", "ordinary"):
             return name
         if kind == "bitgen_t":
             return Operand(name, kind, "generator")
@@ -118,12 +119,21 @@ class Declaration:
                 if self.elementwise:
                     name = f"{name}[i]" if operand.role == "in" else f"{name} + i"
             values[operand.name] = name
-        arguments = [f"dims[{self.dims.index(p)}]" if isinstance(p, str) else values[p.name] for p in self.parameters]
+        values |= {name: f"dims[{position}]" for position, name in enumerate(self.dims)} | {"ordinary": "ORDINARY"}
+        arguments = [values[each if isinstance(each, str) else each.name] for each in self.parameters]
         call = f"{self.c_name(special)}({', '.join(arguments)})"
         if self.elementwise:
             statement = call if self.returns == "void" else f"*({values['result']}) = {call}"
             single = mask == (1 << len(self.inputs)) - 1
             loop = "const Py_ssize_t i = 0;" if single else "const Py_ssize_t n = dims[0]; PG_EACH(i, n)"
+            if self.ordinary:
+                condition = re.sub(r"\w+", lambda word: values.get(word[0], word[0]), self.ordinary)
+                if not single:  # with the flag a constant, the rare case drops out and the loop vectorises
+                    lines += [
+                        f"Py_ssize_t count = 0; {{ {loop} count += {condition}; }}",
+                        f"if (count == dims[0]) {{ {loop} {statement.replace('ORDINARY', '1')}; return 0; }}",
+                    ]
+                statement = statement.replace("ORDINARY", condition)
             lines += [f"{loop} {statement};", "return 0;"]
         else:
             lines.append(f"return {call};")

@@ -33,6 +33,7 @@ def nonzero_or_one(x: Tensor) -> Tensor:
 
 sin: Elementwise = _unary("sin", lambda out, x: cos(x))
 cos: Elementwise = _unary("cos", lambda out, x: -sin(x))
+Elementwise.together("trigonometric.sin_and_cos", sin, cos)
 tan = _unary("tan", lambda out, x: 1.0 + out * out, domain=(-1.3, 1.3))
 arcsin = _unary("arcsin", lambda out, x: 1.0 / sqrt(_one_minus_square(x)), domain=_INSIDE)
 arccos = _unary("arccos", lambda out, x: -1.0 / sqrt(_one_minus_square(x)), domain=_INSIDE)

@@ -8,6 +8,7 @@ import scipy.special
 from numpy.testing import assert_allclose
 
 import probgrad as pg
+from tests.ops.expressions import assert_replays
 
 X = np.array([0.4, 1.3, 2.0])
 
@@ -79,6 +80,26 @@ def test_any_other_backward_pass_refuses_higher_orders(sine):
     assert_allclose(pg.grad(lambda x: weight * sine(x).sum())(X).numpy(), 2 * np.cos(X))
     with pytest.raises(NotImplementedError, match=r"Mine\.backward"):
         pg.hessian(lambda x: np.sum(sine(x) ** 2))(X)
+
+
+@pytest.mark.parametrize("f", [*FIRST_ORDER_SINES, lambda x: Root.apply(x, 3), lambda x: Polar.apply({"x": x, "y": X})])
+def test_both_passes_replay_on_new_values(f):
+    assert_replays(f, [X], [X + 0.5])
+
+
+def test_second_derivatives_replay():
+    assert_replays(pg.grad(lambda x: Root.apply(x, 3).sum()), [X], [X + 0.5])
+
+
+def test_a_replay_cannot_use_a_stale_context():
+    def forward(ctx, x):
+        ctx.position = int(x.argmax())
+        return x.max()
+
+    slope = pg.jit(pg.grad(function(forward, lambda ctx, g: g * np.eye(3)[ctx.position])))
+    for _ in range(4):
+        assert slope(X).tolist() == [0, 0, 1]
+    assert slope(-X).tolist() == [1, 0, 0]
 
 
 def test_backward_is_told_which_gradients_are_needed():

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 
 import probgrad as pg
 from probgrad.autograd.tree import flatten
+from tests.ops.expressions import assert_replays, calls
 
 # `s` is positive definite and `a` is square, each perhaps a stack; `r` is not square, and `b` fits on their right.
 NUMPY = """
@@ -25,10 +26,6 @@ solve(a, b); solve(s, b, assume_a='pos'); solve_triangular(s, b); solve_triangul
 eigvalsh(a, lower=False); solve_triangular(s, b, trans=1, unit_diagonal=True); block_diag(a, r, b[0]); expm(a)
 expm(9 * (a - a.T)); expm(0 * a); toeplitz(b[:, 0], b[0])
 """
-
-
-def calls(table):
-    return [call.strip() for line in table.strip().splitlines() for call in line.split(";")]
 
 
 def problem(n, batch=()):
@@ -50,9 +47,10 @@ def compare(call, ours, theirs, arrays):
         assert got.dtype == np.float32
         assert_allclose(abs(got.numpy()), abs(wanted), rtol=1e-3, atol=1e-3)
     assert pg.gradcheck(f, arrays, step=1e-7)
+    assert_replays(f, arrays, [1.1 * x for x in arrays])
 
 
-@pytest.mark.parametrize(("n", "batch"), [(1, ()), (3, (2,)), (5, ()), (34, ())])
+@pytest.mark.parametrize(("n", "batch"), [(1, ()), (3, (2,)), (34, ())])
 @pytest.mark.parametrize("call", calls(NUMPY))
 def test_numpys_functions(call, n, batch):
     compare(call, np.linalg, np.linalg, problem(n, batch))

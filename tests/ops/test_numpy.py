@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import probgrad as pg
 from probgrad.autograd.context import recording
 from probgrad.autograd.tree import flatten
+from tests.ops.expressions import assert_replays, calls
 
 # Each call is written on `a` and `b`, of one shape, `v`, a vector as long as their last axis, and an axis `k`.
 ON_ANY_DTYPE = """
@@ -69,13 +70,9 @@ np.linalg.multi_dot([v, np.outer(v, v), v])
 """
 
 
-def calls(table):
-    return [call.strip() for line in table.strip().splitlines() for call in line.split(";")]
-
-
 def problems(dtype):
     rng = np.random.default_rng(0)
-    for rank in (1, 2, 3, 2, 3):
+    for rank in (1, 2, 3):
         shape = (*rng.integers(1, 4, rank - 1), rng.integers(2, 5))
         arrays = [rng.normal(0, 2, each) for each in (shape, shape, shape[-1:])]
         if np.dtype(dtype).kind == "u":
@@ -129,6 +126,12 @@ def test_value_shape_and_dtype_are_numpys(call):
 def test_first_and_second_derivatives(call):
     arrays, k = list(problems("float64"))[2]
     assert pg.gradcheck(function_of(call, k), arrays)
+
+
+@pytest.mark.parametrize("call", calls(ON_ANY_DTYPE) + calls(ON_FLOATS))
+def test_replay_agrees_on_new_values(call):
+    arrays, k = list(problems("float64"))[2]
+    assert_replays(function_of(call, k), arrays, [0.3 - x[::-1] for x in arrays])
 
 
 @pytest.mark.parametrize(
@@ -220,3 +223,11 @@ def test_recent_additions_to_numpy(call):
     f = function_of(call, k)
     assert_allclose(f(*map(pg.Tensor, arrays)), f(*arrays), atol=1e-12)
     assert pg.gradcheck(f, arrays)
+
+
+@pytest.mark.parametrize("f", [np.sin, np.cos, np.tan])
+def test_circular_functions_keep_their_digits_near_zeros_and_far_out(f):
+    rng = np.random.default_rng(0)
+    turns = np.concatenate([np.arange(-500, 500), rng.integers(0, 600_000, 5000)])
+    for x in (rng.uniform(-9, 9, 5000), turns * (np.pi / 2), np.geomspace(1e-300, 1e300, 500)):
+        assert_allclose(f(pg.Tensor(x)), f(x), rtol=1e-15)

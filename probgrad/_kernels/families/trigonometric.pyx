@@ -1,7 +1,8 @@
-"""Circular and hyperbolic functions. The circular ones call libm, whose argument reduction is exact at any size."""
+"""Circular and hyperbolic functions."""
 
 from libc cimport math as libm
 from libc.math cimport INFINITY
+from libc.stdint cimport uint64_t
 
 from probgrad._kernels cimport vecmath
 from probgrad._kernels.types cimport real
@@ -14,16 +15,49 @@ cdef inline real _with_sign_of(real x, real magnitude) noexcept nogil:
         return libm.copysign(magnitude, x)
 
 
-cdef inline real sin(real x) noexcept nogil:
-    return libm.sinf(x) if real is float else libm.sin(x)
+cdef inline void _sine_and_cosine(double x, double* sine, double* cosine) noexcept nogil:
+    """For |x| < 2^20, where the count of quarter turns times each 33-bit piece of pi / 2 is exact."""
+    cdef double shifted = x * 0.6366197723675814 + 6755399441055744.0  # leaves the count in the low bits
+    cdef double k = shifted - 6755399441055744.0
+    cdef double r = (x - k * 1.5707963267341256) - k * 6.077100506303966e-11
+    r = (r - k * 2.0222662487111665e-21) - k * 8.4784276603689e-32
+    cdef double z = r * r  # at most (pi / 4)^2, so these Taylor series are exact to rounding
+    cdef double s = 1.0 / 362880 - z * (1.0 / 39916800 - z * (1.0 / 6227020800.0 - z * (1.0 / 1307674368000.0)))
+    cdef double c = 1.0 / 3628800 - z * (1.0 / 479001600 - z * (1.0 / 87178291200.0 - z * (1.0 / 20922789888000.0)))
+    s = r - r * z * (1.0 / 6 - z * (1.0 / 120 - z * (1.0 / 5040 - z * s)))
+    c = 1 - z * (0.5 - z * (1.0 / 24 - z * (1.0 / 720 - z * (1.0 / 40320 - z * c))))
+    cdef uint64_t turns = vecmath.bits64(shifted)
+    cdef bint odd = vecmath.from_bits64(turns << 63 | vecmath.bits64(1)) < 0
+    s, c = (c if odd else s), (s if odd else c)
+    sine[0] = x if x == 0 else vecmath.from_bits64(vecmath.bits64(s) ^ (turns >> 1 << 63))
+    cosine[0] = vecmath.from_bits64(vecmath.bits64(c) ^ ((turns + 1) >> 1 << 63))
 
 
-cdef inline real cos(real x) noexcept nogil:
-    return libm.cosf(x) if real is float else libm.cos(x)
+cdef inline void sin_and_cos(real x, bint ordinary, real* s, real* c) noexcept nogil:  # ordinary: fabs(x) < 1e6
+    cdef double sine, cosine
+    if ordinary:
+        _sine_and_cosine(x, &sine, &cosine)
+    else:
+        sine, cosine = libm.sin(x), libm.cos(x)
+    s[0], c[0] = <real>sine, <real>cosine
 
 
-cdef inline real tan(real x) noexcept nogil:
-    return <real>libm.tan(x)
+cdef inline real sin(real x, bint ordinary) noexcept nogil:  # ordinary: fabs(x) < 1e6
+    cdef real sine, cosine
+    sin_and_cos(x, ordinary, &sine, &cosine)
+    return sine
+
+
+cdef inline real cos(real x, bint ordinary) noexcept nogil:  # ordinary: fabs(x) < 1e6
+    cdef real sine, cosine
+    sin_and_cos(x, ordinary, &sine, &cosine)
+    return cosine
+
+
+cdef inline real tan(real x, bint ordinary) noexcept nogil:  # ordinary: fabs(x) < 1e6
+    cdef double sine, cosine
+    sin_and_cos[double](x, ordinary, &sine, &cosine)
+    return <real>(sine / cosine)
 
 
 cdef inline real arcsin(real x) noexcept nogil:
