@@ -30,9 +30,9 @@ cdef inline real normal_by_scale(real x, real loc, real scale) noexcept nogil:  
     return (z * z - <real>1) * inverse
 
 
-cdef inline void normal_and_slopes(  # scalars: loc, scale
+cdef inline void normal_and_slopes(
     real x, real loc, real scale, real* value, real* by_loc, real* by_scale
-) noexcept nogil:
+) noexcept nogil:  # scalars: loc, scale
     cdef real density = normal(x, loc, scale)
     cdef real first = normal_by_loc(x, loc, scale)
     cdef real second = normal_by_scale(x, loc, scale)
