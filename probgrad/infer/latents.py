@@ -14,6 +14,7 @@ from probgrad.distributions import constraints
 from probgrad.distributions.transforms import IdentityTransform, Transform, biject_to
 from probgrad.infer.initialization import Strategy
 from probgrad.model.density import trace_log_density
+from probgrad.model.enumeration import is_enumerated
 from probgrad.model.handlers import Model, Trace, block, trace
 from probgrad.model.site import Handler, PlateFrame, Site, at_site
 from probgrad.replay.pointwise import REFUSALS
@@ -38,10 +39,6 @@ class Latent(NamedTuple):
     @property
     def is_subsampled(self) -> bool:
         return any(frame.size != frame.full_size for frame in self.plates)
-
-
-def is_enumerated(site: Site) -> bool:
-    return site.infer.get("enumerate") == "parallel"
 
 
 def is_identity(transform: Any) -> bool:

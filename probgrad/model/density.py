@@ -22,12 +22,16 @@ def total(terms: Iterable[Tensor]) -> Tensor:
     return as_float(0.0) if result is None else result
 
 
+def scaled_total(terms: Tensor, scale: Any) -> Tensor:
+    """The sum of `terms`, each weighted by a site's `scale`."""
+    if scale is None:
+        return total([terms])
+    return total([terms * scale]) if np.ndim(scale) else total([terms]) * scale
+
+
 def site_log_density(site: Site) -> Tensor:
     """What one sample site adds to the log joint."""
-    terms = site.log_prob()
-    if site.scale is not None and np.ndim(site.scale):
-        return total([site.scaled(terms)])
-    return site.scaled(total([terms]))
+    return scaled_total(site.log_prob(), site.scale)
 
 
 def trace_log_density(sites: Trace) -> Tensor:

@@ -23,7 +23,8 @@ def as_observation(site: Site) -> None:
 
 
 def check_observation(site: Site) -> None:
-    _check_shape(site)
+    if not site.infer.get("is_shape_checked"):
+        _check_shape(site)
     if site.value.dtype.kind == "f" and not site.infer.get("is_auxiliary"):
         _check_not_missing(site)
 

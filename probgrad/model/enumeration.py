@@ -1,0 +1,269 @@
+"""Summing out, exactly, the sites marked `infer={"enumerate": "parallel"}`.
+
+A marked site's value is its whole support, along an axis to the left of every batch axis, so each density that depends
+on it becomes a table. Two trial runs come first. One gives each marked site an ordinary value, and follows it through
+the ops to see which sites depend on it: marked sites that never meet then share an axis, so a chain of any length needs
+two. The other is enumerated, and its tables must hold the densities of the first.
+"""
+
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+
+from probgrad.autograd.context import no_grad, recording, using_generator
+from probgrad.autograd.primitives import broadcast_to, reshape
+from probgrad.autograd.tensor import Shape, Tensor, as_float, wrap
+from probgrad.autograd.transforms import grad
+from probgrad.model.density import scaled_total, total
+from probgrad.model.elimination import Elimination, EnumerationError, Table, Variable, choose_along, sum_keeping
+from probgrad.model.handlers import Model, Trace, block, substitute, trace
+from probgrad.model.observations import kept_entries
+from probgrad.model.site import Handler, Site
+from probgrad.ops.checks import deferred_checks
+from probgrad.ops.indexing import take
+from probgrad.ops.logic import where
+from probgrad.ops.shape import moveaxis, transpose
+from probgrad.replay.recorder import Recorder
+
+MAX_AXES = 24  # for marked sites and plates together; NumPy broadcasts 32, and events need some
+
+_BROADCAST = (
+    "A marked site's value has extra axes on the left, so the model must broadcast over them: index and reduce from "
+    "the right (x[..., i], axis=-1), use np.where in place of `if`, and do not mix the rows of its plates."
+)
+
+
+def is_enumerated(site: Site) -> bool:
+    """Whether a site is marked to be summed out."""
+    return site.infer.get("enumerate") is not None
+
+
+def _hidden() -> ExitStack:
+    """A context that no handler, tape, recording or generator sees. Failed checks are left for the real run."""
+    stack = ExitStack()
+    for context in (recording(None), no_grad(), using_generator(0), deferred_checks(), block()):
+        stack.enter_context(context)  # type: ignore[arg-type]
+    return stack
+
+
+def _plate_shape(variable: Variable, rank: int) -> Shape:
+    sizes = {frame.dim: frame.size for frame in variable.plates}
+    return tuple(sizes.get(dim, 1) for dim in range(-rank, 0))
+
+
+def _support(site: Site) -> Tensor:
+    """The values of a site along the first axis, with no batch axes."""
+    values = site.fn.enumerate_support(expand=False)
+    return reshape(values, (len(values), *site.fn.event_shape))
+
+
+class _Trial(Handler):
+    """Gives each marked site an arbitrary value, as an input of `recorder`."""
+
+    def __init__(self, recorder: Recorder) -> None:
+        super().__init__()
+        self.recorder = recorder
+        self.choices: dict[Variable, np.ndarray] = {}  # indices into the supports
+        self._generator = np.random.default_rng(0)
+
+    def before(self, site: Site) -> None:
+        if not (site.is_latent and site.value is None and is_enumerated(site)):
+            return
+        if site.infer["enumerate"] != "parallel":
+            raise EnumerationError(f"Site {site.name!r}: enumerate must be 'parallel', not {site.infer['enumerate']!r}.")
+        if not site.fn.has_enumerate_support:
+            raise EnumerationError(
+                f"Site {site.name!r} is marked to be summed out, but {site.fn!r} has no finite support to enumerate. "
+                "Use a plate in place of .to_event, or draw it in a guide."
+            )
+        support, shape = _support(site)._array, site.fn.batch_shape
+        variable = Variable(len(self.choices), site.name, len(support), frozenset(site.cond_indep_stack))
+        if shape != _plate_shape(variable, len(shape)):
+            raise EnumerationError(
+                f"Site {site.name!r} is marked to be summed out, but its batch shape {shape} has an axis that no plate "
+                "declares. Put it in a plate for each axis."
+            )
+        spread = self._generator.permutation(math.prod(shape)) + self._generator.integers(len(support))
+        self.choices[variable] = np.reshape(spread % len(support), shape)
+        site.value = self.recorder.input(np.asarray(support[self.choices[variable]]), varying=False)
+
+    def sources(self, tensors: Mapping[str, Tensor]) -> tuple[dict[str, frozenset[Variable]], frozenset[Variable]]:
+        """The marked sites that each tensor was computed from, and those that Python read, whose trail ends there."""
+        nothing: frozenset[Variable] = frozenset()
+        found = {value: frozenset([variable]) for value, variable in zip(self.recorder.inputs, self.choices)}
+        for _, operands, _, outputs in self.recorder.nodes:
+            found.update(dict.fromkeys(outputs, nothing.union(*[found.get(each, nothing) for each in operands])))
+        escaped = nothing.union(*[found[value] for value in self.recorder.guarded])
+        return {name: found.get(tensor._node, nothing) for name, tensor in tensors.items()}, escaped
+
+
+class Enumeration(Handler):
+    """The handler that enumerates the marked sites of `model(*args, **kwargs)`. It is false if there are none.
+
+    `values` holds any valid values of the other latent sites, for the trial runs; a marked site among them is not
+    summed out. The result serves for all such values, and holds no state:
+
+        with trace() as sites, enumeration:
+            model(*args, **kwargs)
+        enumeration.log_density(sites)
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        values: Mapping[str, Any],
+        max_plate_nesting: int = 0,
+    ) -> None:
+        super().__init__()
+        with _hidden():
+            trial = _Trial(Recorder())
+            with recording(trial.recorder), trace() as sites, trial, substitute(data=values):
+                model(*args, **kwargs)
+                densities = {name: site.log_prob() for name, site in sites.items() if site.type == "sample"}
+            self.variables = {variable.name: variable for variable in trial.choices}
+            self._batch_shapes = {variable.name: choice.shape for variable, choice in trial.choices.items()}
+            self._rank = max([max_plate_nesting, *(each.ndim for each in densities.values())])  # of the batch axes
+            self._sources, self._escaped = trial.sources(densities)
+            self._dims = self._allocate_dims()
+            if self.variables:
+                kept = (site for site in sites.values() if not (site.is_observed or site.name in self.variables))
+                self._verify(substitute(model, {s.name: s.value for s in kept}), args, kwargs, trial, densities)
+
+    def __bool__(self) -> bool:
+        return bool(self.variables)
+
+    def _allocate_dims(self) -> dict[Variable, int]:
+        """The rightmost axis for each marked site that no site it meets has taken."""
+        meets = {variable: set(self._escaped) for variable in self.variables.values()}
+        for sources in self._sources.values():
+            for variable in sources:
+                meets[variable] |= sources
+        dims: dict[Variable, int] = {}
+        for variable, others in meets.items():
+            taken = {dims.get(other) for other in (dims if variable in self._escaped else others)}
+            dims[variable] = next(dim for dim in itertools.count(-self._rank - 1, -1) if dim not in taken)
+            if -dims[variable] > MAX_AXES:
+                raise EnumerationError(
+                    f"Site {variable.name!r} is tied to {len(taken - {None})} other marked sites, too many to sum out. "
+                    "If they index a plain ndarray, pass that array as an argument or wrap it in probgrad.Tensor, so "
+                    "that their effects can be told apart."
+                )
+        return dims
+
+    def _verify(
+        self, model: Model, args: Sequence[Any], kwargs: Mapping[str, Any], trial: _Trial, expected: dict[str, Tensor]
+    ) -> None:
+        """Hold the tables of an enumerated run to the densities of the trial."""
+        try:
+            with trace() as sites, self:
+                model(*args, **kwargs)
+            densities = {name: site.log_prob() for name, site in sites.items() if site.type == "sample"}
+        except (ValueError, IndexError, TypeError) as error:
+            marked = [name for name in sites if name in self.variables][-3:]
+            raise EnumerationError(
+                f"The model fails once the marked sites {marked} are enumerated: {error} {_BROADCAST}"
+            ) from error
+        for name, density in densities.items():
+            if variables := self._variables_of(sites[name], density):
+                for variable in variables:
+                    density = choose_along(density, wrap(trial.choices[variable]), density.ndim + self._dims[variable])
+            elif not self._escaped:
+                continue
+            seen, wanted = density._array.squeeze(), expected[name]._array.squeeze()
+            tolerance = np.finfo(seen.dtype).eps ** (1 / 3)
+            if seen.shape != wanted.shape or not np.allclose(seen, wanted, tolerance, tolerance, equal_nan=True):
+                raise self._mixed(name)
+
+    def before(self, site: Site) -> None:
+        if site.type != "sample" or not self.variables:
+            return
+        site.infer["is_shape_checked"] = True  # by the trial run, where no axis of a marked site could hide a fault
+        if site.name in self.variables:
+            ones = [1] * (-self._dims[self.variables[site.name]] - 1)
+            support = _support(site)
+            site.value = reshape(support, (len(support), *ones, *site.fn.event_shape))
+
+    def _mixed(self, name: str) -> EnumerationError:
+        marked = [variable.name for variable in sorted(self._sources.get(name, frozenset()) | self._escaped)]
+        return EnumerationError(
+            f"The density of site {name!r} is not the same when the marked sites {marked} are enumerated: one of "
+            f"their axes has been summed, indexed or mixed into a batch or event axis. {_BROADCAST}"
+        )
+
+    def _variables_of(self, site: Site, density: Tensor) -> tuple[Variable, ...]:
+        """The marked sites whose axes a density has."""
+        sizes = {dim: density.shape[dim] for dim in range(-density.ndim, -self._rank) if density.shape[dim] != 1}
+        known = self._sources.get(site.name, frozenset())
+        variables = tuple(sorted(known.union(each for each in self._escaped if self._dims[each] in sizes)))
+        if sizes != {self._dims[each]: each.size for each in variables if each.size != 1}:
+            raise self._mixed(site.name)
+        for variable in variables:
+            if outside := sorted(variable.plates.difference(site.cond_indep_stack)):
+                raise EnumerationError(
+                    f"Site {site.name!r} depends on the marked site {variable.name!r} from outside its plate "
+                    f"{outside[0].name!r}, which ties the rows together. Move it into that plate, or draw "
+                    f"{variable.name!r} in a guide."
+                )
+        return variables
+
+    def _table(self, site: Site) -> Table:
+        density, plates = site.log_prob(), frozenset(site.cond_indep_stack)
+        variables = self._variables_of(site, density)
+        if not variables:
+            return Table(density, (), plates, site.scale, site.name)
+        if site.name in self.variables and (keep := kept_entries(site.fn)) is not None:
+            keep = reshape(keep, keep.shape[: keep.ndim - site.fn.event_dim])
+            density = where(keep, density, -math.log(self.variables[site.name].size))  # a masked site sums to one
+        scale = site.scale
+        if undeclared := set(range(-self._rank, 0)) - {frame.dim for frame in plates}:
+            if scale is not None and any(np.shape(scale)[dim] != 1 for dim in undeclared if -dim <= np.ndim(scale)):
+                density, scale = density * scale, None
+            density = sum_keeping(density, undeclared)
+        leading = [density.ndim + self._dims[variable] for variable in variables]
+        density = transpose(density, [*leading, *(axis for axis in range(density.ndim) if axis not in leading)])
+        shape = (*(variable.size for variable in variables), *density.shape[density.ndim - self._rank :])
+        return Table(reshape(density, shape), variables, plates, scale, site.name)
+
+    def _eliminate(self, sites: Trace, extra: Sequence[Table] = ()) -> Elimination:
+        tables = [self._table(site) for site in sites.values() if site.type == "sample"]
+        return Elimination([*tables, *extra], {each: sites[name].scale for name, each in self.variables.items()})
+
+    def terms(self, sites: Trace) -> list[Table]:
+        """The parts of the log joint with the marked sites summed out, each still with the axes of its plates."""
+        return self._eliminate(sites).results
+
+    def log_density(self, sites: Trace) -> Tensor:
+        """The log joint of an enumerated run, with the marked sites summed out."""
+        return total([scaled_total(each.values, each.scale) for each in self.terms(sites)])
+
+    def marginals(self, sites: Trace) -> dict[str, Tensor]:
+        """The posterior probabilities of each marked site, given the others: its batch axes, then one for its values."""
+
+        def tilted(tilts: dict[str, Tensor]) -> Tensor:
+            pairs = self.variables.items()
+            extra = [Table(tilts[name], (each,), each.plates, sites[name].scale, name) for name, each in pairs]
+            return total([each.values for each in self._eliminate(sites, extra).results])
+
+        zeros = {
+            name: broadcast_to(as_float(0.0).astype(sites[name].fn.dtype), (each.size, *_plate_shape(each, self._rank)))
+            for name, each in self.variables.items()
+        }
+        result = {}
+        for name, slopes in grad(tilted)(zeros).items():
+            slopes = moveaxis(slopes / slopes.sum(0), 0, -1)  # a scale multiplies all of a row's slopes alike
+            result[name] = reshape(slopes, (*self._batch_shapes[name], self.variables[name].size))
+        return result
+
+    def draw(self, sites: Trace) -> dict[str, Tensor]:
+        """One joint draw of the marked sites from their posterior, given the others."""
+        drawn = self._eliminate(sites).draw()
+        return {
+            name: take(_support(sites[name]), reshape(drawn[variable], self._batch_shapes[name]), 0)
+            for name, variable in self.variables.items()
+        }
