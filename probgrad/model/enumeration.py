@@ -1,15 +1,16 @@
 """Summing out, exactly, the sites marked `infer={"enumerate": "parallel"}`.
 
 A marked site's value is its whole support, along an axis to the left of every batch axis, so each density that depends
-on it becomes a table. Two trial runs come first. One gives each marked site an ordinary value, and follows it through
-the ops to see which sites depend on it: marked sites that never meet then share an axis, so a chain of any length needs
-two. The other is enumerated, and its tables must hold the densities of the first.
+on it becomes a table. Trial runs come first. They give each marked site an ordinary value, and follow it through the
+ops to see which sites depend on it: marked sites that never meet then share an axis, so a chain of any length needs
+two. The tables of an enumerated run must then hold the densities of the trials.
 """
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,7 @@ from probgrad.model.site import Handler, Site
 from probgrad.ops.checks import deferred_checks
 from probgrad.ops.indexing import take
 from probgrad.ops.logic import where
-from probgrad.ops.shape import moveaxis, transpose
+from probgrad.ops.shape import crop, moveaxis, transpose
 from probgrad.replay.recorder import Recorder
 
 MAX_AXES = 24  # for marked sites and plates together; NumPy broadcasts 32, and events need some
@@ -62,19 +63,24 @@ def _support(site: Site) -> Tensor:
 
 
 class _Trial(Handler):
-    """Gives each marked site an arbitrary value, as an input of `recorder`."""
+    """A recorded run in which each marked site has an arbitrary value. Another `shift` changes every one of them."""
 
-    def __init__(self, recorder: Recorder) -> None:
+    def __init__(self, run: Callable[[], Any], values: Mapping[str, Any], shift: int) -> None:
         super().__init__()
-        self.recorder = recorder
+        self.recorder, self.shift = Recorder(), shift
         self.choices: dict[Variable, np.ndarray] = {}  # indices into the supports
         self._generator = np.random.default_rng(0)
+        with recording(self.recorder), trace() as self.sites, self, substitute(data=values):
+            run()
+            self.densities = {name: site.log_prob() for name, site in self.sites.items() if site.type == "sample"}
 
     def before(self, site: Site) -> None:
         if not (site.is_latent and site.value is None and is_enumerated(site)):
             return
         if site.infer["enumerate"] != "parallel":
-            raise EnumerationError(f"Site {site.name!r}: enumerate must be 'parallel', not {site.infer['enumerate']!r}.")
+            raise EnumerationError(
+                f"Site {site.name!r}: enumerate must be 'parallel', not {site.infer['enumerate']!r}."
+            )
         if not site.fn.has_enumerate_support:
             raise EnumerationError(
                 f"Site {site.name!r} is marked to be summed out, but {site.fn!r} has no finite support to enumerate. "
@@ -88,17 +94,18 @@ class _Trial(Handler):
                 "declares. Put it in a plate for each axis."
             )
         spread = self._generator.permutation(math.prod(shape)) + self._generator.integers(len(support))
-        self.choices[variable] = np.reshape(spread % len(support), shape)
+        self.choices[variable] = np.reshape((spread + self.shift) % len(support), shape)
         site.value = self.recorder.input(np.asarray(support[self.choices[variable]]), varying=False)
 
-    def sources(self, tensors: Mapping[str, Tensor]) -> tuple[dict[str, frozenset[Variable]], frozenset[Variable]]:
-        """The marked sites that each tensor was computed from, and those that Python read, whose trail ends there."""
+    def sources(self) -> tuple[dict[str, frozenset[Variable]], frozenset[Variable]]:
+        """The marked sites that each density was computed from, and those that Python read, whose trail ends there."""
         nothing: frozenset[Variable] = frozenset()
         found = {value: frozenset([variable]) for value, variable in zip(self.recorder.inputs, self.choices)}
         for _, operands, _, outputs in self.recorder.nodes:
             found.update(dict.fromkeys(outputs, nothing.union(*[found.get(each, nothing) for each in operands])))
         escaped = nothing.union(*[found[value] for value in self.recorder.guarded])
-        return {name: found.get(tensor._node, nothing) for name, tensor in tensors.items()}, escaped
+        sources = {name: found.get(density._node, nothing) for name, density in self.densities.items()}
+        return sources | {each.name: sources[each.name] | {each} for each in self.choices}, escaped
 
 
 class Enumeration(Handler):
@@ -121,19 +128,17 @@ class Enumeration(Handler):
         max_plate_nesting: int = 0,
     ) -> None:
         super().__init__()
+        run = partial(model, *args, **kwargs)
         with _hidden():
-            trial = _Trial(Recorder())
-            with recording(trial.recorder), trace() as sites, trial, substitute(data=values):
-                model(*args, **kwargs)
-                densities = {name: site.log_prob() for name, site in sites.items() if site.type == "sample"}
+            trial = _Trial(run, values, 0)
             self.variables = {variable.name: variable for variable in trial.choices}
             self._batch_shapes = {variable.name: choice.shape for variable, choice in trial.choices.items()}
-            self._rank = max([max_plate_nesting, *(each.ndim for each in densities.values())])  # of the batch axes
-            self._sources, self._escaped = trial.sources(densities)
+            self._rank = max([max_plate_nesting, *(each.ndim for each in trial.densities.values())])  # of the batch
+            self._sources, self._escaped = trial.sources()
             self._dims = self._allocate_dims()
             if self.variables:
-                kept = (site for site in sites.values() if not (site.is_observed or site.name in self.variables))
-                self._verify(substitute(model, {s.name: s.value for s in kept}), args, kwargs, trial, densities)
+                kept = (site for site in trial.sites.values() if not (site.is_observed or site.name in self.variables))
+                self._verify(run, {site.name: site.value for site in kept}, trial)
 
     def __bool__(self) -> bool:
         return bool(self.variables)
@@ -156,26 +161,25 @@ class Enumeration(Handler):
                 )
         return dims
 
-    def _verify(
-        self, model: Model, args: Sequence[Any], kwargs: Mapping[str, Any], trial: _Trial, expected: dict[str, Tensor]
-    ) -> None:
-        """Hold the tables of an enumerated run to the densities of the trial."""
+    def _verify(self, run: Callable[[], Any], values: Mapping[str, Any], first: _Trial) -> None:
+        """Hold the tables of an enumerated run to the densities of two trials."""
         try:
-            with trace() as sites, self:
-                model(*args, **kwargs)
-            densities = {name: site.log_prob() for name, site in sites.items() if site.type == "sample"}
+            with trace() as sites, self, substitute(data=values):
+                run()
+            tables = {name: self._density(site) for name, site in sites.items() if site.type == "sample"}
+        except EnumerationError:
+            raise
         except (ValueError, IndexError, TypeError) as error:
             marked = [name for name in sites if name in self.variables][-3:]
             raise EnumerationError(
                 f"The model fails once the marked sites {marked} are enumerated: {error} {_BROADCAST}"
             ) from error
-        for name, density in densities.items():
-            if variables := self._variables_of(sites[name], density):
-                for variable in variables:
-                    density = choose_along(density, wrap(trial.choices[variable]), density.ndim + self._dims[variable])
-            elif not self._escaped:
+        for trial, (name, (density, variables)) in itertools.product([first, _Trial(run, values, 1)], tables.items()):
+            if not (variables or self._escaped):
                 continue
-            seen, wanted = density._array.squeeze(), expected[name]._array.squeeze()
+            for variable in variables:
+                density = choose_along(density, wrap(trial.choices[variable]), density.ndim + self._dims[variable])
+            seen, wanted = density._array.squeeze(), trial.densities[name]._array.squeeze()
             tolerance = np.finfo(seen.dtype).eps ** (1 / 3)
             if seen.shape != wanted.shape or not np.allclose(seen, wanted, tolerance, tolerance, equal_nan=True):
                 raise self._mixed(name)
@@ -196,10 +200,14 @@ class Enumeration(Handler):
             f"their axes has been summed, indexed or mixed into a batch or event axis. {_BROADCAST}"
         )
 
-    def _variables_of(self, site: Site, density: Tensor) -> tuple[Variable, ...]:
-        """The marked sites whose axes a density has."""
+    def _density(self, site: Site) -> tuple[Tensor, tuple[Variable, ...]]:
+        """A site's log density, and the marked sites whose axes it has."""
+        density, known = site.log_prob(), self._sources.get(site.name, frozenset())
+        possible = {self._dims[each] for each in known | self._escaped}
+        for dim in range(-density.ndim, -self._rank):
+            if dim not in possible and not density._array.strides[dim]:  # as under mask(False): only the shape is left
+                density = crop(density, density.ndim + dim, 0, 1)
         sizes = {dim: density.shape[dim] for dim in range(-density.ndim, -self._rank) if density.shape[dim] != 1}
-        known = self._sources.get(site.name, frozenset())
         variables = tuple(sorted(known.union(each for each in self._escaped if self._dims[each] in sizes)))
         if sizes != {self._dims[each]: each.size for each in variables if each.size != 1}:
             raise self._mixed(site.name)
@@ -210,11 +218,10 @@ class Enumeration(Handler):
                     f"{outside[0].name!r}, which ties the rows together. Move it into that plate, or draw "
                     f"{variable.name!r} in a guide."
                 )
-        return variables
+        return density, variables
 
     def _table(self, site: Site) -> Table:
-        density, plates = site.log_prob(), frozenset(site.cond_indep_stack)
-        variables = self._variables_of(site, density)
+        (density, variables), plates = self._density(site), frozenset(site.cond_indep_stack)
         if not variables:
             return Table(density, (), plates, site.scale, site.name)
         if site.name in self.variables and (keep := kept_entries(site.fn)) is not None:

@@ -120,6 +120,7 @@ def test_scales_and_masks_apply_to_each_row_after_its_sum():
     assert_allclose(summed(scale(mixture, scale=3.0), y), 3.0 * rows.sum())
     assert_allclose(summed(scale(mixture, scale=weights), y), weights @ rows)
     assert_allclose(summed(mask(mixture, mask=keep), y), rows[keep].sum())
+    assert_allclose(summed(mask(mixture, mask=False), y), 0.0, atol=1e-15)
 
 
 def test_a_scale_on_the_likelihood_alone_tempers_it():
