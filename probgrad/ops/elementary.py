@@ -10,7 +10,7 @@ from probgrad.autograd.kinds import Elementwise, common_dtype, with_dtype
 from probgrad.autograd.op import Example
 from probgrad.autograd.primitives import astype
 from probgrad.autograd.tensor import Tensor, as_tensor
-from probgrad.ops.arithmetic import divide, multiply, subtract, ufunc
+from probgrad.ops.arithmetic import divide, multiply, square, subtract, ufunc
 from probgrad.ops.checks import require
 from probgrad.ops.logic import equal, where
 
@@ -76,7 +76,9 @@ def power(base: Any, exponent: Any) -> Tensor:
         exponent = as_tensor(exponent)
     floating = common_dtype((base, exponent)).kind == "f"
     if isinstance(base, Tensor) and type(exponent) in (int, float) and (base.dtype.kind == "f" or not floating):
-        if exponent in (2, 3):
+        if exponent in (2, 4, 6, 8):  # a few products vectorise, which libm's pow does not
+            return square(power(base, exponent // 2))
+        if exponent in (3, 5, 7):
             return multiply(power(base, exponent - 1), base)
         if exponent == 1:
             return base

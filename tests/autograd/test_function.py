@@ -131,3 +131,9 @@ def test_forward_can_neither_edit_its_arguments_nor_keep_a_hold_on_its_result():
 def test_mistakes_are_explained(forward, backward, message):
     with pytest.raises((TypeError, ValueError, NotImplementedError), match=message):
         pg.grad(lambda x: function(forward, backward)(x).sum())(X)
+
+
+def test_a_result_that_changes_shape_is_not_forced_into_the_recorded_one():
+    positive = function(lambda ctx, x: x[x > 0], None)
+    positives = pg.jit(lambda x: positive(x).sum())
+    assert [positives(x).item() for x in (X, X, X - 1.5)] == [X.sum(), X.sum(), 0.5]

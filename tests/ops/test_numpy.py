@@ -57,6 +57,7 @@ np.digitize(a, np.sort(v)); v[np.tril_indices_from(np.diag(v))[0]]; a.astype(np.
 np.stack([a, b], dtype=float); np.exp(a, dtype=float); np.ones_like(a, None, 'C')
 """
 ON_FLOATS = """
+(a / 3) ** 4; (a / 3) ** 7.0; (a / 3) ** 8; a ** -2; abs(a) ** -0.5
 np.logspace(a / 9, 1, 3); np.gradient(a, 0.5, axis=-1)
 a - b; -a; 2 ** a; abs(a) ** b; np.reciprocal(a); np.exp2(a); np.log2(abs(a)); np.log10(abs(a)); np.cbrt(a); np.fabs(a)
 np.floor(a); np.ceil(a); np.trunc(a); np.rint(a); np.round(a * 100, -1); np.copysign(a, b); np.heaviside(a, b)
