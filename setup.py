@@ -92,6 +92,6 @@ class ParallelBuild(build_ext):
         self.parallel = self.parallel or os.cpu_count()
 
 
-runtime = [extension(f"probgrad._kernels.{path.stem}", path) for path in sorted(KERNELS.glob("*.pyx"))]
+runtime = [extension(".".join(path.with_suffix("").parts), path) for path in sorted(KERNELS.parent.glob("*/*.pyx"))]
 families = [each for path in sorted(KERNELS.glob("families/*.pyx")) for each in family_extensions(path)]
 setup(ext_modules=translate(runtime, build_dir=str(GENERATED)) + families, cmdclass={"build_ext": ParallelBuild})

@@ -10,10 +10,11 @@ import numpy as np
 
 from probgrad import _kernels
 from probgrad._kernels import KernelFailure
+from probgrad.autograd import tape
 from probgrad.autograd.context import current_generator
 from probgrad.autograd.dispatch import TABLE
-from probgrad.autograd.op import NO_PARAMS, Effect, Op, Params
-from probgrad.autograd.tensor import Tensor, array_of, as_tensor, wrap
+from probgrad.autograd.op import Effect, Op, Params
+from probgrad.autograd.tensor import Tensor, as_tensor, wrap
 
 FLOAT32, FLOAT64, INT64, BOOL = map(np.dtype, ("float32", "float64", "int64", "bool"))
 _PYTHON_NUMBERS = (float, int, bool)
@@ -98,28 +99,7 @@ class Elementwise(Op):
         for position, op in enumerate(siblings):
             op.joint = (joint, position)
 
-    def __call__(self, *operands: Any) -> Any:  # type: ignore[override]
-        # The common case, tensors of one dtype with perhaps some Python floats, is spelled out for speed.
-        dtype, weak, numbers = None, True, False
-        for x in operands:
-            if type(x) is Tensor:
-                if dtype is not x._array.dtype:
-                    if dtype is not None:
-                        break
-                    dtype = x._array.dtype
-                weak = weak and x._weak
-            elif type(x) is float:
-                numbers = True
-            else:
-                break
-        else:
-            loops = self.kernel.same_dtype_loops.get(dtype)
-            if loops is not None and not (numbers and dtype.kind != "f"):  # type: ignore[union-attr]
-                if numbers:
-                    operands = tuple([wrap(np.array(x, dtype)) if type(x) is float else x for x in operands])
-                result = loops(*map(array_of, operands))
-                return self.publish(operands, NO_PARAMS, result, weak and result.dtype is dtype)
-        return self._promoting(operands)
+    __call__ = tape.call_elementwise  # type: ignore[assignment]
 
     def _promoting(self, operands: Sequence[Any]) -> Any:
         inputs, natural = _for_kernel(self.kernel, operands)

@@ -10,13 +10,12 @@ from collections.abc import Callable, Mapping, Sequence
 from enum import Enum
 from typing import Any
 
-import numpy as np
-
+from probgrad.autograd import tape
 from probgrad.autograd.context import MODE
-from probgrad.autograd.tensor import Tensor, alias, array_of, as_tensor, next_order, wrap
+from probgrad.autograd.tensor import Tensor, alias, as_tensor, next_order, wrap
 
 Params = Mapping[str, Any]
-NO_PARAMS: Params = {}
+NO_PARAMS: Params = tape.NO_PARAMS
 REGISTRY: dict[str, Op] = {}
 
 
@@ -76,26 +75,8 @@ class Op:
     def __call__(self, *operands: Any, **params: Any) -> Any:
         return self.apply(tuple(map(as_tensor, operands)), params)
 
-    def apply(self, inputs: tuple[Tensor, ...], params: Params = NO_PARAMS, weak: bool = False) -> Any:
-        """Run on tensors that already have the right dtypes."""
-        result = self.value(*map(array_of, inputs), **params)
-        if type(result) is tuple:
-            return self._publish_several(inputs, params, result)
-        return self.publish(inputs, params, result, weak)
-
-    def publish(self, inputs: tuple[Tensor, ...], params: Params, result: np.ndarray, weak: bool) -> Tensor:
-        """Make a tensor of a result, put it on the tape, and tell the recorder."""
-        out = wrap(result, weak)
-        taping, recorder, _ = MODE.get()
-        if taping and self.differentiable:
-            for tensor in inputs:
-                if tensor._entry is not None:
-                    if result.dtype.kind == "f":
-                        out._entry = (next_order(), self, inputs, params)
-                    break
-        if recorder is not None:
-            recorder.record(self, inputs, params, (out,))
-        return out
+    apply = tape.apply
+    publish = tape.publish
 
     def _publish_several(self, inputs: tuple[Tensor, ...], params: Params, results: Any) -> tuple[Tensor, ...]:
         outputs = tuple([wrap(result) for result in results])

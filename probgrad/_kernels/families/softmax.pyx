@@ -9,66 +9,74 @@ from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memset
 
 from probgrad._kernels cimport vecmath
-from probgrad._kernels.types cimport BAD_INDEX, OK, real
+from probgrad._kernels.types cimport BAD_INDEX, OK, prefetch, real
 
 cdef enum:
     BLOCK = 1024  # elements; a scratch block below holds this many, or one row if that is more
-    LANES = 16
+    LANES = 64
+    CACHE_LINE = 64  # bytes
 
 
 cdef inline Py_ssize_t _rows_per_block(Py_ssize_t n) noexcept nogil:
     return max(BLOCK // max(n, 1), 1)
 
 
-cdef inline real _largest(Py_ssize_t n, const real* x) noexcept nogil:
-    """NaN is skipped: it reaches the result through the sum."""
-    cdef real lanes[2 * LANES]
-    cdef real best = -<real>INFINITY
-    cdef Py_ssize_t i, j, whole = n - n % (2 * LANES)
-    if whole:
-        for j in range(2 * LANES):
-            lanes[j] = best
-        for i in range(n // (2 * LANES)):
-            for j in range(2 * LANES):
-                lanes[j] = x[i * 2 * LANES + j] if x[i * 2 * LANES + j] > lanes[j] else lanes[j]
+cdef inline real _combine(real a, real b, bint by_maximum) noexcept nogil:
+    """A maximum skips NaN in `a`, which reaches the result through the sum instead."""
+    return (a if a > b else b) if by_maximum else a + b
+
+
+cdef inline real _reduce(Py_ssize_t n, const real* x, bint by_maximum) noexcept nogil:
+    cdef real lanes[LANES]
+    cdef real result = -<real>INFINITY if by_maximum else <real>0
+    cdef Py_ssize_t i, j
+    if n >= LANES:
         for j in range(LANES):
-            lanes[j] = lanes[j + LANES] if lanes[j + LANES] > lanes[j] else lanes[j]
-        for j in range(LANES):
-            best = lanes[j] if lanes[j] > best else best
-    for i in range(whole, n):
-        best = x[i] if x[i] > best else best
-    return best
+            lanes[j] = result
+        for i in range(n // LANES):
+            for j in range(LANES):
+                lanes[j] = _combine(x[i * LANES + j], lanes[j], by_maximum)
+        for j in range(LANES // 2):
+            lanes[j] = _combine(lanes[j + LANES // 2], lanes[j], by_maximum)
+        for j in range(LANES // 4):
+            lanes[j] = _combine(lanes[j + LANES // 4], lanes[j], by_maximum)
+        for j in range(LANES // 8):
+            lanes[j] = _combine(lanes[j + LANES // 8], lanes[j], by_maximum)
+        for j in range(LANES // 8):
+            result = _combine(lanes[j], result, by_maximum)
+    for i in range(n - n % LANES, n):
+        result = _combine(x[i], result, by_maximum)
+    return result
 
 
 cdef inline real _total(Py_ssize_t n, const real* x) noexcept nogil:
-    cdef double lanes[2 * LANES]
+    """A long row is summed a block at a time, so that float32 loses no more digits than on a short one."""
     cdef double total = 0
-    cdef Py_ssize_t i, j, whole = n - n % (2 * LANES)
-    if whole:
-        for j in range(2 * LANES):
-            lanes[j] = 0
-        for i in range(n // (2 * LANES)):
-            for j in range(2 * LANES):
-                lanes[j] += x[i * 2 * LANES + j]
-        for j in range(8):
-            total += (lanes[j] + lanes[j + 8]) + (lanes[j + 16] + lanes[j + 24])
-    for i in range(whole, n):
-        total += x[i]
-    return <real>total
+    while n > BLOCK:
+        total += _reduce(BLOCK, x, False)
+        n, x = n - BLOCK, x + BLOCK
+    return <real>(total + _reduce(n, x, False))
 
 
 cdef inline void _shift(Py_ssize_t rows, Py_ssize_t n, const real* x, real* shifted) noexcept nogil:
     cdef Py_ssize_t i, j
     cdef real largest
     for i in range(rows):
-        largest = _largest(n, x + i * n)
+        largest = _reduce(n, x + i * n, True)
         for j in range(i * n, i * n + n):
             shifted[j] = x[j] - largest
 
 
-cdef inline void _exponentiate(Py_ssize_t n, const real* x, real* out) noexcept nogil:
-    cdef Py_ssize_t j
-    for j in range(n):
+cdef inline void _exponentiate(Py_ssize_t n, const real* x, real* out, const real* a, const real* b) noexcept nogil:
+    """This is bound by arithmetic, so meanwhile it fetches n values at `a` and at `b`, which are wanted next."""
+    cdef Py_ssize_t i, j
+    for i in range(n // LANES):
+        for j in range(LANES * <Py_ssize_t>sizeof(real) // CACHE_LINE):
+            prefetch(<const char*>(a + i * LANES) + j * CACHE_LINE)
+            prefetch(<const char*>(b + i * LANES) + j * CACHE_LINE)
+        for j in range(i * LANES, i * LANES + LANES):
+            out[j] = vecmath.exp_of_negative(x[j])
+    for j in range(n - n % LANES, n):
         out[j] = vecmath.exp_of_negative(x[j])
 
 
@@ -90,7 +98,7 @@ cdef int softmax(
     while first < rows:
         count = min(_rows_per_block(n), rows - first)
         _shift(count, n, x + first * n, out + first * n)
-        _exponentiate(count * n, out + first * n, out + first * n)
+        _exponentiate(count * n, out + first * n, out + first * n, x + (first + count) * n, out + (first + count) * n)
         for i in range(first, first + count):
             total = _total(n, out + i * n)
             for j in range(i * n, i * n + n):
@@ -131,7 +139,7 @@ cdef int log_softmax(
     while first < rows:
         count, block = min(_rows_per_block(n), rows - first), out + first * n
         _shift(count, n, x + first * n, block)
-        _exponentiate(count * n, block, terms)
+        _exponentiate(count * n, block, terms, x + (first + count) * n, block + count * n)
         for i in range(count):
             logs[i] = _total(n, terms + i * n) - <real>1
             if logs[i] < <real>1e-3:  # the largest term, 1, has swallowed the digits of the others
@@ -160,7 +168,7 @@ cdef int log_softmax_backward(
     cdef bint near
     while first < rows:
         count = min(_rows_per_block(n), rows - first)
-        _exponentiate(count * n, log_p + first * n, out + first * n)
+        _exponentiate(count * n, log_p + first * n, out + first * n, g + first * n, log_p + (first + count) * n)
         for i in range(first, first + count):
             total = _total(n, g + i * n)
             for j in range(i * n, i * n + n):
@@ -192,7 +200,7 @@ cdef int cross_entropy(
         _shift(count, n, x + first * n, terms)
         for i in range(count):
             loss[first + i] = <real>0 if labels[first + i] == ignored else terms[i * n + labels[first + i]]
-        _exponentiate(count * n, terms, terms)
+        _exponentiate(count * n, terms, terms, x + (first + count) * n, terms)
         for i in range(count):
             totals[i] = <real>1 if labels[first + i] == ignored else _total(n, terms + i * n)
         for i in range(count):
@@ -218,7 +226,7 @@ cdef int cross_entropy_backward(
     while first < rows:
         count = min(_rows_per_block(n), rows - first)
         _shift(count, n, x + first * n, out + first * n)
-        _exponentiate(count * n, out + first * n, out + first * n)
+        _exponentiate(count * n, out + first * n, out + first * n, x + (first + count) * n, out + (first + count) * n)
         for i in range(first, first + count):
             row = out + i * n
             if labels[i] == ignored or g[i] == 0:

@@ -1,0 +1,122 @@
+"""Reading the tape. This is compiled because a sweep over small arrays would spend most of its time here."""
+
+cimport cython
+cimport numpy as cnp
+
+from operator import attrgetter
+
+from probgrad.autograd.op import PICK, Bundle
+from probgrad.autograd.primitives import add, astype, sum_to_shape
+from probgrad.autograd.tensor import FREED, LEAF, live_roots
+
+cnp.import_array()
+cdef object entry_of = attrgetter("_entry")
+
+
+cdef inline object key(object step):
+    """`id(step)`, without the call."""
+    return <size_t><void*>step
+
+
+@cython.final
+cdef class Path:
+    """The part of the tape that leads from `sources` (by default, every leaf) to `outputs`, oldest entry first."""
+
+    cdef readonly object outputs, sources
+    cdef readonly list leaves
+    cdef readonly bint nested  # something else, such as an enclosing `grad`, may differentiate what a sweep computes
+    cdef list steps, entries  # tensors and bundles, and their entries
+    cdef set members
+
+    def __init__(self, outputs, sources=None):
+        self.outputs, self.sources = outputs, sources
+        self.steps, self.leaves = [], []
+        self.members = {key(source) for source in sources or ()}
+        others = self._collect()
+        if others:
+            self._keep_descendants()
+        for source in sources or ():
+            self.nested |= bool(source._entry and source._entry[2])
+        for other in others:
+            self.nested = self.nested or next(live_roots(other), None) is not None
+        self.entries = [step._entry for step in self.steps]  # another sweep may release the steps before this one runs
+
+    cdef list _collect(self):
+        """Walk back from the outputs, and return the taped tensors met that cannot descend from a source."""
+        sources, members, others = self.sources, self.members, []
+        floor = min([source._entry[0] for source in sources if source._entry], default=0) if sources else 0
+        pending = list(self.outputs)
+        while pending:
+            tensor = pending.pop()
+            entry = <tuple>tensor._entry
+            if entry is None or key(tensor) in members:
+                continue
+            if entry[1] is not None and entry[0] >= floor:
+                members.add(key(tensor))
+                self.steps.append(tensor)
+                pending.extend(entry[2])
+            elif sources is None and entry[3] is LEAF:
+                members.add(key(tensor))
+                self.leaves.append(tensor)
+            elif sources is None and entry[3] is FREED:
+                raise RuntimeError(
+                    "backward() has already freed part of this computation. "
+                    "Compute it again, or pass retain_graph=True to the earlier call."
+                )
+            else:
+                others.append(tensor)
+        self.steps.sort(key=entry_of)  # by its order, which is unique
+        return others
+
+    cdef _keep_descendants(self):
+        members, steps = {key(start) for start in self.sources or self.leaves}, []
+        for step in self.steps:
+            for tensor in step._entry[2]:
+                if key(tensor) in members:
+                    members.add(key(step))
+                    steps.append(step)
+                    break
+        self.members, self.steps = members, steps
+
+    def sweep(self, seeds, bint release, leave=None):
+        """The gradient of each source or leaf, by its id. With `release`, each entry passed is replaced by `leave`."""
+        cdef list steps, entries
+        cdef Py_ssize_t k
+        members, gradients = self.members, {}
+        for k in range(min(len(self.outputs), len(seeds))):
+            if key(self.outputs[k]) in members:
+                accumulate(gradients, self.outputs[k], seeds[k])
+        steps, entries = (self.steps, self.entries) if release else (list(self.steps), list(self.entries))
+        while steps:
+            step = steps.pop()
+            _, op, inputs, params = entries.pop()
+            g = gradients.pop(key(step), None)
+            if g is not None and op is PICK:
+                parts = gradients.setdefault(key(inputs[0]), [None] * len(inputs[0].outputs))
+                parts[params] = g if parts[params] is None else add(parts[params], g)
+            elif g is not None:
+                g, out = (tuple(g), step.unpack()) if type(step) is Bundle else (g, step)
+                if op.vjp is None:
+                    rules = op.vjps
+                    for k in range(min(len(inputs), len(rules))):
+                        if rules[k] and key(inputs[k]) in members:
+                            accumulate(gradients, inputs[k], rules[k](g, out, *inputs, **params))
+                else:
+                    needs = [key(tensor) in members for tensor in inputs]
+                    for tensor, need, gradient in zip(inputs, needs, op.vjp(g, out, needs, *inputs, **params)):
+                        accumulate(gradients, tensor, gradient if need else None)
+            if release:
+                step._entry = leave
+        return gradients
+
+
+cdef accumulate(dict gradients, tensor, gradient):
+    if gradient is None:
+        return
+    cdef cnp.ndarray array = tensor._array, given = gradient._array
+    if not cnp.PyArray_SAMESHAPE(given, array):
+        gradient = sum_to_shape(gradient, tensor.shape)
+    if given.descr is not array.descr and given.dtype != array.dtype:
+        gradient = astype(gradient, array.dtype)
+    earlier = gradients.get(key(tensor))
+    gradients[key(tensor)] = gradient if earlier is None else add(earlier, gradient)

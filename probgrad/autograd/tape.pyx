@@ -1,0 +1,52 @@
+"""Writing the tape: the methods of `Op` and `Elementwise` that every eager op passes through, compiled."""
+
+cimport numpy as cnp
+
+import numpy as np
+
+from probgrad.autograd.context import MODE
+from probgrad.autograd.tensor import Tensor, next_order, wrap
+
+cnp.import_array()
+NO_PARAMS = {}
+
+
+cpdef publish(op, tuple inputs, params, result, weak):
+    """Make a tensor of a result, put it on the tape, and tell the recorder."""
+    out, mode = wrap(result, weak), MODE.get()
+    if mode.taping and op.differentiable:
+        for tensor in inputs:
+            if tensor._entry is not None:
+                if result.dtype.kind == "f":
+                    out._entry = (next_order(), op, inputs, params)
+                break
+    if mode.recorder is not None:
+        mode.recorder.record(op, inputs, params, (out,))
+    return out
+
+
+def apply(op, tuple inputs, params=NO_PARAMS, weak=False):
+    """Run on tensors that already have the right dtypes."""
+    result = op.value(*[tensor._array for tensor in inputs], **params)
+    if type(result) is tuple:
+        return op._publish_several(inputs, params, result)
+    return publish(op, inputs, params, result, weak)
+
+
+def call_elementwise(op, *operands):
+    """The common case is tensors of one dtype, with perhaps some Python floats. Any other takes the long way."""
+    cdef cnp.dtype dtype = None
+    cdef bint weak = True, numbers = False
+    for x in operands:
+        if type(x) is float:
+            numbers = True
+        elif type(x) is Tensor and (dtype is None or dtype is (<cnp.ndarray?>x._array).descr):
+            dtype, weak = (<cnp.ndarray?>x._array).descr, weak and x._weak
+        else:
+            return op._promoting(operands)
+    loops = None if dtype is None else op.kernel.same_dtype_loops.get(dtype)
+    if loops is None or (numbers and not cnp.PyTypeNum_ISFLOAT(dtype.type_num)):
+        return op._promoting(operands)
+    inputs = tuple([wrap(np.array(x, dtype)) if type(x) is float else x for x in operands]) if numbers else operands
+    result = loops(*[x._array for x in inputs])
+    return publish(op, inputs, NO_PARAMS, result, weak and result.dtype is dtype)
