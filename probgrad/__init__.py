@@ -10,6 +10,7 @@ from probgrad.autograd.primitives import sum_leftmost
 from probgrad.autograd.tensor import Tensor
 from probgrad.autograd.transforms import grad, jvp, stop_gradient, value_and_grad, vjp
 from probgrad.model.density import log_density
+from probgrad.model.module import module
 from probgrad.model.plate import plate, subsample
 from probgrad.model.primitives import deterministic, factor, param, sample
 from probgrad.replay.driver import ReplayWarning
@@ -32,6 +33,7 @@ __all__ = [
     "jvp",
     "linalg",
     "log_density",
+    "module",
     "no_grad",
     "param",
     "plate",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
@@ -25,6 +25,9 @@ class Listener(Protocol):
 
     def escape(self, tensor: Tensor, how: str) -> None:
         """Python is about to see this tensor's value."""
+
+    def watch(self, read: Callable[[], Any]) -> None:
+        """What is being recorded holds only while `read()` returns what it does at the end of the recording."""
 
     def changes(self, tensor: Tensor) -> bool:
         """Whether this tensor is expected to hold another value when the recording is replayed."""

@@ -13,6 +13,8 @@ NO_PARAMS = {}
 
 cpdef publish(op, tuple inputs, params, result, weak):
     """Make a tensor of a result, put it on the tape, and tell the recorder."""
+    if not cnp.PyArray_Check(result):  # NumPy turns a 0-d result into a scalar
+        result = np.asarray(result)
     out, mode = wrap(result, weak), MODE.get()
     if mode.taping and op.differentiable:
         for tensor in inputs:

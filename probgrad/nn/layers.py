@@ -283,6 +283,7 @@ class _BatchNorm(_Layer):
         momentum = 1 / (count + 1) if self.momentum is None else self.momentum
         y = F.batch_norm(x, self.running_mean, self.running_var, weight, bias, True, momentum, self.eps)
         self.num_batches_tracked[...] = count + 1
+        self._revision += 1
         return y
 
 

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextvars import ContextVar
 from typing import Any, Self
 
 import numpy as np
 
-from probgrad.autograd.context import no_grad
+from probgrad.autograd.context import MODE, no_grad
 from probgrad.autograd.tensor import LEAF, Tensor, as_float
+
+# By the id of a module, which stays its own because the copy refers to it. The dict is replaced, never edited.
+_STAND_INS: ContextVar[dict[int, tuple[Module, Callable[[], bool]]]] = ContextVar("probgrad.stand_ins", default={})  # noqa: B039
 
 
 def Parameter(data: Any) -> Tensor:
@@ -37,14 +41,25 @@ class Module:
     _parameters: tuple[str, ...] = ()
     _buffers: tuple[str, ...] = ()
     _origin: Module | None = None  # the module that `with_parameters` copied this one from
-    _revision = 0  # counts the changes that make a recording of `forward` out of date
+    _revision = 0  # counts the changes to its parameters, buffers and children
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """What calling the module computes."""
         raise NotImplementedError(f"{type(self).__name__} must define forward().")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self.forward(*args, **kwargs)
+        twin, applies = _STAND_INS.get().get(id(self), (self, None))
+        module = twin if applies is not None and applies() else self
+        recorder = MODE.get().recorder
+        watched: Module | None = module
+        while recorder is not None and watched is not None:
+            recorder.watch(watched._fingerprint)
+            watched = watched._origin
+        return module.forward(*args, **kwargs)
+
+    def _fingerprint(self) -> tuple[bool, int]:
+        """When this changes, a recording of `forward` is out of date."""
+        return self.training, self._revision
 
     def __setattr__(self, name: str, value: Any) -> None:
         state = vars(self)
@@ -56,11 +71,7 @@ class Module:
             state["_parameters"] = (*self._parameters, name)
         elif type(value) in (list, tuple) and any(isinstance(item, Module) for item in value):
             value = ModuleList(value)  # or their parameters would silently go untrained
-        if (
-            name in (*self._parameters, *self._buffers)
-            or isinstance(value, Module)
-            or (name == "training" and value != self.training)
-        ):
+        if name in (*self._parameters, *self._buffers) or isinstance(value, Module):
             state["_revision"] = self._revision + 1
         super().__setattr__(name, value)
 
@@ -166,6 +177,12 @@ class Module:
     def __repr__(self) -> str:
         lines = [f"\n({name}): {child!r}".replace("\n", "\n  ") for name, child in self.named_children()]
         return f"{type(self).__name__}({self.extra_repr()}{''.join(lines)}{chr(10) * bool(lines)})"
+
+
+def stand_in(net: Module, twin: Module, applies: Callable[[], bool]) -> None:
+    """For as long as `applies()`, this thread's calls of `net`, or of any part of it, go to its copy `twin`."""
+    live = {key: entry for key, entry in _STAND_INS.get().items() if entry[1]()}
+    _STAND_INS.set(live | {id(old): (new, applies) for old, new in zip(net.modules(), twin.modules())})
 
 
 def _check_names(expected: Iterable[str], given: Iterable[str], caller: str) -> None:

@@ -78,6 +78,7 @@ class _Version:
         self.graph, self.layout = graph, layout
         self.generator = None if recorder.generator is recorder.ambient else recorder.generator
         self.guards = list(recorder.guarded.values())
+        self.watched = [(read, read()) for read in recorder.watched]
         self.uses = 1
         self._strides, self._carried = arguments.strides, carried
         self._machine: Machine | None = None
@@ -172,6 +173,8 @@ class Replayer:
     def _find(self, state: State, arguments: Arguments) -> tuple[_Version | None, Workspace | None]:
         """The recording that fits these arguments, with its workspace if one had to be prepared to find that out."""
         for version in () if self.eager else tuple(self._known(state, arguments)):
+            if version.watched and any(read() != seen for read, seen in version.watched):
+                continue
             workspace = version.prepared(arguments) if version.guards else None
             if workspace is not None or not version.guards:
                 self._misses, self.latest = 0, version

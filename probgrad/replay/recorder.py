@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -73,6 +73,7 @@ class Recorder:
         self.captured: dict[int, tuple[Tensor, Value]] = {}
         self.obstacle: Obstacle | None = None
         self.guarded: dict[Value, Obstacle] = {}
+        self.watched: set[Callable[[], Any]] = set()
         self.ambient = current_generator()
         self.generator: np.random.Generator | None = None  # the one that its draws came from
         self._token = object()
@@ -125,6 +126,12 @@ class Recorder:
             reason = f"Python reads data that keeps changing between calls ({how[0].lower()}{how[1:]}). {advice}"
             self.guarded[tensor._node] = Obstacle.here(reason)
             self.nodes.append(Node(guard, (tensor._node, constant(np.array(tensor._array))), NO_PARAMS, ()))
+
+    def watch(self, read: Callable[[], Any]) -> None:
+        if self.parent is None:
+            self.watched.add(read)
+        else:
+            self.parent.watch(read)
 
     def changes(self, tensor: Tensor) -> bool:
         if self.owns(tensor):
