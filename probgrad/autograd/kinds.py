@@ -170,3 +170,10 @@ class View(Op):
     def __call__(self, x: Any, **params: Any) -> Tensor:  # type: ignore[override]
         x = as_tensor(x)
         return self.publish((x,), params, self.value(x._array, **params), x._weak)
+
+
+class Rewired(Op):
+    """An op whose value is its first input. The others are there for its derivative alone."""
+
+    def __init__(self, name: str, **definition: Any) -> None:
+        super().__init__(name, lambda x, *others: x.copy(), **definition)

@@ -6,9 +6,9 @@ They differ from `MultivariateNormal` in that gradient alone. docs/estimators.md
 from typing import Any
 
 from probgrad.autograd.context import taping
-from probgrad.autograd.tensor import Tensor, as_float
+from probgrad.autograd.tensor import Shape, Tensor, as_float
 from probgrad.distributions import constraints
-from probgrad.distributions.matrices import solve_vectors
+from probgrad.distributions.matrices import half_log_det, solve_vectors
 from probgrad.distributions.multivariate import MultivariateNormal
 from probgrad.distributions.pathwise import PathwiseDistribution
 from probgrad.ops import pathwise
@@ -58,3 +58,26 @@ class AVFMultivariateNormal(_TransportedNormal):
         self._require_axes("control_var", "2, R, D", (2, *(shape[-2:-1] or (1,)), *self.event_shape))
         if len(shape) > 3:
             self.batch_shape = self._joined(self.batch_shape, shape[:-3], self._parameters())
+
+
+class SelfScoringAVF(AVFMultivariateNormal):
+    """For guides: the log density of its own latest draw is differentiated in closed form.
+
+    Along any of these velocity fields, that changes as -log det(scale_tril) does. Differentiated term by term, it has
+    two noisy parts that cancel. Only one passes through the draw, so the control variate would chase its noise.
+    """
+
+    _latest: tuple[Tensor, Tensor] | None = None  # the draw, and the factor that it is wired to
+
+    def draw(self, sample_shape: Shape) -> Tensor:
+        z = super().draw(sample_shape)
+        self._latest = None if z._entry is None else (z, self.scale_tril)
+        return z
+
+    def log_prob(self, value: Any) -> Tensor:
+        if self._latest is None or value is not self._latest[0] or self.scale_tril is not self._latest[1]:
+            return super().log_prob(value)
+        with taping(False):
+            density = super().log_prob(value)
+        volume = half_log_det(self.scale_tril)
+        return density - (volume - volume.detach())

@@ -4,12 +4,16 @@ import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from probgrad.autograd.primitives import stop
 from probgrad.autograd.sweep import zeros_like
 from probgrad.autograd.tensor import Tensor, as_tensor
+from probgrad.infer.strata import Strata
 from probgrad.model.density import trace_log_density
 from probgrad.model.handlers import Model, Trace, replay, trace
 from probgrad.model.observations import ShapeError
 from probgrad.model.site import Handler, Site
+from probgrad.ops.elementary import exp
+from probgrad.ops.shape import stack
 from probgrad.replay.loop import fold
 
 # A loss, and its gradient in each block of parameters.
@@ -56,6 +60,25 @@ class ELBO:
     ) -> tuple[Tensor, Tensor]:
         """From one draw: a surrogate whose gradient estimates the loss's, and an estimate of the loss itself."""
         raise NotImplementedError
+
+    def surrogate(
+        self, model: Model, guide: Model, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> tuple[Tensor, Tensor]:
+        """`particle`, averaged over the components of a mixture if the guide asks for that."""
+        with Strata() as strata:
+            parts = [self.particle(model, guide, args, kwargs) for _ in strata]
+        if strata.log_weights is None:
+            return parts[0]
+        # The weights' gradient needs each loss's own value, which a surrogate need not have.
+        losses = [
+            loss if surrogate is loss else stop(loss) + (surrogate - stop(surrogate)) for surrogate, loss in parts
+        ]
+        loss = self.average(strata.log_weights, stack(losses))
+        return loss, loss
+
+    def average(self, log_weights: Tensor, losses: Tensor) -> Tensor:
+        """The loss under a mixture, from the loss at a draw from each of its components."""
+        return (exp(log_weights) * losses).sum()
 
     def combine(self, estimate: Callable[[], Estimate], params: Sequence[Tensor]) -> Estimate:
         """The estimate from all the particles, given a function that makes one particle's."""

@@ -127,7 +127,7 @@ class SVI:
         with using_generator(self._generator), setting(MODE, Mode()):
             if self._snapshot is None:
                 with no_grad(), naming_sites(), Discover() as discovery:
-                    self.loss.particle(self.model, self.guide, *arguments.wrapped())
+                    self.loss.surrogate(self.model, self.guide, *arguments.wrapped())
                 if not discovery.found:
                     raise ValueError(
                         "SVI found nothing to optimise: neither the guide nor the model calls probgrad.param."
@@ -167,7 +167,7 @@ class SVI:
 
         def particle(blocks: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
             with self._current.layout.supply(blocks):
-                return self.loss.particle(self.model, self.guide, args, kwargs)
+                return self.loss.surrogate(self.model, self.guide, args, kwargs)
 
         def estimate() -> Estimate:
             (_, loss), gradients = value_and_grad(particle, has_aux=True)(tuple(params))

@@ -10,7 +10,7 @@ import numpy as np
 from probgrad._kernels import KernelFailure, kernel
 from probgrad.autograd.context import setting
 from probgrad.autograd.op import Effect, Example, Op, Opaque
-from probgrad.autograd.tensor import Tensor, as_tensor, wrap
+from probgrad.autograd.tensor import Tensor, as_tensor
 
 # Given the index of the first entry that failed, the exception to raise. It runs only in eager code, just
 # after the failure, and may read tensors with `peek`.
@@ -45,17 +45,20 @@ def immediate_checks() -> setting:
 
 
 class Check(Op):
-    """An op with no outputs. Its kernel reads the first input as one run, and any others as single numbers."""
+    """An op with no outputs. An `entrywise` kernel reads the first input as one run, in any order, and any others
+    as single numbers. Another kind reads whole trailing axes, and `passes` gives one answer for each such event.
+    """
 
-    def __init__(self, name: str, passes: Callable[..., np.ndarray], example: Example) -> None:
-        self.kernel, self.passes = kernel(f"reduce.{name}"), passes
+    def __init__(self, name: str, passes: Callable[..., np.ndarray], example: Example, entrywise: bool = True) -> None:
+        self.kernel, self.passes, self.entrywise = kernel(f"reduce.{name}"), passes, entrywise
         super().__init__(name, self._run, effect=Effect.CHECK, examples=[example])
 
     def _run(self, x: np.ndarray, *bounds: np.ndarray, explain: Opaque) -> tuple[()]:
         try:
-            self.kernel(x.reshape(-1), *bounds)
+            self.kernel(x.reshape(-1) if self.entrywise else x, *bounds)
         except KernelFailure:
-            first = np.unravel_index(np.argmin(self.passes(x, *bounds)), x.shape)
+            passed = self.passes(x, *bounds)
+            first = np.unravel_index(np.argmin(passed), passed.shape)
             error, deferred = explain.content(tuple(map(int, first))), _DEFERRED.get()
             if deferred is None:
                 raise error from None
@@ -72,12 +75,13 @@ check_between = Check(
 )
 
 
-def _fits_lower_cholesky(x: np.ndarray, size: np.ndarray) -> np.ndarray:
-    return np.where(np.tri(int(size), dtype=bool), np.isfinite(x), x == 0) & ((x > 0) | ~np.eye(int(size), dtype=bool))
+def _is_lower_cholesky(x: np.ndarray) -> np.ndarray:
+    entries = np.where(np.tri(x.shape[-1], dtype=bool), np.isfinite(x), x == 0)
+    return entries.all((-2, -1)) & (np.diagonal(x, 0, -2, -1) > 0).all(-1)
 
 
 check_lower_cholesky = Check(
-    "check_lower_cholesky", _fits_lower_cholesky, Example(np.tri(3), np.array(3), explain=_UNEXPLAINED)
+    "check_lower_cholesky", _is_lower_cholesky, Example(np.tri(3), explain=_UNEXPLAINED), entrywise=False
 )
 
 
@@ -88,8 +92,7 @@ def require(condition: Any, explain: Explain) -> None:
 
 def require_lower_cholesky(x: Tensor, explain: Explain) -> None:
     """Raise unless each square matrix in `x` is finite and lower triangular, with a positive diagonal."""
-    size = wrap(np.array(x.shape[-1], np.int64))
-    check_lower_cholesky.apply((x, size), {"explain": Opaque(lambda entry: explain(entry[:-2]))})
+    check_lower_cholesky.apply((x,), {"explain": Opaque(explain)})
 
 
 _BOUNDS: dict[Any, tuple[Tensor, Tensor]] = {}

@@ -10,8 +10,8 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from probgrad.autograd.kinds import FLOAT64, ArrayKernel, with_dtype
-from probgrad.autograd.op import Example, Op
+from probgrad.autograd.kinds import FLOAT64, ArrayKernel, Rewired, with_dtype
+from probgrad.autograd.op import Example
 from probgrad.autograd.primitives import reshape, stop
 from probgrad.autograd.tensor import Shape, Tensor, wrap
 from probgrad.ops.checks import InvalidValueError
@@ -54,7 +54,7 @@ class Pathwise:
         self.family, self.ranks = family, [param.ndim for param in example]
         from_noise, from_rows = [Example(*noise, *example)], [Example(_ROWS, _ROWS, *example)]
         self._draw = ArrayKernel(f"{family}.draw", draw, vjp=self._backward, order=0, examples=from_noise, **options)
-        self._given = Op(f"{family}.given", lambda z, *_: z.copy(), vjp=self._backward, order=0, examples=from_rows)
+        self._given = Rewired(f"{family}.given", vjp=self._backward, order=0, examples=from_rows)
         self._gradient = ArrayKernel(f"{family}.gradient", gradient, vjp=self._refuse, order=0, examples=from_rows)
 
     def draw(self, shape: Shape, *params: Tensor) -> Tensor:

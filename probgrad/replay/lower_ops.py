@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from probgrad._kernels import kernel
-from probgrad.autograd.kinds import ArrayKernel, Elementwise
+from probgrad.autograd.kinds import ArrayKernel, Elementwise, Rewired
 from probgrad.autograd.op import Op
 from probgrad.autograd.primitives import Reduction, reinterpret, sum_op
 from probgrad.ops.checks import Check
@@ -74,10 +74,18 @@ def _as_run(e: Emitter, ref: Ref) -> Ref:
 def _check(e: Emitter, node: Node, inputs: Sequence[Ref], homes: Homes) -> Sequence[Ref]:
     assert isinstance(node.op, Check)
     x = inputs[0]
-    for axis, stride in enumerate(x.strides):
-        x = x if stride else x.slice(axis, 0, min(x.shape[axis], 1))
-    e.batched(node.op.kernel, (_as_run(e, x), *inputs[1:]), (), {})
+    if node.op.entrywise:
+        for axis, stride in enumerate(x.strides):
+            x = x if stride else x.slice(axis, 0, min(x.shape[axis], 1))
+        x = _as_run(e, x)
+    e.batched(node.op.kernel, (x, *inputs[1:]), (), {})
     return ()
+
+
+def _rewired(e: Emitter, node: Node, inputs: Sequence[Ref], homes: Homes) -> Sequence[Ref]:
+    outputs = _dense_outputs(e, node, homes)
+    e.copy(inputs[0], outputs[0])
+    return outputs
 
 
 def _guard(e: Emitter, node: Node, inputs: Sequence[Ref], homes: Homes) -> Sequence[Ref]:
@@ -226,6 +234,7 @@ _BY_KIND: list[tuple[Any, Rule]] = [
     ((Reduction, SumOfProducts), _reduction),
     (ArrayKernel, _array_kernel),
     (Check, _check),
+    (Rewired, _rewired),
 ]
 
 

@@ -16,6 +16,7 @@ from scipy import special, stats
 import probgrad as pg
 import probgrad.distributions as dist
 from probgrad._kernels import available_variants, use_variant
+from probgrad.autograd.context import using_generator
 
 OMT, AVF = dist.OMTMultivariateNormal, dist.AVFMultivariateNormal
 DIAGONAL, SHARED = dist.MixtureOfDiagNormals, dist.MixtureOfDiagNormalsSharedCovariance
@@ -362,3 +363,27 @@ def test_unchecked_nan_gives_nan_and_no_crash(family):
     params[family is not SCALE].flat[0] = np.nan
     found = pg.grad(lambda p: np.sum(family(*p, validate_args=False).rsample((9,), rng=0) ** 2))(params)
     assert np.isnan(found[1].numpy()).any()
+
+
+@every_family
+def test_draws_and_given_values_replay_without_python(family):
+    def gradient(params, z):
+        return pg.grad(lambda p: np.sum(np.cos(family(*p).rsample((4,)) + family(*p).reparameterize(z))))(params)
+
+    replayed = pg.jit(gradient)
+    for seed in range(4):
+        arguments = tuple(parameters(family, batch=(2,), seed=seed)), np.full((4, 2, 3), 0.5 * seed)
+        with using_generator(seed):
+            expected = gradient(*arguments)
+        with using_generator(seed):
+            for found, eager in zip(replayed(*arguments), expected):
+                assert_allclose(found, eager, rtol=1e-10, atol=1e-12)
+    assert "python" not in replayed.program
+
+
+def test_a_transposed_factor_is_validated_as_it_reads():
+    replayed = pg.jit(lambda upper: OMT(np.zeros(3), upper.T).rsample())
+    for _ in range(4):
+        replayed(np.tri(3).T.copy())
+    with pytest.raises(ValueError, match="scale_tril must be"):
+        replayed(np.tri(3))

@@ -135,19 +135,16 @@ cdef int check_between(
 
 cdef int check_lower_cholesky(
     Py_ssize_t n,
-    const real* x,  # [n]
-    int64_t d,
+    const real* x,  # [n, n]
 ) noexcept nogil:
-    """Fail unless x is a run of finite, lower triangular d by d matrices with positive diagonals."""
-    cdef Py_ssize_t row, i, j, passed = 0
-    cdef const real* entries
-    for row in range(n // d if d > 0 else 0):
-        entries, i = x + row * d, row % d
-        if not entries[i] > 0:
+    """Fail unless x is finite and lower triangular, with a positive diagonal."""
+    cdef Py_ssize_t i, j, passed = 0
+    for i in range(n):
+        if not x[i * n + i] > 0:
             return INVALID
-        for j in range(d):
-            passed += (vecmath.fabs(entries[j]) < <real>INFINITY) & ((j <= i) | (entries[j] == 0))
-    return OK if passed == n else INVALID
+        for j in range(n):
+            passed += (vecmath.fabs(x[i * n + j]) < <real>INFINITY) & ((j <= i) | (x[i * n + j] == 0))
+    return OK if passed == n * n else INVALID
 
 
 cdef int check_identical(

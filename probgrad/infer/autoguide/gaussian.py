@@ -6,7 +6,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from probgrad.autograd.tensor import Tensor
-from probgrad.distributions import Distribution, MultivariateNormal, Normal, constraints
+from probgrad.distributions import Distribution, MultivariateNormal, Normal, OMTMultivariateNormal, constraints
+from probgrad.distributions.pathwise_normals import SelfScoringAVF
 from probgrad.infer.autoguide.base import AutoContinuous, AutoGuide, entered
 from probgrad.infer.initialization import Strategy, init_to_uniform
 from probgrad.infer.latents import Latent
@@ -20,6 +21,12 @@ def checked_scale(init_scale: float) -> float:
     if not 0 < init_scale < math.inf:
         raise ValueError(f"init_scale must be positive and finite, not {init_scale}.")
     return float(init_scale)
+
+
+def checked_estimator(estimator: str, choices: tuple[str, ...]) -> str:
+    if estimator not in choices:
+        raise ValueError(f"estimator must be one of {', '.join(map(repr, choices))}, not {estimator!r}.")
+    return estimator
 
 
 class AutoNormal(AutoGuide):
@@ -64,12 +71,23 @@ class AutoNormal(AutoGuide):
 
 
 class AutoMultivariateNormal(AutoContinuous):
-    """One normal with a full covariance, with parameters `auto_loc` and `auto_scale_tril`."""
+    """One normal with a full covariance, with parameters `auto_loc` and `auto_scale_tril`.
+
+    `estimator` is "plain" reparameterisation, "omt" or "avf". The last two trade time for less variance in the gradient
+    of the covariance, as docs/estimators.md explains. "avf" adds the parameter `auto_control_var`, which tunes itself.
+    """
 
     def __init__(
-        self, model: Model, *, prefix: str = "auto", init_loc_fn: Strategy = init_to_uniform, init_scale: float = 0.1
+        self,
+        model: Model,
+        *,
+        estimator: str = "plain",
+        prefix: str = "auto",
+        init_loc_fn: Strategy = init_to_uniform,
+        init_scale: float = 0.1,
     ) -> None:
         super().__init__(model, prefix=prefix, init_loc_fn=init_loc_fn)
+        self.estimator = checked_estimator(estimator, ("plain", "omt", "avf"))
         self.init_scale = checked_scale(init_scale)
 
     def _posterior(self) -> Distribution:
@@ -79,4 +97,9 @@ class AutoMultivariateNormal(AutoContinuous):
             lambda: np.eye(len(self._start), dtype=self._start.dtype) * self.init_scale,
             constraints.scaled_unit_lower_cholesky,
         )
+        if self.estimator == "omt":
+            return OMTMultivariateNormal(loc, scale_tril, validate_args=False)
+        if self.estimator == "avf":
+            control = param(f"{self.prefix}_control_var", lambda: np.full((2, 1, len(self._start)), 0.1, loc.dtype))
+            return SelfScoringAVF(loc, scale_tril, control, validate_args=False)
         return MultivariateNormal(loc, scale_tril=scale_tril, validate_args=False)

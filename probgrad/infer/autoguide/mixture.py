@@ -1,0 +1,67 @@
+"""A guide for posteriors with several modes."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from probgrad.autograd.context import current_generator
+from probgrad.autograd.tensor import Tensor
+from probgrad.distributions import Distribution, MixtureOfDiagNormals, constraints
+from probgrad.distributions.multivariate import as_size
+from probgrad.infer.autoguide.base import AutoContinuous, split
+from probgrad.infer.autoguide.gaussian import checked_estimator, checked_scale
+from probgrad.infer.initialization import Strategy, init_to_feasible
+from probgrad.model.handlers import Model
+from probgrad.model.plate import plate
+from probgrad.model.primitives import param, sample
+
+
+class AutoMixture(AutoContinuous):
+    """A mixture of diagonal normals, with parameters `auto_locs`, `auto_scales` and `auto_logits`, a row or entry each.
+
+    The components start apart: in each unconstrained coordinate they are evenly spaced, in random order, out to
+    `init_spread` on either side of `init_loc_fn`'s point. Each then settles on a mode near its start.
+
+    With `estimator="sum"` a step runs the model once for each component, which is safe however far apart they are.
+    `"pathwise"` runs it once in all, but learns the weights only while the components overlap.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        num_components: int = 4,
+        *,
+        estimator: str = "sum",
+        prefix: str = "auto",
+        init_loc_fn: Strategy = init_to_feasible,
+        init_scale: float = 0.1,
+        init_spread: float = 2.0,
+    ) -> None:
+        super().__init__(model, prefix=prefix, init_loc_fn=init_loc_fn)
+        self.num_components = as_size("AutoMixture", "num_components", num_components)
+        self.estimator = checked_estimator(estimator, ("sum", "pathwise"))
+        self.init_scale = checked_scale(init_scale)
+        if not 0 < init_spread < math.inf:
+            raise ValueError(f"init_spread must be positive and finite, not {init_spread}.")
+        self.init_spread = float(init_spread)
+
+    def _starts(self) -> np.ndarray:
+        """A Latin hypercube. Independent draws would often put every component on the same side."""
+        count = self.num_components
+        offsets = np.linspace(-self.init_spread, self.init_spread, count) if count > 1 else np.zeros(1)
+        shuffled = current_generator().permuted(np.tile(offsets[:, None], len(self._start)), axis=0)
+        return self._start + shuffled.astype(self._start.dtype)
+
+    def _posterior(self) -> Distribution:
+        shape, dtype = (self.num_components, len(self._start)), self._start.dtype
+        locs = param(f"{self.prefix}_locs", self._starts)
+        scales = param(
+            f"{self.prefix}_scales", lambda: np.full(shape, self.init_scale, dtype), constraints.softplus_positive
+        )
+        logits = param(f"{self.prefix}_logits", lambda: np.zeros(shape[0], dtype))
+        return MixtureOfDiagNormals(locs, scales, logits, validate_args=False)
+
+    def _draw(self, plates: Mapping[str, plate]) -> dict[str, Tensor]:
+        infer = {"is_auxiliary": True, "sum_components": self.estimator == "sum"}
+        return split(sample(f"_{self.prefix}_latent", self._posterior(), infer=infer), self.latents)
