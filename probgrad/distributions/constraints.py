@@ -95,6 +95,11 @@ def _as_bound(bound: Any) -> Bound:
     return float(bound) if isinstance(bound, (int, float, np.number)) else as_float(bound)
 
 
+def _holds_infinity(bound: Any) -> bool:
+    """Whether this is a plain array with an infinite entry. A tensor's value is not ours to branch on."""
+    return isinstance(bound, np.ndarray) and bool(np.isinf(bound).any())
+
+
 def _show(bound: Bound) -> str:
     if isinstance(bound, float):
         return f"{bound:g}"
@@ -114,7 +119,7 @@ class Interval(Constraint):
         self.closed, self.name = closed, name
         self.has_low, self.has_high = closed in ("low", "both"), closed in ("high", "both")
         self.is_fixed = isinstance(self.lower_bound, float) and isinstance(self.upper_bound, float)
-        self.open_ended = open_ended and not self.is_fixed
+        self.open_ended = not self.is_fixed and (open_ended or any(map(_holds_infinity, (lower_bound, upper_bound))))
         self.bounded_below = isinstance(self.lower_bound, Tensor) or self.lower_bound > -math.inf
         self.bounded_above = isinstance(self.upper_bound, Tensor) or self.upper_bound < math.inf
 

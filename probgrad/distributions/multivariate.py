@@ -41,6 +41,11 @@ def _as_vector(family: str, name: str, vector: Any, size: int) -> Tensor:
     return broadcast_to(vector, (*vector.shape[:-1], size))
 
 
+def _unless_infinite(value: Tensor, log_density: Tensor) -> Tensor:
+    """-inf for a vector that holds an infinity, where the algebra would give inf - inf."""
+    return where(abs(value).sum(-1) == math.inf, -math.inf, log_density)
+
+
 def _factorised(family: str, name: str, matrix: Tensor, validate: bool, flipped: bool = False) -> Tensor:
     """The Cholesky factor of a parameter, or of it with both axes reversed. Finding it is the test of definiteness."""
 
@@ -107,8 +112,10 @@ class MultivariateNormal(Distribution):
         return self.loc + times_vectors(self.scale_tril, random.standard_normal(self.shape(sample_shape), self.dtype))
 
     def log_prob(self, value: Any) -> Tensor:
-        distance = squared_length(solve_vectors(self.scale_tril, self._as_event(value) - self.loc))
-        return -0.5 * distance - (half_log_det(self.scale_tril) + self.event_shape[0] * _HALF_LOG_TAU)
+        value = self._as_event(value)
+        distance = squared_length(solve_vectors(self.scale_tril, value - self.loc))
+        normaliser = half_log_det(self.scale_tril) + self.event_shape[0] * _HALF_LOG_TAU
+        return _unless_infinite(value, -0.5 * distance - normaliser)
 
     @property
     def mean(self) -> Tensor:
@@ -179,12 +186,13 @@ class LowRankMultivariateNormal(Distribution):
 
     def log_prob(self, value: Any) -> Tensor:
         scales, loadings, capacitance = self._whitened()
-        residual = (self._as_event(value) - self.loc) / scales
+        value = self._as_event(value)
+        residual = (value - self.loc) / scales
         # The distance as a sum of squares at the best factors. Woodbury's difference cancels when cov_diag is small.
         factors = cho_solve((capacitance, True), times_vectors(loadings.mT, residual)[..., None])[..., 0]
         distance = squared_length(residual - times_vectors(loadings, factors)) + squared_length(factors)
         normaliser = half_log_det(capacitance) + log(scales).sum(-1) + self.event_shape[0] * _HALF_LOG_TAU
-        return -0.5 * distance - normaliser
+        return _unless_infinite(value, -0.5 * distance - normaliser)
 
     @property
     def mean(self) -> Tensor:
@@ -235,8 +243,10 @@ class MultivariateStudentT(Distribution):
         return gammas + half_size * log(math.pi * self.df) + half_log_det(self.scale_tril)
 
     def log_prob(self, value: Any) -> Tensor:
-        distance = squared_length(solve_vectors(self.scale_tril, self._as_event(value) - self.loc))
-        return -0.5 * (self.df + float(self.event_shape[0])) * log1p(distance / self.df) - self._log_normaliser()
+        value = self._as_event(value)
+        distance = squared_length(solve_vectors(self.scale_tril, value - self.loc))
+        power = -0.5 * (self.df + float(self.event_shape[0]))
+        return _unless_infinite(value, power * log1p(distance / self.df) - self._log_normaliser())
 
     @property
     def mean(self) -> Tensor:
@@ -284,7 +294,8 @@ class GaussianRandomWalk(Distribution):
 
     def log_prob(self, value: Any) -> Tensor:
         value = self._as_event(value)
-        return normal_log_density(value, prepend(0.0, value[..., :-1]), self.scale[..., None]).sum(-1)
+        steps = normal_log_density(value, prepend(0.0, value[..., :-1]), self.scale[..., None])
+        return _unless_infinite(value, steps.sum(-1))
 
     @property
     def mean(self) -> Tensor:

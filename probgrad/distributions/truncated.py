@@ -1,4 +1,4 @@
-"""The truncated normal, kept in logarithms so that it holds however far out or narrow its interval is."""
+"""The truncated normal, measured from its mode so that it holds however far out or narrow its interval is."""
 
 import math
 from functools import cache
@@ -11,24 +11,35 @@ from probgrad.distributions import constraints
 from probgrad.distributions.distribution import Distribution, as_probability, require_ordered
 from probgrad.distributions.transforms.structured import constant
 from probgrad.ops.arithmetic import maximum, minimum
-from probgrad.ops.densities import normal_log_density
-from probgrad.ops.elementary import exp, expm1, log, log1p, sqrt
+from probgrad.ops.elementary import exp, log, log1p, sqrt
 from probgrad.ops.logic import isfinite, where
 from probgrad.ops.random import standard_uniform
-from probgrad.ops.special import log_ndtr, ndtri_exp
+from probgrad.ops.special import erf, erfc, erfcx, log_ndtr, ndtri_exp
+
+_ROOT_HALF, _ROOT_HALF_PI = math.sqrt(0.5), math.sqrt(math.pi / 2)
+_OUT_OF_REACH = 40.0  # standard deviations, beyond which the density underflows
 
 
-def _log_mass(a: Tensor, b: Tensor, width: Tensor) -> Tensor:
-    """log P(a < Z < b) for a standard normal Z. `width` is b - a, from before the ends were rounded."""
-    mirrored = a + b > 0.0  # the lower tail keeps its digits
-    log_to_end, log_to_start = log_ndtr(where(mirrored, -a, b)), log_ndtr(where(mirrored, -b, a))
-    by_difference = log_to_end + log(-expm1(log_to_start - log_to_end))
-    # Where even that difference cancels, expand the density about the midpoint.
-    middle = 0.5 * (a + b)
+def _log_area(a: Tensor, b: Tensor, width: Tensor) -> Tensor:
+    """The log area from a to b under the standard bell curve, scaled so that its highest point there is 1.
+
+    `width` is b - a, from before the ends were rounded.
+    """
+    mirrored = b < 0.0
+    near, far = where(mirrored, -b, a), where(mirrored, -a, b)
+    middle, in_tail = 0.5 * (near + far), near > 0.0
+    tail = erfcx(_ROOT_HALF * near) - erfcx(_ROOT_HALF * far) * exp(-width * middle)
+    area = _ROOT_HALF_PI * where(in_tail, tail, erf(_ROOT_HALF * far) - erf(_ROOT_HALF * near))
+    # Over a sliver those differences cancel, or their slopes do, so the curve is expanded about the midpoint.
     w2, mw2 = width * width, (middle * width) ** 2
     curvature = (mw2 - w2) / 24.0 + (mw2 * mw2 - 6.0 * mw2 * w2 + 3.0 * w2 * w2) / 1920.0
-    by_expansion = normal_log_density(middle, 0.0, 1.0) + log(width) + log1p(curvature)
-    return where(w2 + mw2 < 1e-3, by_expansion, by_difference)
+    drop = where(in_tail, 0.25 * width * (middle + near), 0.5 * middle * middle)
+    return where(w2 + mw2 < 1e-3, log(width) - drop + log1p(curvature), log(area))
+
+
+def _log_area_beyond(a: Tensor) -> Tensor:
+    """`_log_area` from a to infinity, for less."""
+    return log(_ROOT_HALF_PI * where(a > 0.0, erfcx(_ROOT_HALF * a), erfc(_ROOT_HALF * a)))
 
 
 @cache
@@ -65,32 +76,41 @@ class TruncatedNormal(Distribution):
     def _standardised(self, x: Tensor) -> Tensor:
         return (x - self.loc) / self.scale
 
-    def _log_mass_below(self, x: Tensor) -> Tensor:
-        """Of the untruncated normal, from `low` up to `x`."""
-        if not self.support.bounded_below:
-            return log_ndtr(self._standardised(x))
-        return _log_mass(self._standardised(self.low), self._standardised(x), (x - self.low) / self.scale)
-
-    def _log_normaliser(self) -> Tensor:
-        if not self.support.bounded_above:
-            return log_ndtr(-self._standardised(self.low))
-        return self._log_mass_below(self.high)
-
-    def log_prob(self, value: Any) -> Tensor:
-        value = as_float(value)
-        inside = normal_log_density(value, self.loc, self.scale) - self._log_normaliser()
-        return where((value < self.low) | (value > self.high), -math.inf, inside)
-
-    def cdf(self, value: Any) -> Tensor:
-        value = as_float(value)
-        inside = minimum(exp(self._log_mass_below(value) - self._log_normaliser()), 1.0)
-        return where(value <= self.low, 0.0, where(value >= self.high, 1.0, inside))
-
     def _clipped(self, x: Tensor) -> Tensor:
         return where(x < self.low, self.low, where(x > self.high, self.high, x))
 
+    def _span(self, high: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """From `low` to this: the standardised ends and width. Infinities, whose curvature is NaN, are brought in."""
+        a, b, width = self._standardised(self.low), self._standardised(high), (high - self.low) / self.scale
+        a = where(isfinite(a), a, where(b < 0.0, b, 0.0) - _OUT_OF_REACH)
+        b = where(isfinite(b), b, where(a > 0.0, a, 0.0) + _OUT_OF_REACH)
+        return a, b, where(isfinite(width), width, b - a)
+
+    def _log_total_area(self) -> Tensor:
+        below, above = self.support.bounded_below, self.support.bounded_above
+        if below == above:
+            return _log_area(*self._span(self.high))
+        return _log_area_beyond(self._standardised(self.low) if below else -self._standardised(self.high))
+
+    def _log_height(self, x: Tensor) -> Tensor:
+        """The log density at x less that at the mode. As a product, it is free of the two squares that would cancel."""
+        mode = self._clipped(self.loc)
+        offset = (x - mode) / self.scale
+        return -offset * (self._standardised(mode) + 0.5 * offset)
+
+    def log_prob(self, value: Any) -> Tensor:
+        value = as_float(value)
+        inside = self._log_height(value) - (self._log_total_area() + log(self.scale))
+        return where((value < self.low) | (value > self.high), -math.inf, inside)
+
+    def cdf(self, value: Any) -> Tensor:
+        value, mode = as_float(value), self._clipped(self.loc)
+        log_area = _log_area(*self._span(value)) + where(value < mode, self._log_height(value), 0.0)
+        inside = minimum(exp(log_area - self._log_total_area()), 1.0)
+        return where(value <= self.low, 0.0, where(value >= self.high, 1.0, inside))
+
     def _invert(self, q: Tensor) -> Tensor:
-        a, b = self._standardised(self.low), self._standardised(self.high)
+        a, b, _ = self._span(self.high)
         log_q, log_rest = log(q), log1p(-q)
         # The untruncated normal's mass on each side of the quantile. The smaller has kept its digits.
         log_below = np.logaddexp(log_rest + log_ndtr(a), log_q + log_ndtr(b))

@@ -4,10 +4,10 @@ from types import SimpleNamespace
 
 import numpy as np
 from scipy import special, stats
-from tests.distributions.table import Case
 
 import probgrad.distributions as dist
 from probgrad.distributions import constraints
+from tests.distributions.table import Case
 
 NO_COUNT = [-1.0, 0.5, np.inf, -np.inf]
 NOT_POSITIVE = [-1e-300, -2.0, np.inf, -np.inf]

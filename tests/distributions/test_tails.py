@@ -97,6 +97,11 @@ def test_sf_and_isf_keep_the_upper_tail(d, x, expected):
         (dist.LKJCholesky(2, 1e15), np.eye(2), 0.5 * np.log(1e15 / np.pi)),
         (dist.LKJCholesky(1, 2), [[1]], 0),
         (dist.TruncatedNormal(0, 1, low=45), 45.02, 2.906955708747557),
+        (dist.TruncatedNormal(0, 1, low=1e8), 1e8, np.log(1e8)),
+        (dist.TruncatedNormal(1e8, 1, low=-1, high=0), -1e-8, np.log(1e8) - 1),
+        (dist.MultivariateNormal(0, np.eye(2) + 0.5), [np.inf, np.inf], -np.inf),
+        (dist.LowRankMultivariateNormal(0, np.ones((2, 1)), 1), [np.inf, 0], -np.inf),
+        (dist.GaussianRandomWalk(1, 2), [np.inf, np.inf], -np.inf),
         (dist.TransformedDistribution(dist.Normal(), transforms.SigmoidTransform()), 1, -np.inf),
     ],
     ids=lambda each: type(each).__name__,
@@ -149,6 +154,13 @@ def test_truncation_far_out_or_narrow(low, high):
     assert abs(draws.mean() - float(mean)) < 5 * draws.std() / 20_000**0.5
     pathwise = pg.grad(lambda loc: dist.TruncatedNormal(loc, 1, low=low, high=high).rsample((20_000,), rng=0).mean())
     assert_allclose(pathwise(0.0), d.variance, rtol=0.04, atol=1e-9)  # in an exponential family, d mean = variance
+
+
+def test_truncation_has_second_derivatives_at_infinite_bounds_and_at_a_bound():
+    low, high = np.array([0, -np.inf, -np.inf, 0]), np.array([np.inf, 1, np.inf, 1])
+    for loc in (0.0, 0.3, 1.0):
+        assert pg.gradcheck(lambda loc, scale: dist.TruncatedNormal(loc, scale, low, high).log_prob(0.5), [loc, 2.0])
+        assert pg.gradcheck(lambda loc, scale: dist.TruncatedNormal(loc, scale, low, high).cdf(0.3), [loc, 2.0])
 
 
 def test_correlations_drawn_from_lkj():

@@ -18,7 +18,7 @@ SUPPORTS = [
     c.greater_than(2),
     c.less_than(np.arange(6.0)),
     c.independent(c.positive, 1),
-    c.Interval(LOWS, HIGHS, open_ended=True),
+    c.interval(LOWS, HIGHS),
 ]
 TRANSFORMS = [
     *(biject_to(support) for support in SUPPORTS if not support.is_discrete and support is not c.real_matrix),
@@ -174,5 +174,9 @@ def test_refusals():
         biject_to(c.independent(c.boolean, 1))
     with pytest.raises(ValueError, match="4 numbers do not fill a triangle"):
         biject_to(c.lower_cholesky)(np.zeros(4))
+    with pytest.raises(ValueError, match=r"last 1 axes, but got shape \(\)"):
+        biject_to(c.simplex).inv(1.0)
+    with pytest.raises(ValueError, match="lower bound must be less"):
+        biject_to(c.interval(2, 1))
     with pytest.raises(TypeError, match="takes a constraint"):
         biject_to(c.interval)

@@ -54,6 +54,12 @@ class Transform:
         """Where a subset of the domain lands. The whole codomain is the answer when no better one is known."""
         return constraints.independent(self.codomain, max(subset.event_dim - self.domain.event_dim, 0))
 
+    def _as_input(self, x: Any) -> Tensor:
+        x = as_float(x)
+        if x.ndim < self.domain.event_dim:
+            raise ValueError(f"{self!r} acts on the last {self.domain.event_dim} axes, but got shape {x.shape}.")
+        return x
+
     def __repr__(self) -> str:
         return f"{type(self).__name__}()"
 
@@ -65,7 +71,7 @@ class InverseTransform(Transform):
         self.transform, self.domain, self.codomain = transform, transform.codomain, transform.domain
 
     def __call__(self, x: Any) -> Tensor:
-        return self.transform._inverse(as_float(x))
+        return self.transform._inverse(self._as_input(x))
 
     def _inverse(self, y: Any) -> Tensor:
         return self.transform(y)
@@ -124,9 +130,7 @@ class IndependentTransform(Transform):
         return self.base_transform._inverse(y)
 
     def log_abs_det_jacobian(self, x: Any, y: Any) -> Tensor:
-        terms = self.base_transform.log_abs_det_jacobian(x, y)
-        if terms.ndim < self.reinterpreted_batch_ndims:
-            raise ValueError(f"{self!r} needs {self.domain.event_dim} axes, but got shape {as_float(x).shape}.")
+        terms = self.base_transform.log_abs_det_jacobian(self._as_input(x), y)
         return sum_rightmost(terms, self.reinterpreted_batch_ndims)
 
     def forward_shape(self, shape: Shape) -> Shape:

@@ -47,6 +47,8 @@ biject_to = BijectionRegistry()
 
 @biject_to.register(Interval)
 def _onto_interval(interval: Interval) -> Transform:
+    if interval.is_fixed and not interval.lower_bound < interval.upper_bound:
+        raise ValueError(f"Nothing maps onto {interval!r}: its lower bound must be less than its upper bound.")
     if interval.open_ended:
         return scalar.OpenEndedTransform(interval)
     if interval.bounded_below and interval.bounded_above:

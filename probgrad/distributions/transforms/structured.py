@@ -70,14 +70,14 @@ class OrderedTransform(Transform):
     domain, codomain = constraints.real_vector, constraints.ordered_vector
 
     def __call__(self, x: Any) -> Tensor:
-        x = as_float(x)
+        x = self._as_input(x)
         return concatenate([x[..., :1], exp(x[..., 1:])], axis=-1).cumsum(-1)
 
     def _inverse(self, y: Any) -> Tensor:
         return concatenate([y[..., :1], log(y[..., 1:] - y[..., :-1])], axis=-1)
 
     def log_abs_det_jacobian(self, x: Any, y: Any) -> Tensor:
-        return as_float(x)[..., 1:].sum(-1)
+        return self._as_input(x)[..., 1:].sum(-1)
 
 
 class PositiveOrderedTransform(Transform):
@@ -107,7 +107,7 @@ class StickBreakingTransform(Transform):
         return constant(np.log(np.arange(breaks, 0, -1)))
 
     def _log_shares_and_remainders(self, x: Any) -> tuple[Tensor, Tensor]:
-        x = as_float(x)
+        x = self._as_input(x)
         logits = x - self._offsets(x.shape[-1])
         return -softplus(-logits), -softplus(logits).cumsum(-1)
 
@@ -157,7 +157,7 @@ class LowerCholeskyTransform(_OntoTriangle):
     _positive: Transform = ExpTransform()
 
     def _split(self, x: Any) -> tuple[Tensor, Tensor, int]:
-        x = as_float(x)
+        x = self._as_input(x)
         size = self._size(x.shape[-1])
         return x[..., : x.shape[-1] - size], x[..., x.shape[-1] - size :], size
 
@@ -213,7 +213,7 @@ class CorrCholeskyTransform(_OntoTriangle):
         return prepend(0.0, shrinkage[..., :-1].cumsum(-1))
 
     def __call__(self, x: Any) -> Tensor:
-        x = as_float(x)
+        x = self._as_input(x)
         return lower_triangle(np.tanh(x), 1.0, self._size(x.shape[-1])) * exp(self._log_lengths_left(x))
 
     def _inverse(self, y: Any) -> Tensor:
@@ -222,7 +222,7 @@ class CorrCholeskyTransform(_OntoTriangle):
         return np.arcsinh(ratio)  # type: ignore[return-value]
 
     def log_abs_det_jacobian(self, x: Any, y: Any) -> Tensor:
-        x = as_float(x)
+        x = self._as_input(x)
         return (log_tanh_slope(x) + below_diagonal(self._log_lengths_left(x))).sum(-1)
 
 
@@ -233,7 +233,7 @@ class CholeskyTransform(Transform):
     codomain: Any = constraints.lower_cholesky
 
     def __call__(self, x: Any) -> Tensor:
-        return np.linalg.cholesky(as_float(x))  # type: ignore[return-value]
+        return np.linalg.cholesky(self._as_input(x))  # type: ignore[return-value]
 
     def _inverse(self, y: Any) -> Tensor:
         return y @ y.mT
@@ -263,13 +263,13 @@ class LowerCholeskyAffine(Transform):
         self.loc, self.scale_tril = as_float(loc), as_float(scale_tril)
 
     def __call__(self, x: Any) -> Tensor:
-        return self.loc + times_vectors(self.scale_tril, as_float(x))
+        return self.loc + times_vectors(self.scale_tril, self._as_input(x))
 
     def _inverse(self, y: Any) -> Tensor:
         return solve_vectors(self.scale_tril, y - self.loc)
 
     def log_abs_det_jacobian(self, x: Any, y: Any) -> Tensor:
-        return broadcast_to(half_log_det(self.scale_tril), self.forward_shape(as_float(x).shape)[:-1])
+        return broadcast_to(half_log_det(self.scale_tril), self.forward_shape(self._as_input(x).shape)[:-1])
 
     def forward_shape(self, shape: Shape) -> Shape:
         return broadcast_shapes(broadcast_shapes(tuple(shape), self.loc.shape), self.scale_tril.shape[:-1])
