@@ -7,7 +7,7 @@ for float32. The rest take doubles: their terms cancel too much for single preci
 from libc.math cimport INFINITY, M_PI, NAN
 
 from probgrad._kernels.types cimport real
-from probgrad._kernels.vecmath cimport by_width, clamp, exp, expm1, fabs, log, log1p, sqrt
+from probgrad._kernels.vecmath cimport _log_of_parts, _mantissa, by_width, clamp, exp, expm1, fabs, log, log1p, sqrt
 
 
 cdef inline real _cubic(real t, double c0, double c1, double c2, double c3) noexcept nogil:
@@ -23,6 +23,18 @@ cdef inline real nearest_integer(real x) noexcept nogil:
     cdef real shift = by_width(x, 8388608.0, 4503599627370496.0)  # from here on, every number is whole
     cdef real size = (fabs(x) + shift) - shift if fabs(x) < shift else fabs(x)
     return -size if x < 0 else size
+
+
+cdef inline real log_of_normal(real x) noexcept nogil:
+    """log of a positive number, neither subnormal nor infinite. With no selects, it can be hoisted from a loop."""
+    cdef real exponent
+    cdef real m = _mantissa(x, &exponent)
+    return _log_of_parts(m - <real>1, exponent, <real>0)
+
+
+cdef inline double log1p_of_small(double x) noexcept nogil:
+    """For |x| <= 1/4."""
+    return _log_of_parts(x, 0.0, 0.0)
 
 
 cdef inline double log_of_ratio(double ratio, double excess) noexcept nogil:
@@ -177,7 +189,7 @@ cdef inline double _lgamma_near_two(double x, double* factor) noexcept nogil:
 
     The fit is to lgamma(2 + f) / f, so the zeros at 1 and 2 keep their digits.
     """
-    cdef double p, n = nearest_integer(x)
+    cdef double p, n = (x + 6755399441055744.0) - 6755399441055744.0
     cdef double f = x - n
     cdef double rising = (f + 2 if n > 2 else 1) * (f + 3 if n > 3 else 1) * (f + 4 if n > 4 else 1)
     rising *= (f + 5 if n > 5 else 1) * (f + 6 if n > 6 else 1) * ((f + 7 if n > 7 else 1) * (f + 8 if n > 8 else 1))
@@ -195,7 +207,7 @@ cdef inline double lgamma_positive(double x) noexcept nogil:
     cdef double near = _lgamma_near_two(x, &factor)
     cdef double logarithm = log(factor if x < 8 else x)
     cdef double far = (x - 0.5) * (logarithm - 1) + (0.4189385332046728 + _stirling_series(x))
-    return (near + logarithm if nearest_integer(x) > 1 else near - logarithm) if x < 8 else far
+    return (near + logarithm if x >= 1.5 else near - logarithm) if x < 8 else far
 
 
 cdef inline double lgamma(double x) noexcept nogil:
@@ -205,10 +217,10 @@ cdef inline double lgamma(double x) noexcept nogil:
 
 
 cdef inline double gammaln_rest(double x) noexcept nogil:
-    """lgamma(x) - (x log x - x) for x > 0. It grows only as log x, so differences of it do not cancel."""
-    cdef double factor, log_x = log(x)
+    """lgamma(x) - (x log x - x) for a normal x > 0. It grows only as log x, so differences of it do not cancel."""
+    cdef double factor, log_x = log_of_normal(x)
     cdef double near = _lgamma_near_two(x, &factor)
-    cdef double small = near + (1 if nearest_integer(x) > 1 else -1) * log(factor) + x * (1 - log_x)
+    cdef double small = near + (1 if x >= 1.5 else -1) * log_of_normal(factor) + x * (1 - log_x)
     return small if x < 8 else (0.9189385332046728 + _stirling_series(x)) - 0.5 * log_x
 
 

@@ -3,18 +3,17 @@
 The gamma and the beta leave the rests of their log-gammas to the caller, and the t its normaliser.
 """
 
-from libc.math cimport INFINITY, M_PI
+from libc.math cimport INFINITY
 
-from probgrad._kernels.specmath cimport gammaln_rest, log1p_minus_x, log_of_ratio
+from probgrad._kernels.specmath cimport gammaln_rest, log1p_minus_x, log1p_of_small, log_of_normal
 from probgrad._kernels.types cimport real
 from probgrad._kernels.vecmath cimport chain, fabs, log, log1p, sqrt
 
 
-cdef inline double _log_over_mean(double x, double per_mean, double log_per_mean, double excess) noexcept nogil:
-    """log(x / mean), given x / mean - 1. Where that ratio would leave the normal numbers, as a sum of logarithms."""
-    cdef double ratio = x * per_mean
-    cdef bint usable = (ratio > 1e-300) & (ratio < 1e300)
-    return log_of_ratio(ratio if usable else x, excess) + (0 if usable else log_per_mean)
+cdef inline double _log_over_mean(double x, double log_per_mean, double excess) noexcept nogil:
+    """log(x / mean), given x / mean - 1. Away from the mean it is a sum of logarithms, which cannot underflow."""
+    cdef double near = log1p_of_small(excess), far = log(x) + log_per_mean
+    return near if fabs(excess) < 0.25 else far
 
 
 cdef inline void gamma_jointly(
@@ -22,8 +21,8 @@ cdef inline void gamma_jointly(
 ) noexcept nogil:  # scalars: a, rate
     cdef bint inside = (x >= 0) & (x < <real>INFINITY)
     cdef double per_a = 1.0 / a, surplus = <double>rate * x - a
-    cdef double log_per_mean = log(rate * per_a)
-    cdef double log_ratio = _log_over_mean(x, rate * per_a, log_per_mean, surplus * per_a)
+    cdef double log_per_mean = log_of_normal(rate * per_a)
+    cdef double log_ratio = _log_over_mean(x, log_per_mean, surplus * per_a)
     value[0] = <real>(chain(a - 1.0, log_ratio) - surplus + log_per_mean if inside else (-INFINITY if x == x else x))
     by_x[0] = <real>(chain(a - 1.0, 1.0 / x) - rate if inside else 0)
     by_a[0] = <real>(log_ratio if inside else 0)
@@ -60,9 +59,9 @@ cdef inline void beta_jointly(
     cdef bint inside = (x >= 0) & (x <= 1)
     cdef double total = <double>a + b, rest = 1.0 - x
     cdef double surplus = <double>x * b - rest * a  # shared by both ratios, so that its rounding cancels
-    cdef double log_per_a = log(total / a), log_per_b = log(total / b)
-    cdef double first = _log_over_mean(x, total / a, log_per_a, surplus * (1.0 / a))
-    cdef double second = _log_over_mean(rest, total / b, log_per_b, -surplus * (1.0 / b))
+    cdef double log_per_a = log_of_normal(total / a), log_per_b = log_of_normal(total / b)
+    cdef double first = _log_over_mean(x, log_per_a, surplus * (1.0 / a))
+    cdef double second = _log_over_mean(rest, log_per_b, -surplus * (1.0 / b))
     cdef double density = chain(a - 1.0, first) + chain(b - 1.0, second) + (log_per_a + log_per_b)
     value[0] = <real>(density if inside else (-INFINITY if x == x else x))
     by_x[0] = <real>(chain(a - 1.0, 1.0 / x) - chain(b - 1.0, 1 / rest) if inside else 0)
@@ -103,7 +102,7 @@ cdef inline void student_t_jointly(
     cdef real spread = log1p(fabs(u) if far else u * u) * (<real>2 if far else <real>1)
     cdef real pull = (<real>1 if far else u) / (u if far else <real>1 + u * u)
     cdef real share = <real>1 if far else u * pull
-    value[0] = <real>-0.5 * (df + <real>1) * spread - log(scale)
+    value[0] = <real>-0.5 * (df + <real>1) * spread - log_of_normal(scale)
     by_residual[0] = -(df + <real>1) * unit * pull
     by_df[0] = <real>(0.5 * (log1p_minus_x(-share, -spread) + share * (1.0 / df)))
     by_scale[0] = ((df + <real>1) * share - <real>1) * (<real>1 / scale)
@@ -136,5 +135,5 @@ cdef inline real student_t_by_scale(real residual, real df, real scale) noexcept
 cdef inline real student_t_normaliser(real df) noexcept nogil:
     """lgamma((df + 1) / 2) - lgamma(df / 2) - log(df pi) / 2."""
     cdef double half = 0.5 * df
-    cdef double leading = (half + 0.5) * log1p(1.0 / df) - 0.5 * (1 + log(2 * M_PI))
+    cdef double leading = (half + 0.5) * log1p(1.0 / df) - 0.5 * 2.8378770664093453  # 1 + log(2 pi)
     return <real>(leading + (gammaln_rest(half + 0.5) - gammaln_rest(half)))

@@ -103,11 +103,11 @@ cdef inline real gammaln_rest(real x) noexcept nogil:
 
 cdef inline real log_factorial_rest(real count) noexcept nogil:
     """Zero below the support too, where a mass is -inf already and must not turn into NaN."""
-    cdef double rest = specmath.gammaln_rest(count) + vecmath.log(<double>count)
+    cdef double rest = specmath.gammaln_rest(count) + specmath.log_of_normal(<double>count)
     return <real>(rest if (count > 0) & (count < INFINITY) else 0)
 
 
-cdef inline real gammaln_rest_step(real x, real step) noexcept nogil:  # scalars: x
+cdef inline real gammaln_rest_step(real x, real step) noexcept nogil:
     """Zero where the step is no count, for the same reason."""
     cdef double rise = specmath.gammaln_rest(<double>x + step) - specmath.gammaln_rest(x)
     return <real>(rise if (step > 0) & (step < INFINITY) else 0)
