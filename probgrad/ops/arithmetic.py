@@ -38,10 +38,18 @@ chain: Elementwise = implements("chain")(
     Elementwise(
         "chain",
         "arithmetic.chain",
-        partials=(lambda out, g, slope: slope, lambda out, g, slope: g),
+        vjps=(lambda h, out, g, slope: chain(h, slope), lambda h, out, g, slope: chain_gradients(h, g)),
         reference=lambda g, slope: np.where(g == 0, 0, g * slope),
         probes=_PAIRS,
     )
+)
+# In a second derivative two gradients meet, and a zero in either must absorb the other.
+chain_gradients: Elementwise = Elementwise(
+    "chain_gradients",
+    "arithmetic.chain_gradients",
+    vjps=(lambda k, out, g, h: chain_gradients(k, h), lambda k, out, g, h: chain_gradients(k, g)),
+    reference=lambda g, h: np.where((g == 0) | (h == 0), 0, g * h),
+    probes=_PAIRS,
 )
 
 negative: Elementwise = ufunc("negative", kind=_Signed, vjps=(lambda g, out, x: negative(g),))

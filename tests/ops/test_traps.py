@@ -72,3 +72,8 @@ def test_second_derivatives_survive_zeros():
     assert pg.hessian(lambda x: np.sin(x) ** 2)(0.0).item() == 2  # the gradient that reaches sin is zero here
     assert pg.hessian(lambda x: np.logaddexp(x, 0.0))(0.0).item() == 0.25
     assert_allclose(pg.hessian(np.sinc)(0.0).item(), -(np.pi**2) / 3)
+
+
+def test_the_branch_not_chosen_stays_out_of_second_derivatives():
+    curvature = pg.hessian(lambda x: np.where(x > 0, np.exp(np.sqrt(x)), 3 * x).sum())(np.array([4.0, -1.0, 0.0]))
+    assert_allclose(curvature, np.diag([np.exp(2) / 32, 0, 0]))

@@ -47,6 +47,10 @@ cdef inline real chain(real g, real slope) noexcept nogil:  # scalars: g, slope
     return vecmath.chain(g, slope)
 
 
+cdef inline real chain_gradients(real g, real h) noexcept nogil:  # scalars: g, h
+    return <real>0 if (g == 0) | (h == 0) else g * h
+
+
 cdef inline real chain_add(real g, real slope, real c) noexcept nogil:  # scalars: g, slope, c
     return vecmath.chain(g, slope) + c
 
