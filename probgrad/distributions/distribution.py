@@ -427,4 +427,9 @@ class MaskedDistribution(Wrapper):
         if self._hides_all:  # the base need not even have a density
             shape = as_tensor(value).shape
             return self._over_batch(broadcast_to(0.0, shape[: max(len(shape) - self.event_dim, 0)]))
+        value = as_tensor(value)
+        # Matrix products would carry a hidden NaN into second derivatives.
+        if self.event_shape and value.dtype.kind == "f" and value.shape[-self.event_dim :] == self.event_shape:
+            keep = reshape(self.keep, self.keep.shape + (1,) * self.event_dim)
+            value = where(keep, value, 0.0)
         return where(self.keep, self.base_dist.log_prob(value), 0.0)

@@ -221,7 +221,7 @@ def test_integer_values_score_as_their_floats(case, dtype):
 
 @cases()
 @pytest.mark.parametrize("padding", [np.nan, np.inf, -1.0])
-def test_masked_values_reach_neither_score_nor_gradient(case, padding):
+def test_masked_values_reach_neither_score_nor_derivatives(case, padding):
     build, free = case.unconstrained()
     d = case.build()
     kept = d.sample(rng=8).numpy()
@@ -234,6 +234,8 @@ def test_masked_values_reach_neither_score_nor_gradient(case, padding):
     expected_score, expected = pg.value_and_grad(lambda free: build(*free).log_prob(kept).sum())(tuple(free))
     for got, wanted in zip([score, *gradients], [expected_score, *expected]):
         assert_allclose(got, wanted, rtol=1e-9, atol=1e-12)
+    if np.isnan(padding):
+        assert all(np.isfinite(each).all() for each in pg.hvp(masked, tuple(free), gradients))
 
 
 @cases(lambda case: isinstance(case.family, type))
