@@ -115,7 +115,7 @@ class TransformedDistribution(Distribution):
         """The overall scale, if every transform is affine."""
         if not all(isinstance(part, AffineTransform) for part in self.transforms):
             raise self._lacks(f"{wanted} in closed form, unless its transforms are affine")
-        return math.prod(part.scale for part in self.transforms)  # type: ignore[union-attr]
+        return math.prod(part.scale for part in self.transforms)  # type: ignore[attr-defined]
 
     @property
     def mean(self) -> Tensor:
