@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy import special, stats
+from scipy import spatial, special, stats
 
 import probgrad as pg
 import probgrad.distributions as dist
@@ -146,10 +146,13 @@ def test_components_share_a_minibatch_even_through_a_wrapper():
     assert seen[0] != seen[3]
 
 
-@pytest.mark.parametrize("count", [1, 2, 5])
-def test_components_start_apart_in_every_coordinate(count):
-    locs = SVI(correlated, AutoMixture(correlated, count), Adam(0.01), Trace_ELBO(), seed=0).run(0).params["auto_locs"]
-    assert_allclose(np.diff(np.sort(locs, 0), axis=0), 4 / max(count - 1, 1))
+@pytest.mark.parametrize("model", [correlated, bimodal])
+@pytest.mark.parametrize("count", [1, 2, 7, 20])
+def test_components_start_apart_and_around_the_initial_point(model, count):
+    locs = SVI(model, AutoMixture(model, count), Adam(0.01), Trace_ELBO(), seed=0).run(0).params["auto_locs"]
+    assert len(locs) == count
+    assert np.all(spatial.distance.pdist(locs) >= 3.99 / count)
+    assert np.abs(locs).max() <= 2
     assert_allclose(locs.mean(0), 0, atol=1e-12)
 
 

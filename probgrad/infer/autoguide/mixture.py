@@ -20,8 +20,9 @@ from probgrad.model.primitives import param, sample
 class AutoMixture(AutoContinuous):
     """A mixture of diagonal normals, with parameters `auto_locs`, `auto_scales` and `auto_logits`, a row or entry each.
 
-    The components start apart: in each unconstrained coordinate they are evenly spaced, in random order, out to
-    `init_spread` on either side of `init_loc_fn`'s point. Each then settles on a mode near its start.
+    The components start apart: in opposite pairs along random perpendicular axes, up to `init_spread` from the point
+    that `init_loc_fn` gives in each unconstrained coordinate. Each then settles on a mode near its start.
+    Fit with `Adam(step_size, b2=0.9)`: under a longer memory, one that arrives late loses its weight and stalls.
 
     With `estimator="sum"` a step runs the model once for each component, which is safe however far apart they are.
     `"pathwise"` runs it once in all, but learns the weights only while the components overlap.
@@ -47,11 +48,14 @@ class AutoMixture(AutoContinuous):
         self.init_spread = float(init_spread)
 
     def _starts(self) -> np.ndarray:
-        """A Latin hypercube. Independent draws would often put every component on the same side."""
-        count = self.num_components
-        offsets = np.linspace(-self.init_spread, self.init_spread, count) if count > 1 else np.zeros(1)
-        shuffled = current_generator().permuted(np.tile(offsets[:, None], len(self._start)), axis=0)
-        return self._start + shuffled.astype(self._start.dtype)
+        """Opposite pairs, and any odd one in the middle. Independent draws would often all fall on one side."""
+        size, pairs = len(self._start), self.num_components // 2
+        axes = np.linalg.qr(current_generator().standard_normal((size, min(pairs, size)))).Q.T
+        directions = np.clip(axes * size**0.5, -1, 1)[np.arange(pairs) % size]
+        lap = np.arange(pairs) // size  # with more pairs than axes, each lap is nearer the middle
+        offsets = self.init_spread * directions * (1 - lap / (1 + lap.max(initial=0)))[:, None]
+        offsets = np.concatenate([offsets, -offsets, np.zeros((self.num_components % 2, size))])
+        return self._start + offsets.astype(self._start.dtype)
 
     def _posterior(self) -> Distribution:
         shape, dtype = (self.num_components, len(self._start)), self._start.dtype
