@@ -17,6 +17,7 @@ from probgrad.ops.softmax import log_softmax, softmax
 __all__ = [
     "betainc",
     "betaincc",
+    "betainccinv",
     "betaincinv",
     "betaln",
     "digamma",
@@ -57,6 +58,11 @@ def betainc(a: Any, b: Any, x: Any) -> Tensor:
 def betaincc(a: Any, b: Any, x: Any) -> Tensor:
     """1 - betainc(a, b, x), with all of its digits in the upper tail."""
     return incomplete.betaincc(a, b, x)
+
+
+def betainccinv(a: Any, b: Any, y: Any) -> Tensor:
+    """The x at which `betaincc(a, b, x)` is y."""
+    return incomplete.betainccinv(a, b, y)
 
 
 def betaincinv(a: Any, b: Any, y: Any) -> Tensor:

@@ -241,6 +241,17 @@ class LowerCholesky(Structured):
         checks.require_lower_cholesky(self._shaped(value), explain)
 
 
+class Simplex(Structured):
+    """Shares, which as parameters are validated in two passes that write nothing but their sums."""
+
+    def __init__(self) -> None:
+        super().__init__("simplex", 1, "a vector of non-negative numbers that sum to 1", _is_simplex)
+
+    def require(self, value: Tensor, explain: checks.Explain) -> None:
+        checks.require_between(self._shaped(value), 0.0, math.inf, lambda index: explain(index[:-1]), "low")
+        checks.require_between(value.sum(-1), 1 - _slack(value), 1 + _slack(value), explain, "both")
+
+
 class MultinomialCounts(Constraint):
     """Vectors of counts that add up to `upper_bound`."""
 
@@ -373,7 +384,7 @@ positive_integer = IntegerInterval(1, math.inf, name="positive_integer")
 
 real_vector = IndependentConstraint(real, 1, name="real_vector")
 real_matrix = IndependentConstraint(real, 2, name="real_matrix")
-simplex = Structured("simplex", 1, "a vector of non-negative numbers that sum to 1", _is_simplex)
+simplex = Simplex()
 ordered_vector = Structured("ordered_vector", 1, "a strictly increasing vector", _is_ordered)
 positive_ordered_vector = Structured(
     "positive_ordered_vector", 1, "a positive, strictly increasing vector", lambda x: _is_ordered(x) & _all(x > 0.0, 1)

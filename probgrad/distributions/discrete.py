@@ -18,6 +18,7 @@ from probgrad.ops.checks import require_between
 from probgrad.ops.elementary import exp, expm1, log, log1p, sigmoid
 from probgrad.ops.logic import where
 from probgrad.ops.rounding import floor
+from probgrad.ops.shape import moveaxis
 from probgrad.ops.special import log_expit, logit
 
 _MOST_VALUES = 10**7  # that a support may be enumerated over
@@ -49,11 +50,6 @@ def weighted(weight: Tensor, log_weight: Tensor, score: Tensor) -> Tensor:
     """A term of an expectation: zero for an impossible outcome, whatever its score, and infinite for a possible one."""
     score = where(log_weight == -math.inf, 0.0, score)
     return where(score == math.inf, math.inf, weight * score)
-
-
-def entropy_by_enumeration(distribution: Distribution) -> Tensor:
-    log_masses = distribution.log_prob(distribution.enumerate_support(expand=False))
-    return distribution._per_batch(weighted(exp(log_masses), log_masses, -log_masses).sum(0))
 
 
 def enumerate_range(distribution: Distribution, count: int, expand: bool) -> Tensor:
@@ -188,8 +184,22 @@ class UpToTotal(Counts):
     def enumerate_support(self, expand: bool = True) -> Tensor:
         return enumerate_range(self, int(self.total_count.max()) + 1 if self.total_count.size else 1, expand)
 
+    def _enumerated(self) -> tuple[Tensor, Tensor]:
+        """Every count, and its log mass, along a last axis."""
+        counts = self.enumerate_support(expand=False)
+        return counts.ravel(), moveaxis(self.log_prob(counts), 0, -1)
+
+    def _up_to(self, count: Tensor) -> Tensor:
+        counts, log_masses = self._enumerated()
+        return where(count == count, where(counts <= count[..., None], exp(log_masses), 0.0).sum(-1), math.nan)
+
+    def _beyond(self, count: Tensor) -> Tensor:
+        counts, log_masses = self._enumerated()
+        return where(count == count, where(counts > count[..., None], exp(log_masses), 0.0).sum(-1), math.nan)
+
     def entropy(self) -> Tensor:
-        return entropy_by_enumeration(self)
+        log_masses = self._enumerated()[1]
+        return self._per_batch(weighted(exp(log_masses), log_masses, -log_masses).sum(-1))
 
 
 class Binomial(UpToTotal, Trials):

@@ -151,17 +151,41 @@ def _student_quantile_slope(df: Tensor, t: Tensor) -> Tensor:
     return where(isfinite(t), np.sign(t) * chain(0.25 * explicit, 1.0 / _student_density(df, t)) + 0.5 * t / df, 0.0)
 
 
+# Far below zero, SciPy's t^2 overflows, and its quantile at 0 is +inf in some releases. There the tail is a power law,
+# (df / t^2)^(df / 2) / (df B(df / 2, 1 / 2)), exact to rounding once that ratio is under this.
+_LOG_POWER_LAW = -80.0
+
+
+def _log_tail_divisor(df: np.ndarray) -> np.ndarray:
+    return np.log(df) + scipy_function("betaln")(0.5 * df, 0.5)
+
+
+@np.errstate(all="ignore")
+def _stdtr(df: np.ndarray, t: np.ndarray) -> np.ndarray:
+    log_ratio = np.log(df) - 2 * np.log(abs(t))
+    tail = np.exp(0.5 * df * log_ratio - _log_tail_divisor(df))
+    return np.where(log_ratio < _LOG_POWER_LAW, np.where(t < 0, tail, 1 - tail), scipy_function("stdtr")(df, t))
+
+
+@np.errstate(all="ignore")
+def _stdtrit(df: np.ndarray, p: np.ndarray) -> np.ndarray:
+    log_ratio = (np.log(np.minimum(p, 1 - p)) + _log_tail_divisor(df)) / (0.5 * df)
+    far = np.copysign(np.exp(0.5 * (np.log(df) - log_ratio)), p - 0.5)
+    return np.where(log_ratio < _LOG_POWER_LAW, far, scipy_function("stdtrit")(df, p))
+
+
 _STUDENT = Example(np.array([0.8, 3.0, 20.0]), np.array([[0.2], [0.9]]))
 stdtr = _SciPyOp(
     "stdtr",
     lambda out, df, t: -_student_quantile_slope(df, t) * _student_density(df, t),
     lambda out, df, t: _student_density(df, t),
     example=_STUDENT,
+    function=_stdtr,
 )
 stdtrit = _SciPyOp(
     "stdtrit",
     lambda t, df, p: _student_quantile_slope(df, t),
     lambda t, df, p: 1.0 / _student_density(df, t),
     example=_STUDENT,
-    function=lambda df, p: np.copysign(scipy_function("stdtrit")(df, p), p - 0.5),  # SciPy 1.17 gives +inf at 0
+    function=_stdtrit,
 )
