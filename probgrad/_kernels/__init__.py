@@ -6,9 +6,9 @@ when one of its kernels is first used, in the best variant that the CPU supports
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache, cached_property, lru_cache
+from functools import cache, cached_property, lru_cache, partial
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
@@ -25,7 +25,7 @@ except ModuleNotFoundError as error:
         "(or `make test`, which builds into .venv). If probgrad is already installed, start Python in another folder."
     ) from error
 
-__all__ = ["Kernel", "KernelFailure", "Status", "available_variants", "kernel", "use_variant"]
+__all__ = ["Kernel", "KernelFailure", "Status", "available_variants", "describe", "kernel", "use_variant"]
 
 
 def _module_name(family: str, variant: str) -> str:
@@ -86,35 +86,38 @@ class Kernel:
         uniform = all(each.is_fused for each in self.signature.inputs) and len(self.signature.outputs) == 1
         return self.loops if uniform else {}
 
-    def __call__(
-        self, *inputs: np.ndarray, rng: np.random.Generator | None = None, dtype: Any = None, **dims: int
-    ) -> Any:
-        """The output, or a tuple of them. `dims` and `dtype` give what the inputs leave open.
+    @cached_property
+    def plan(self) -> Callable[..., ArrayPlan]:
+        """An array kernel's plan for `(describe(inputs), *dims.items())`."""
+        return lru_cache(maxsize=256)(partial(_plan, self.signature))
+
+    def __call__(self, *inputs: np.ndarray, rng: np.random.Generator | None = None, **dims: Any) -> Any:
+        """The output, or a tuple of them. `dims`, which may include `dtype`, give what the inputs leave open.
 
         Raises `KernelFailure` if the kernel returns a status other than OK.
         """
         signature = self.signature
         if signature.elementwise:
             return self.loops[signature.specialise([array.dtype for array in inputs])](*inputs)
-        plan = _plan(signature, describe(inputs), dtype, *dims.items())
+        plan = self.plan(describe(inputs), *dims.items())
         if rng is None:
             return plan(inputs, None)
         with rng.bit_generator.lock:
             return plan(inputs, rng.bit_generator.capsule)
 
 
-@lru_cache(maxsize=1024)
-def _plan(signature: Signature, inputs: tuple[tuple[Shape, np.dtype], ...], dtype: Any, *given: Any) -> ArrayPlan:
+def _plan(signature: Signature, inputs: tuple[tuple[Shape, np.dtype], ...], *given: Any) -> ArrayPlan:
     """Check one kind of call, and work out what to allocate for it."""
     shapes, dtypes = [shape for shape, _ in inputs], [each for _, each in inputs]
-    special = signature.specialise(dtypes, dtype)
+    dims = dict(given)
+    special = signature.specialise(dtypes, dims.pop("dtype", None))
     if special not in signature.entries or not all(
         operand.accepts(each, special) for operand, each in zip(signature.inputs, dtypes)
     ):
         raise TypeError(f"kernel {signature.name} does not take inputs of types {', '.join(map(str, dtypes))}")
     if any(operand.role == "updated" or operand.strides is not None for operand in signature.operands):
         raise TypeError(f"kernel {signature.name} works in place or on strides, so it runs only inside a program")
-    binding: Binding = signature.bind(shapes, dict(given))
+    binding: Binding = signature.bind(shapes, dims)
     moved = next((each for operand, each in zip(signature.inputs, dtypes) if operand.type == "word"), None)
     layout = []
     for operand, shape in zip(signature.operands, binding.shapes):

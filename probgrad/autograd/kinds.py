@@ -9,9 +9,7 @@ from typing import Any
 import numpy as np
 
 from probgrad import _kernels
-from probgrad._kernels import KernelFailure
 from probgrad.autograd import tape
-from probgrad.autograd.context import current_generator
 from probgrad.autograd.dispatch import TABLE
 from probgrad.autograd.op import Effect, Op, Params
 from probgrad.autograd.tensor import Tensor, as_tensor, wrap
@@ -130,6 +128,7 @@ class ArrayKernel(Op):
     ) -> None:
         self.kernel, self.failure = _kernels.kernel(kernel), failure
         self._need_no_cast: set[tuple[np.dtype, ...]] = set()
+        self.draws = definition.get("effect") is Effect.DRAW
         if failure is not None:
             definition.setdefault("effect", Effect.CHECK)
         super().__init__(name, self._run, **definition)
@@ -146,13 +145,7 @@ class ArrayKernel(Op):
             self._need_no_cast.add(dtypes)
         return self.apply(inputs, params)
 
-    def _run(self, *arrays: np.ndarray, **params: Any) -> Any:
-        try:
-            return self.kernel(*arrays, rng=current_generator() if self.effect is Effect.DRAW else None, **params)
-        except KernelFailure as error:
-            if self.failure is None:
-                raise
-            raise self.failure(error, *arrays, **params) from None
+    _run = tape.run_kernel
 
 
 class View(Op):

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from probgrad._kernels import kernel
+from probgrad._kernels import describe, kernel
 from probgrad.autograd.dispatch import implements
 from probgrad.autograd.kinds import FLOAT64, INT64, Elementwise, View, with_dtype
 from probgrad.autograd.op import Example, Op
@@ -91,7 +91,8 @@ class Reduction(Op):
     def _reduce(self, x: np.ndarray, axes: tuple[int, ...]) -> np.ndarray:
         kept = x.ndim - len(axes)
         if axes[0] == kept and (kept == 0 or x.shape[-1] > 8):
-            return self.kernel(x if len(axes) == 1 else x.reshape(*x.shape[:kept], math.prod(x.shape[kept:])))
+            runs = (x.reshape(*x.shape[:kept], math.prod(x.shape[kept:])) if kept else x.ravel(),)
+            return self.kernel.plan(describe(runs))(runs, None)
         with np.errstate(all="ignore"):
             wide = FLOAT64 if x.dtype.kind == "f" else x.dtype  # as the kernel does
             return np.asarray(self.ufunc.reduce(x, axes, wide), x.dtype)
@@ -102,7 +103,7 @@ sum_op = Reduction(
     "reduce.sum",
     add,
     np.add,
-    vjps=(lambda g, out, x, axes: broadcast_to(restore_axes(g, x.shape, axes), x.shape),),
+    vjps=(lambda g, out, x, axes: broadcast_op(restore_axes(g, x.shape, axes), shape=x.shape),),
     reference=lambda x, axes: x.sum(axes),
 )
 

@@ -1,10 +1,11 @@
-"""Writing the tape: the methods of `Op` and `Elementwise` that every eager op passes through, compiled."""
+"""Writing the tape: the methods of `Op` and its kinds that every eager op passes through, compiled."""
 
 cimport numpy as cnp
 
 import numpy as np
 
-from probgrad.autograd.context import MODE
+from probgrad._kernels import KernelFailure, describe
+from probgrad.autograd.context import MODE, current_generator
 from probgrad.autograd.tensor import Tensor, next_order, wrap
 
 cnp.import_array()
@@ -33,6 +34,18 @@ def apply(op, tuple inputs, params=NO_PARAMS, weak=False):
     if type(result) is tuple:
         return op._publish_several(inputs, params, result)
     return publish(op, inputs, params, result, weak)
+
+
+def run_kernel(op, *arrays, **params):
+    """The value of an `ArrayKernel`."""
+    try:
+        if op.draws:
+            return op.kernel(*arrays, rng=current_generator(), **params)
+        return op.kernel.plan(describe(arrays), *params.items())(arrays, None)
+    except KernelFailure as error:
+        if op.failure is None:
+            raise
+        raise op.failure(error, *arrays, **params) from None
 
 
 def call_elementwise(op, *operands):

@@ -165,18 +165,21 @@ cdef int log_softmax_backward(
 ) noexcept nogil:
     cdef Py_ssize_t i, j, count, first = 0
     cdef real total, t, excess
-    cdef bint near
+    cdef int certain
     while first < rows:
         count = min(_rows_per_block(n), rows - first)
         _exponentiate(count * n, log_p + first * n, out + first * n, g + first * n, log_p + (first + count) * n)
         for i in range(first, first + count):
             total = _total(n, g + i * n)
+            certain = 0
             for j in range(i * n, i * n + n):
-                # Near certainty, p is written as 1 + expm1(log p), so that g - total can cancel exactly.
-                t = log_p[j]
-                excess = t + t * t * (<real>0.5 + t * (<real>(1 / 6.0) + t * <real>(1 / 24.0)))
-                near = vecmath.fabs(t) < <real>1e-3
-                out[j] = (g[j] - total) - total * excess if near else g[j] - vecmath.chain(total, out[j])
+                out[j] = g[j] - vecmath.chain(total, out[j])
+                certain += vecmath.fabs(log_p[j]) < <real>1e-3
+            if certain:  # there, p is written as 1 + expm1(log p), so that g - total can cancel exactly
+                for j in range(i * n, i * n + n):
+                    t = log_p[j]
+                    excess = t + t * t * (<real>0.5 + t * (<real>(1 / 6.0) + t * <real>(1 / 24.0)))
+                    out[j] = (g[j] - total) - total * excess if vecmath.fabs(t) < <real>1e-3 else out[j]
         first += count
     return OK
 

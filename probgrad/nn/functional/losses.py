@@ -120,12 +120,10 @@ def _rows_and_labels(x: Tensor, target: Tensor, name: str) -> tuple[Tensor, Tens
     return reshape(classes_last, (labels.size, classes_last.shape[-1])), reshape(labels, (labels.size,))
 
 
-def _class_weights(weight: Any, rows: Tensor) -> Tensor | None:
-    return None if weight is None else with_dtype(per_channel(weight, rows.shape[1], 0, "weight"), rows.dtype)
-
-
-def _label_weights(weight: Tensor, labels: Tensor, ignored: int) -> Tensor:
-    return labelled.at_labels(weight[None], labels[:, None], ignored=ignored)[:, 0]
+def _label_weights(weight: Any, rows: Tensor, labels: Tensor, ignored: int) -> Tensor:
+    """The weight of each row's class."""
+    by_class = with_dtype(per_channel(weight, rows.shape[1], 0, "weight"), rows.dtype)
+    return labelled.at_labels(by_class[None], labels[:, None], ignored=ignored)[:, 0]
 
 
 def _reduce_labelled(
@@ -145,8 +143,7 @@ def nll_loss(
     """Minus the log-probability x of each label in `target`. Classes lie along axis 1, each with its `weight`."""
     target, ignored = as_tensor(target), operator.index(ignore_index)
     rows, labels = _rows_and_labels(as_float(input), target, "nll_loss")
-    weight = _class_weights(weight, rows)
-    weights = None if weight is None else _label_weights(weight, labels, ignored)
+    weights = None if weight is None else _label_weights(weight, rows, labels, ignored)
     losses = _weighted(0.0 - labelled.at_labels(rows, labels, ignored=ignored), weights)
     return _reduce_labelled(losses, labels, weights, ignored, reduction, target)
 
@@ -167,9 +164,10 @@ def cross_entropy(
     if x.ndim and target.shape == x.shape:
         return _reduce(_soft_cross_entropy(x, as_float(target), weight, label_smoothing), reduction)
     rows, labels = _rows_and_labels(x, target, "cross_entropy")
-    weight = _class_weights(weight, rows)
-    weights = None if weight is None else _label_weights(weight, labels, ignored)
-    losses = _weighted(labelled.cross_entropy.apply((rows, labels), {"ignored": ignored}), weights)
+    losses, weights = labelled.cross_entropy.apply((rows, labels), {"ignored": ignored}), None
+    if weight is not None:
+        weights = _label_weights(weight, rows, labels, ignored)
+        losses = chain(weights, losses)
     if label_smoothing:
         uniform = _soft_cross_entropy(rows, as_float(1 / rows.shape[1]), weight, 0.0)
         losses = (1.0 - label_smoothing) * losses + label_smoothing * where(labels == ignored, 0.0, uniform)
@@ -198,8 +196,7 @@ def multi_margin_loss(
     require(labels >= 0, lambda at: IndexError(f"multi_margin_loss: the target holds the label {peek(labels, at)}."))
     shortfalls = rows + (margin - labelled.at_labels(rows, labels, ignored=-1))[:, None]
     hinges = pointwise.relu(where(labels[:, None] == np.arange(rows.shape[1]), 0.0, shortfalls))
-    weight = _class_weights(weight, rows)
-    weights = None if weight is None else _label_weights(weight, labels, -1)
+    weights = None if weight is None else _label_weights(weight, rows, labels, -1)
     losses = _weighted(sum_axes(hinges**p, (1,)) / float(rows.shape[1]), weights)
     return _reduce(reshape(losses, target.shape), reduction)
 
