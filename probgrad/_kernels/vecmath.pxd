@@ -175,10 +175,21 @@ cdef inline real log1p(real x) noexcept nogil:
 
 
 cdef inline real log1p_of_tail(real tail) noexcept nogil:
-    """log1p on [0, 1] and NaN, where it needs neither bit tricks nor edge cases."""
-    cdef bint upper = tail > <real>0.41421356
-    cdef real f = <real>0.5 * tail - <real>0.5 if upper else tail
-    return _log_of_parts(f, <real>1 if upper else <real>0, <real>0)
+    """log1p on [0, 1] and NaN, as 2 atanh(u / 2). It needs neither bit tricks nor edge cases."""
+    cdef real u = tail / (<real>1 + <real>0.5 * tail)
+    cdef real z = u * u
+    cdef real z2 = z * z
+    cdef real p
+    if real is float:
+        p = <real>0.08333330042087404 + z * <real>0.01250236270153479
+        p += z2 * (<real>0.00220598592228971 + z * <real>0.0005244433207587594)
+    else:
+        p = (4.0631543608565264e-06 + z * 9.156091926264143e-07)
+        p += z2 * (1.678607651926927e-07 + z * 7.707617574673917e-08)
+        p = z2 * p + (8.877826873111747e-05 + z * 1.8781213458201468e-05)
+        p = z2 * p + (0.0022321428568053718 + z * 0.00043402778744976297)
+        p = z2 * p + (0.08333333333333333 + z * 0.012500000000004558)
+    return u + (u * z) * p
 
 
 cdef inline real softplus_from_tail(real x, real tail) noexcept nogil:

@@ -160,9 +160,7 @@ class View(Op):
         self.batched = batched
         super().__init__(name, value, **definition)
 
-    def __call__(self, x: Any, **params: Any) -> Tensor:  # type: ignore[override]
-        x = as_tensor(x)
-        return self.publish((x,), params, self.value(x._array, **params), x._weak)
+    __call__ = tape.call_view  # type: ignore[assignment]
 
 
 class Rewired(Op):

@@ -6,7 +6,7 @@ import numpy as np
 
 from probgrad._kernels import KernelFailure, describe
 from probgrad.autograd.context import MODE, current_generator
-from probgrad.autograd.tensor import Tensor, next_order, wrap
+from probgrad.autograd.tensor import Tensor, as_tensor, next_order, wrap
 
 cnp.import_array()
 NO_PARAMS = {}
@@ -20,7 +20,7 @@ cpdef publish(op, tuple inputs, params, result, weak):
     if mode.taping and op.differentiable:
         for tensor in inputs:
             if tensor._entry is not None:
-                if result.dtype.kind == "f":
+                if cnp.PyArray_ISFLOAT(result):
                     out._entry = (next_order(), op, inputs, params)
                 break
     if mode.recorder is not None:
@@ -34,6 +34,12 @@ def apply(op, tuple inputs, params=NO_PARAMS, weak=False):
     if type(result) is tuple:
         return op._publish_several(inputs, params, result)
     return publish(op, inputs, params, result, weak)
+
+
+def call_view(op, x, **params):
+    if type(x) is not Tensor:
+        x = as_tensor(x)
+    return publish(op, (x,), params, op.value(x._array, **params), x._weak)
 
 
 def run_kernel(op, *arrays, **params):

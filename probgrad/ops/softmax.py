@@ -4,7 +4,6 @@ import math
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
 
 from probgrad.autograd.kinds import ArrayKernel
 from probgrad.autograd.op import Example
@@ -65,7 +64,7 @@ log_softmax_backward = ArrayKernel(
 
 
 def _along(op: ArrayKernel, x: Tensor, axis: Axis) -> Tensor:
-    if x.ndim == 2 and type(axis) is int and normalize_axis_index(axis, 2) == 1:
+    if x.ndim == 2 and axis in (1, -1):
         return op.apply((x,))
     axes = reduced_axes(x, axis)
     kept = x.ndim - len(axes)

@@ -312,3 +312,32 @@ cdef int share_over_labels(
     for i in range(rows):
         shares[i] = <real>0 if labels[i] == ignored else total / <real>count
     return OK
+
+
+cdef int mean_cross_entropy(
+    Py_ssize_t rows,
+    Py_ssize_t n,
+    Py_ssize_t ignored,
+    const real* x,  # [rows, n]
+    const int64_t* labels,  # [rows]
+    real* mean,  # []
+    real* loss,  # [rows] scratch
+    real* terms,  # [max(n, 1024)] scratch
+    real* totals,  # [1024] scratch
+) noexcept nogil:
+    cdef int status = cross_entropy(rows, n, ignored, x, labels, loss, terms, totals)
+    return status or mean_over_labels(rows, ignored, loss, labels, mean)
+
+
+cdef int mean_cross_entropy_backward(
+    Py_ssize_t rows,
+    Py_ssize_t n,
+    Py_ssize_t ignored,
+    real g,
+    const real* x,  # [rows, n]
+    const int64_t* labels,  # [rows]
+    real* out,  # [rows, n]
+    real* shares,  # [rows] scratch
+) noexcept nogil:
+    share_over_labels(rows, ignored, g, labels, shares)
+    return cross_entropy_backward(rows, n, ignored, shares, x, labels, out)

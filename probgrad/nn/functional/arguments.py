@@ -24,6 +24,8 @@ def constant(value: Any, name: str) -> Any:
 
 def as_indices(value: Any, what: str) -> Tensor:
     indices = as_tensor(value)
+    if indices.dtype is INT64:
+        return indices
     if indices.dtype.kind == "f" and indices.size:
         raise TypeError(f"{what} must hold integers, not {indices.dtype}. Convert it with .astype(int).")
     return with_dtype(indices, INT64)

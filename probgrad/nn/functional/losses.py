@@ -13,7 +13,7 @@ from probgrad.autograd.tensor import Tensor, as_float, as_tensor
 from probgrad.nn.functional.arguments import as_indices, check_probability, constant, per_channel
 from probgrad.nn.ops import labels as labelled
 from probgrad.nn.ops import pointwise
-from probgrad.ops.arithmetic import chain, divide
+from probgrad.ops.arithmetic import chain, divide, multiply
 from probgrad.ops.checks import InvalidValueError, peek, require, require_between
 from probgrad.ops.elementary import exp
 from probgrad.ops.logic import where
@@ -27,7 +27,7 @@ def _reduce(losses: Tensor, reduction: str) -> Tensor:
     if reduction not in ("mean", "sum"):
         raise ValueError(f"reduction must be 'mean', 'sum' or 'none', not {reduction!r}.")
     total = sum_axes(losses, tuple(range(losses.ndim)))
-    return total if reduction == "sum" else total * (1 / losses.size if losses.size else math.nan)
+    return total if reduction == "sum" else multiply(total, 1 / (losses.size or math.nan))
 
 
 def _paired(input: Any, target: Any, name: str) -> tuple[Tensor, Tensor]:
@@ -108,13 +108,14 @@ def binary_cross_entropy_with_logits(
 
 def _rows_and_labels(x: Tensor, target: Tensor, name: str) -> tuple[Tensor, Tensor]:
     """Scores of shape (C,) or (N, C, ...) as a matrix with a column for each class, and the label of each row."""
-    if x.ndim == 0 or target.shape != (x.shape[:1] + x.shape[2:] if x.ndim > 1 else ()):
+    shape = x.shape
+    if not shape or target.shape != (shape[:1] + shape[2:] if len(shape) > 1 else ()):
         raise ValueError(
             f"{name} takes scores of shape (C,), (N, C) or (N, C, ...) with labels of shape (), (N,) or (N, ...), "
             f"but got {x.shape} and {target.shape}."
         )
     labels = as_indices(target, f"{name}'s target")
-    if x.ndim == 2:
+    if len(shape) == 2:
         return x, labels
     classes_last = moveaxis(x, 1, -1) if x.ndim > 2 else x
     return reshape(classes_last, (labels.size, classes_last.shape[-1])), reshape(labels, (labels.size,))
@@ -164,10 +165,10 @@ def cross_entropy(
     if x.ndim and target.shape == x.shape:
         return _reduce(_soft_cross_entropy(x, as_float(target), weight, label_smoothing), reduction)
     rows, labels = _rows_and_labels(x, target, "cross_entropy")
-    losses, weights = labelled.cross_entropy.apply((rows, labels), {"ignored": ignored}), None
-    if weight is not None:
-        weights = _label_weights(weight, rows, labels, ignored)
-        losses = chain(weights, losses)
+    if reduction == "mean" and weight is None and not label_smoothing:
+        return labelled.mean_cross_entropy.apply((rows, labels), {"ignored": ignored})
+    weights = None if weight is None else _label_weights(weight, rows, labels, ignored)
+    losses = _weighted(labelled.cross_entropy(rows, labels, ignored=ignored), weights)
     if label_smoothing:
         uniform = _soft_cross_entropy(rows, as_float(1 / rows.shape[1]), weight, 0.0)
         losses = (1.0 - label_smoothing) * losses + label_smoothing * where(labels == ignored, 0.0, uniform)

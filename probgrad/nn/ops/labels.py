@@ -82,6 +82,30 @@ cross_entropy_backward: ArrayKernel = ArrayKernel(
 )
 
 
+def _mean_double_backward(
+    h: Tensor, out: Tensor, needs: Sequence[bool], g: Tensor, x: Tensor, labels: Tensor, ignored: int
+) -> list[Tensor | None]:
+    shares = share_over_labels(g, labels, ignored=ignored)
+    by_shares, by_x, _ = _cross_entropy_double_backward(h, out, needs, shares, x, labels, ignored)
+    return [mean_over_labels(by_shares, labels, ignored=ignored), by_x, None]
+
+
+mean_cross_entropy = ArrayKernel(  # the usual case, in one call each way
+    "mean_cross_entropy",
+    "softmax.mean_cross_entropy",
+    vjps=(lambda g, out, x, labels, **params: mean_cross_entropy_backward.apply((g, x, labels), params), None),
+    failure=_bad_label,
+    examples=_SCORES[:2],
+)
+mean_cross_entropy_backward: ArrayKernel = ArrayKernel(
+    "mean_cross_entropy_backward",
+    "softmax.mean_cross_entropy_backward",
+    vjp=_mean_double_backward,
+    failure=_bad_label,
+    examples=[Example((), (4, 3), _LABELS, ignored=-100)],
+)
+
+
 def _multilabel_vjp(g: Any, out: Any, needs: Sequence[bool], x: Tensor, labels: Tensor) -> list[Tensor | None]:
     return [None if g[0] is None else chain(g[0][..., None], out[1].detach()), None]
 

@@ -1,21 +1,43 @@
-"""Reading the tape. This is compiled because a sweep over small arrays would spend most of its time here."""
+"""The reverse sweep.
+
+Each call of `grad` differentiates by tensors of its own, fresh aliases of its arguments, and visits only what
+descends from them. That is all it takes to keep nested calls from confusing one another.
+
+This is compiled because a sweep over small arrays would otherwise spend most of its time here.
+"""
 
 cimport cython
 cimport numpy as cnp
 
 from operator import attrgetter
 
-from probgrad.autograd.op import PICK, Bundle
-from probgrad.autograd.primitives import add, astype, sum_to_shape
-from probgrad.autograd.tensor import FREED, LEAF, live_roots
+import numpy as np
 
-cnp.import_array()
+from probgrad.autograd.context import MODE, taping
+from probgrad.autograd.dispatch import implements
+from probgrad.autograd.op import NO_PARAMS, PICK, Bundle
+from probgrad.autograd.primitives import add, astype, broadcast_to, identity, sum_to_shape
+from probgrad.autograd.tensor import ARGUMENT, FREED, LEAF, alias, as_tensor, live_roots, next_order, root, wrap
+
+_FREED_ENTRY = root(FREED)
 cdef object entry_of = attrgetter("_entry")
+cnp.import_array()
 
 
 cdef inline object key(object step):
     """`id(step)`, without the call."""
     return <size_t><void*>step
+
+
+def watch(tensor):
+    """A fresh alias of `tensor` to differentiate by."""
+    if tensor._entry is not None and MODE.get().taping and tensor.requires_grad:
+        return alias(tensor, (next_order(), identity, (tensor,), NO_PARAMS))
+    return alias(tensor, root(ARGUMENT))
+
+
+def zeros_like(tensor):
+    return broadcast_to(wrap(np.zeros((), tensor.dtype)), tensor.shape)
 
 
 @cython.final
@@ -120,3 +142,46 @@ cdef accumulate(dict gradients, tensor, gradient):
         gradient = astype(gradient, array.dtype)
     earlier = gradients.get(key(tensor))
     gradients[key(tensor)] = gradient if earlier is None else add(earlier, gradient)
+
+
+def pull_back(path, seeds, keep=False):
+    """The gradients of the path's sources. Unless `keep` is set or it is nested, the path is spent afterwards."""
+    assert path.sources is not None
+    nested = MODE.get().taping and (path.nested or any(seed.requires_grad for seed in seeds))
+    with taping(nested):
+        gradients = path.sweep(seeds, release=not (keep or nested))
+    results = [gradients.get(key(source)) for source in path.sources]
+    results = [zeros_like(source) if g is None else g for source, g in zip(path.sources, results)]
+    return results
+
+
+def unwatch(sources):
+    """End the life of aliases from `watch`: what was computed from them alone is constant from now on."""
+    for source in sources:
+        if source._entry is not None and source._entry[1] is None:
+            source._entry = None
+
+
+def as_seed(seed, output, what):
+    seed = as_tensor(seed)
+    if seed.shape != output.shape:
+        raise ValueError(f"{what} has shape {seed.shape}, but the tensor that it weights has shape {output.shape}.")
+    return seed if seed.dtype == output.dtype else astype(seed, output.dtype)
+
+
+@implements("backward")
+def backward(output, seed, retain_graph):
+    if output._entry is None:
+        raise RuntimeError("backward() found nothing to differentiate by. Make an input with requires_grad=True.")
+    if seed is None and output.size != 1:
+        raise ValueError(
+            f"backward() on a tensor of shape {output.shape} needs `grad`, of that shape. Or sum it first."
+        )
+    seed = wrap(np.ones(output.shape, output.dtype)) if seed is None else as_seed(seed, output, "grad")
+    path = Path([output])
+    with taping(False):
+        gradients = path.sweep([seed], release=not (retain_graph or path.nested), leave=_FREED_ENTRY)
+        for leaf in path.leaves:
+            gradient = gradients.get(key(leaf))
+            if gradient is not None:
+                leaf.grad = alias(gradient, None) if leaf.grad is None else add(leaf.grad, gradient)
