@@ -1,6 +1,6 @@
 """Microseconds per SVI step of a small convolutional VAE on 28x28 images, in batches of 64.
 
-    OPENBLAS_NUM_THREADS=1 taskset -c 0 python benchmarks/conv_vae.py probgrad|numpyro [float32|float64]
+OPENBLAS_NUM_THREADS=1 taskset -c 0 python benchmarks/conv_vae.py probgrad|numpyro [float32|float64]
 """
 
 import sys
