@@ -16,6 +16,7 @@ from probgrad.model.primitives import deterministic, factor, param, sample
 from probgrad.replay.driver import ReplayWarning
 from probgrad.replay.jit import jit
 from probgrad.replay.scan import scan
+from probgrad.replay.threads import get_num_threads, set_num_threads
 
 __version__ = "0.1.0"
 __all__ = [
@@ -24,6 +25,7 @@ __all__ = [
     "Tensor",
     "deterministic",
     "factor",
+    "get_num_threads",
     "grad",
     "gradcheck",
     "hessian",
@@ -39,6 +41,7 @@ __all__ = [
     "plate",
     "sample",
     "scan",
+    "set_num_threads",
     "stop_gradient",
     "subsample",
     "sum_leftmost",

@@ -1,9 +1,11 @@
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 LOOP: int
 CALLBACK: int
+SCRATCH: int
 
 class Executor:
     error: BaseException | None
@@ -17,6 +19,8 @@ class Executor:
         feeds: list[tuple[int, np.ndarray]] = ...,
         results: list[tuple[int, np.ndarray]] = ...,
         invalid: np.ndarray | None = None,
+        share: Callable[[int, int], int] | None = None,
     ) -> tuple[int, int]: ...
+    def run_rounds(self, position: int, start: int, stop: int, scratch: int) -> int: ...
 
 def address(source: np.ndarray | np.random.BitGenerator) -> int: ...

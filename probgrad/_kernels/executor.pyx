@@ -5,8 +5,8 @@ It trusts its input. `probgrad.replay` checks every operand of a program against
 An instruction is a row (entry, slot, dim, span). Its operands are the pointers from `slots[slot]` on, and its
 dimensions the integers from `dims[dim]` on. Two entries are special:
 
-- LOOP repeats the next `span` instructions. Its dims are a count (or -1, to read it from its one operand), a number
-  of pointers to advance after each round, and a (slot, bytes) pair for each.
+- LOOP repeats the next `span` instructions. Its dims are a count (or -1, to read it from its one operand), whether
+  threads may share the rounds, a number of pointers to advance after each round, and a (slot, bytes) pair for each.
 - CALLBACK calls the Python function whose number is its first dim.
 """
 
@@ -26,6 +26,9 @@ cpdef enum:
     LOOP = 0
     CALLBACK = 1
 
+cpdef enum:
+    SCRATCH = 1  # the base of the memory that is private to a round of a parallel loop
+
 cdef struct Instruction:
     Py_ssize_t entry, slot, dim, span
 
@@ -33,6 +36,7 @@ cdef struct Frame:
     void** slots
     const Py_ssize_t* dims
     void* executor
+    bint threaded
 
 cdef struct Stream:
     char* rows
@@ -57,15 +61,21 @@ cdef int execute(const Instruction* at, const Instruction* end, const Frame* fra
     return OK
 
 
-cdef inline void advance(void** slots, const Py_ssize_t* plan, Py_ssize_t rounds) noexcept nogil:
+cdef inline void advance(void** slots, const Py_ssize_t* plan, Py_ssize_t times) noexcept nogil:
     cdef Py_ssize_t k
-    for k in range(plan[1]):
-        slots[plan[2 + 2 * k]] = <char*>slots[plan[2 + 2 * k]] + rounds * plan[3 + 2 * k]
+    for k in range(plan[2]):
+        slots[plan[3 + 2 * k]] = <char*>slots[plan[3 + 2 * k]] + times * plan[4 + 2 * k]
 
 
 cdef int loop(const Instruction* at, const Frame* frame) noexcept nogil:
     cdef const Py_ssize_t* plan = frame.dims + at.dim
-    cdef Py_ssize_t done = 0, count = plan[0] if plan[0] >= 0 else (<int64_t*>frame.slots[at.slot])[0]
+    cdef Py_ssize_t count = plan[0] if plan[0] >= 0 else (<int64_t*>frame.slots[at.slot])[0]
+    return share_out(frame.executor, at, count) if plan[1] and frame.threaded else rounds(at, frame, count)
+
+
+cdef inline int rounds(const Instruction* at, const Frame* frame, Py_ssize_t count) noexcept nogil:
+    cdef const Py_ssize_t* plan = frame.dims + at.dim
+    cdef Py_ssize_t done = 0
     cdef int status = OK
     while done < count and status == OK:
         status = execute(at + 1, at + 1 + at.span, frame)
@@ -73,6 +83,14 @@ cdef int loop(const Instruction* at, const Frame* frame) noexcept nogil:
         done += 1
     advance(frame.slots, plan, -done)
     return status
+
+
+cdef int share_out(void* executor, const Instruction* at, Py_ssize_t count) noexcept with gil:
+    try:
+        return (<Executor>executor).share(at - <Instruction*>(<Executor>executor).code.data, count)
+    except BaseException as error:
+        (<Executor>executor).error = error
+        return CALLBACK_FAILED
 
 
 cdef int call_back(void* executor, Py_ssize_t number, void** operands) noexcept with gil:
@@ -100,6 +118,7 @@ cdef class Executor:
 
     cdef cnp.ndarray code, dims, slots, homes
     cdef list callbacks
+    cdef object share
     cdef public object error  # what the last failed callback raised, if anything
 
     def __init__(self, code, dims, homes, list callbacks):
@@ -120,14 +139,15 @@ cdef class Executor:
 
     def run(
         self, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t count=1, list feeds=[], list results=[],
-        cnp.ndarray invalid=None,
+        cnp.ndarray invalid=None, share=None,
     ):
         """Run instructions [start, stop) `count` times, and return (rounds completed, status).
 
         Before round i, row i of each (slot, array) in `feeds` is copied to its slot; after it, the slots of `results`
         are copied out. Given `invalid`, a failed check marks its round there and the next round goes ahead.
+        `share(position, count)` is asked to see to a parallel loop, by calls of `run_rounds`, and returns its status.
         """
-        cdef Frame frame = Frame(<void**>self.slots.data, <Py_ssize_t*>self.dims.data, <void*>self)
+        cdef Frame frame = Frame(<void**>self.slots.data, <Py_ssize_t*>self.dims.data, <void*>self, share is not None)
         cdef const Instruction* code = <Instruction*>self.code.data
         cdef cnp.ndarray table = np.empty((len(feeds) + len(results), 3), np.intp)
         cdef Stream* streams = <Stream*>table.data
@@ -138,6 +158,7 @@ cdef class Executor:
         cdef int status = OK
         for k, (slot, rows) in enumerate(feeds + results):
             streams[k] = Stream(rows.data, slot, cnp.PyArray_NBYTES(rows) // max(count, 1))
+        self.share = share
         with nogil:
             while done < count:
                 for k in range(feed_count):
@@ -152,7 +173,24 @@ cdef class Executor:
                     stream = streams + k
                     memcpy(stream.rows + done * stream.row_bytes, frame.slots[stream.slot], stream.row_bytes)
                 done += 1
+        self.share = None
         return done, status
+
+    def run_rounds(self, Py_ssize_t position, Py_ssize_t start, Py_ssize_t stop, size_t scratch):
+        """Rounds [start, stop) of the loop at `position`, from any thread, with `scratch` as that base's address."""
+        cdef cnp.ndarray slots = self.slots.copy()
+        cdef Frame frame = Frame(<void**>slots.data, <Py_ssize_t*>self.dims.data, <void*>self, False)
+        cdef const Instruction* at = <Instruction*>self.code.data + position
+        cdef const Py_ssize_t* homes = <Py_ssize_t*>self.homes.data
+        cdef Py_ssize_t k, count = len(slots)
+        cdef int status
+        with nogil:
+            for k in range(count):
+                if homes[2 * k] == SCRATCH:
+                    frame.slots[k] = <char*>scratch + homes[2 * k + 1]
+            advance(frame.slots, frame.dims + at.dim, start)
+            status = rounds(at, &frame, stop - start)
+        return status
 
 
 def address(source):

@@ -89,6 +89,16 @@ class SVI:
         latest = self._replayer.latest
         return None if latest is None else str(latest.machine.program)
 
+    def profile(self, /, *args: Any, **kwargs: Any) -> str:
+        """A table of the microseconds that each instruction of a step on these arguments takes. It changes nothing.
+
+        A line that starts with `python:` is a call back into Python. Take a step on such arguments first.
+        """
+        table = self._snapshot and self._replayer.profile(self._snapshot.state, Arguments(args, kwargs))
+        if not table:
+            raise RuntimeError("There is no program to profile: no step has been recorded on arguments like these.")
+        return table
+
     def step(self, /, *args: Any, **kwargs: Any) -> float:
         """Take one step on these arguments of the model and the guide, and return its loss."""
         arguments = Arguments(args, kwargs)

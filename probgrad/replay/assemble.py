@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from probgrad._kernels.executor import CALLBACK, LOOP
+from probgrad._kernels.executor import CALLBACK, LOOP, SCRATCH
 from probgrad.replay.layout import Buffer, Ref, Storage
 from probgrad.replay.program import Callback, Instruction, Loop, Program, walk
 
@@ -14,8 +14,11 @@ ALIGNMENT = 64
 _PAGE = 4096
 
 
-def _lifetimes(program: Program) -> dict[Buffer, tuple[float, float]]:
-    """The first and last instruction that need each work buffer, counting through the prologue and then the body."""
+def _lifetimes(program: Program) -> tuple[dict[Buffer, tuple[float, float]], set[Buffer]]:
+    """The first and last instruction that need each work buffer, counting through the prologue and then the body.
+
+    Also, which buffers live within one round of a parallel loop, so that each thread needs its own.
+    """
     listing = list(walk([*program.prologue, *program.body]))
     boundary = len(list(walk(program.prologue)))
     spans: dict[Any, list[int]] = {}
@@ -32,10 +35,13 @@ def _lifetimes(program: Program) -> dict[Buffer, tuple[float, float]]:
                     uses[ref.buffer].append((position, loops[:depth]))
 
     lifetimes: dict[Buffer, tuple[float, float]] = {}
+    private = set()
     for buffer, places in uses.items():
         shared = 0  # how many loops enclose every use
         while all(len(loops) > shared and loops[shared] is places[0][1][shared] for _, loops in places):
             shared += 1
+        if any(loop.parallel for loop in places[0][1][:shared]):
+            private.add(buffer)
         reach = [p for position, loops in places for p in (spans[loops[shared]] if loops[shared:] else [position])]
         first, last = min(reach), max(reach)
         lifetimes[buffer] = first, np.inf if first < boundary <= last else last
@@ -44,7 +50,7 @@ def _lifetimes(program: Program) -> dict[Buffer, tuple[float, float]]:
     for ref in program.results:
         if ref.buffer.storage is Storage.WORK:
             lifetimes[ref.buffer] = lifetimes.get(ref.buffer, (-1, 0))[0], np.inf
-    return lifetimes
+    return lifetimes, private
 
 
 def _allocate(lifetimes: dict[Buffer, tuple[float, float]]) -> tuple[dict[Buffer, int], int]:
@@ -69,12 +75,17 @@ def _allocate(lifetimes: dict[Buffer, tuple[float, float]]) -> tuple[dict[Buffer
 class Assembly:
     """A program's tables. They never change, so all threads share them.
 
-    Slots point into numbered bases: the arena, then the constants, the generator and the arguments.
+    Slots point into numbered bases: the arena, a thread's scratch, then the constants, the generator and the arguments.
     """
 
     def __init__(self, program: Program) -> None:
         self.program = program
-        self._offsets, self.arena_bytes = _allocate(_lifetimes(program))
+        lifetimes, self._private = _lifetimes(program)
+        self._offsets, self.arena_bytes = _allocate(
+            {b: span for b, span in lifetimes.items() if b not in self._private}
+        )
+        offsets, self.scratch_bytes = _allocate({b: span for b, span in lifetimes.items() if b in self._private})
+        self._offsets |= offsets
         refs = [ref for each, _ in walk([*program.prologue, *program.body]) for ref in each.operands]
         buffers = dict.fromkeys(ref.buffer for ref in (*refs, *program.results))
         constants = [buffer for buffer in buffers if buffer.storage is Storage.CONSTANT]
@@ -82,8 +93,9 @@ class Assembly:
         self.constants: list[Any] = [buffer.array for buffer in constants]
         self.draws = generator is not None
         bases = [*constants, generator, *(ref.buffer for ref in program.arguments)]
-        self._bases = {buffer: number for number, buffer in enumerate(bases, 1)}
+        self._bases = {buffer: number for number, buffer in enumerate(bases, SCRATCH + 1)}
 
+        self.is_parallel = False
         self.callbacks: list[Any] = []
         self._rows: list[list[int]] = []
         self._dims: list[int] = []
@@ -100,10 +112,10 @@ class Assembly:
 
     def _slot(self, ref: Ref) -> int:
         slot = len(self._homes)
-        in_arena = ref.buffer.storage is Storage.WORK
-        self._homes.append(
-            (0, self._offsets[ref.buffer] + ref.offset) if in_arena else (self._bases[ref.buffer], ref.offset)
-        )
+        if ref.buffer.storage is Storage.WORK:
+            self._homes.append((SCRATCH * (ref.buffer in self._private), self._offsets[ref.buffer] + ref.offset))
+        else:
+            self._homes.append((self._bases[ref.buffer], ref.offset))
         for loop, step in ref.steps:
             self._moving.setdefault(loop, []).extend((slot, step))
         return slot
@@ -115,11 +127,13 @@ class Assembly:
             for ref in instruction.operands:
                 self._slot(ref)
             if isinstance(instruction, Loop):
+                self.is_parallel |= instruction.parallel
                 start = len(self._rows)
                 self._assemble(instruction.body)
                 row[3] = len(self._rows) - start
                 moving = self._moving.get(instruction, [])
-                dims = [-1 if instruction.count is None else instruction.count, len(moving) // 2, *moving]
+                count = -1 if instruction.count is None else instruction.count
+                dims = [count, instruction.parallel, len(moving) // 2, *moving]
             elif isinstance(instruction, Callback):
                 row[0], dims = CALLBACK, [len(self.callbacks)]
                 kinds = [(ref.shape, ref.dtype) for ref in instruction.operands]

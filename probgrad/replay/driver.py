@@ -24,6 +24,7 @@ from probgrad.replay.arguments import Arguments
 from probgrad.replay.graph import Graph
 from probgrad.replay.lower import lower
 from probgrad.replay.machine import Machine, Workspace
+from probgrad.replay.profile import profile
 from probgrad.replay.recorder import Obstacle, Recorder
 
 State = Sequence[np.ndarray]
@@ -160,6 +161,15 @@ class Replayer:
                 steps = self._eager(state, arguments)
             count, state, first = count - 1, steps.state, False
             yield steps
+
+    def profile(self, state: State, arguments: Arguments) -> str | None:
+        """The profile of the program for these arguments, or None if there is none."""
+        version, workspace = self._find(state, arguments)
+        if version is None:
+            return None
+        if workspace is not None:
+            version.machine.release(workspace)
+        return profile(version.machine.program, arguments.arrays, state)
 
     def _known(self, state: State, arguments: Arguments) -> list[_Version]:
         key = arguments.key, current_variant(), *[(array.shape, array.dtype) for array in state]

@@ -21,7 +21,8 @@ from probgrad.replay.layout import (
     merge_axes,
     run_axis,
 )
-from probgrad.replay.program import Call, Instruction, Loop
+from probgrad.replay.program import Call, Callback, Instruction, Loop, may_share, work
+from probgrad.replay.threads import WORTH_SHARING
 
 _COPY = kernel("movement.copy")
 
@@ -33,7 +34,7 @@ class Emitter:
         self.code = self.body  # where instructions go now
         self.in_prologue = False
         self.generator = Ref(Buffer(Storage.GENERATOR, 0), 0, (), (), np.dtype(np.uint8))
-        self._copies: dict[Any, Ref] = {}
+        self._copies: dict[Buffer, dict[Any, Ref]] = {}  # of what each buffer holds now
 
     @contextmanager
     def into(self, code: list[Instruction]) -> Iterator[None]:
@@ -46,10 +47,12 @@ class Emitter:
             self.code, self.in_prologue = outer
 
     @contextmanager
-    def loop(self, count: int | Ref) -> Iterator[Loop]:
+    def loop(self, count: int | Ref, independent: bool = False) -> Iterator[Loop]:
+        """Threads may share the rounds if they are `independent`: each writes only rows of its own, and scratch."""
         loop = Loop(None, (count,)) if isinstance(count, Ref) else Loop(count)
         with self.into(loop.body):
             yield loop
+        loop.parallel = independent and may_share(loop.body) and work([loop]) >= WORTH_SHARING
         self.code.append(loop)  # last, so that what the body asked of the prologue comes before it
 
     @contextmanager
@@ -73,7 +76,13 @@ class Emitter:
         signature = kernel.signature
         fused = [ref.dtype for ref, declared in zip(operands, signature.operands) if declared.is_fused]
         special = None if not fused else np.dtype(f"u{fused[0].itemsize}") if signature.moves_words else fused[0]
-        self.code.append(Call(signature, special, mask, tuple(operands), dict(dims)))
+        self.append(Call(signature, special, mask, tuple(operands), dict(dims)))
+
+    def append(self, instruction: Call | Callback) -> None:
+        self.code.append(instruction)
+        for ref, written in zip(instruction.operands, instruction.written()):
+            if written:
+                self._copies.pop(ref.buffer, None)
 
     def copy(self, source: Ref, target: Ref) -> None:
         if source == target or not target.size:
@@ -89,14 +98,21 @@ class Emitter:
     def rearranged(self, ref: Ref, order: Sequence[int] | None = None) -> Ref:
         """A dense copy with its axes in `order`. Data is copied once, in the prologue."""
         order = range(len(ref.shape)) if order is None else order
-        source = ref.transpose(order)
-        code = self.prologue if ref.buffer.steady and not ref.steps else self.code
-        key = (*merge_axes([source]), id(code))
-        if key not in self._copies:
+        source, code, loops = ref.transpose(order), self.code, []
+        if ref.buffer.steady and not (ref.steps and self.in_prologue):
+            # Every round of the loops that it moves with is copied, each as a dense block.
+            code, loops = self.prologue, [loop for loop, _ in ref.steps]
+            shape, strides = tuple(loop.count for loop in loops), tuple(step for _, step in ref.steps)
+            source = source._replace(shape=shape + source.shape, strides=strides + source.strides, steps=())
+        copies, key = self._copies.setdefault(ref.buffer, {}), (*merge_axes([source]), id(code))
+        if key not in copies:
             with self.into(code):
-                self._copies[key] = self.new(source.shape, ref.dtype)
-                self.copy(source, self._copies[key])
-        return self._copies[key].reshape(source.shape).transpose(np.argsort(order).tolist())
+                copies[key] = self.new(source.shape, ref.dtype)
+                self.copy(source, copies[key])
+        copy = copies[key].reshape(source.shape)
+        for loop in loops:
+            copy = copy.along(loop)
+        return copy.transpose(np.argsort(order).tolist())
 
     def dense(self, ref: Ref, rank: int | None = None) -> Ref:
         """`ref`, or a copy of it, with its last `rank` axes contiguous."""

@@ -1,13 +1,18 @@
 """Passes that do the work of several nodes in one."""
 
+import numpy as np
+
 from probgrad._kernels import kernel
-from probgrad.autograd.kinds import Elementwise
+from probgrad.autograd.kinds import Elementwise, View
 from probgrad.autograd.op import NO_PARAMS, Example, Op
 from probgrad.autograd.primitives import add, sum_op
-from probgrad.ops.arithmetic import chain, multiply
-from probgrad.replay.graph import Graph, Node, Value
+from probgrad.ops.arithmetic import chain, multiply, negative, subtract
+from probgrad.ops.packing import pack_op, unpack_op
+from probgrad.replay.graph import Graph, Node, Value, constant
 from probgrad.replay.layout import run_axis
 
+_SIGNS: dict[Op, tuple[int, ...]] = {add: (1, 1), subtract: (1, -1), negative: (-1,)}
+_SHORT_SUM = 128
 _PRODUCT_THEN_ADD: dict[Op, Op] = {
     multiply: Elementwise("multiply_add", "arithmetic.multiply_add", reference=lambda a, b, c: a * b + c),
     chain: Elementwise("chain_add", "arithmetic.chain_add", reference=lambda g, slope, c: g * slope + c),
@@ -73,3 +78,48 @@ def fuse_products(graph: Graph) -> Graph:
         return node
 
     return Graph(graph.inputs, map(fused, graph.nodes), graph.outputs)
+
+
+def merge_sums(graph: Graph) -> Graph:
+    """Total a tree of additions of numbers and short sums, such as a log joint, by one dot product with their signs.
+
+    The terms are computed straight into their places in one vector, so no instruction is spent on gathering them.
+    """
+    producers, readers = graph.producers(), graph.readers()
+    absorbed: set[Value] = set()
+
+    def own_producer(value: Value, root: Node) -> Node | None:
+        node = producers.get(value)
+        computed = node and node.varies == root.varies and not isinstance(node.op, View) and node.op is not unpack_op
+        return node if computed else None
+
+    def merged(root: Node) -> list[Node]:
+        (total,), pending, terms, inner, copies = root.outputs, [(root.outputs[0], 1)], [], [], 0
+        while pending:
+            value, sign = pending.pop()
+            node = own_producer(value, root)
+            if node and (node is root or len(readers[value]) == 1) and not value.shape:
+                if node.op in _SIGNS:
+                    pending += [(term, sign * its) for term, its in zip(node.inputs, _SIGNS[node.op])]
+                    inner.append(value)
+                    continue
+                if node.op is sum_op and len(node.inputs[0].shape) == 1 and node.inputs[0].size <= _SHORT_SUM:
+                    inner.append(value)
+                    value = node.inputs[0]
+            terms.append((value, sign))
+            copies += own_producer(value, root) is None
+        if len(inner) - copies < 3:
+            return [root]
+        absorbed.update(inner)
+        signs = np.concatenate([np.full(value.size, sign, total.dtype) for value, sign in terms])
+        vector = total.like(signs.shape)
+        dot = Node(_PRODUCT_THEN_SUM[multiply], (vector, constant(signs)), {"axes": (0,)}, (total,))
+        return [dot, Node(pack_op, tuple(value for value, _ in terms), NO_PARAMS, (vector,))]
+
+    nodes = []
+    for node in reversed(graph.nodes):
+        total = node.outputs[0] if node.op in _SIGNS else None
+        nodes += (
+            merged(node) if total and not total.shape and total.dtype.kind == "f" and total not in absorbed else [node]
+        )
+    return Graph(graph.inputs, reversed(nodes), graph.outputs)

@@ -78,6 +78,11 @@ class Node(NamedTuple):
     params: Params
     outputs: tuple[Value, ...]
 
+    @property
+    def varies(self) -> bool:
+        """Whether it has to be done in every step, rather than once for the data."""
+        return self.op.effect is Effect.DRAW or any(value.varying for value in self.inputs)
+
 
 class Graph:
     """Two graphs are equal if they do the same things in the same order, with the same constants."""

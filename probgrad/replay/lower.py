@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 from contextlib import nullcontext
+from typing import Any
 
 from probgrad.autograd.kinds import Elementwise, View
-from probgrad.autograd.op import Effect
 from probgrad.autograd.primitives import reshape_op
 from probgrad.autograd.tensor import Shape
 from probgrad.ops.packing import pack_op, unpack_op
@@ -16,6 +16,7 @@ from probgrad.replay.layout import Ref, Storage, dense_strides, external
 from probgrad.replay.lower_ops import places, put
 from probgrad.replay.passes import optimise
 from probgrad.replay.program import Program
+from probgrad.replay.tiling import tiled
 
 
 def lower(graph: Graph, strides: Sequence[Shape | None], carried: int = 0) -> Program:
@@ -44,6 +45,12 @@ def _is_view(node: Node) -> bool:
     return isinstance(node.op, View) or node.op is unpack_op
 
 
+def _works_in_place(node: Node, value: Value) -> bool:
+    if node.op is tiled:  # its own scope sees to the order within a tile
+        return all(axis is not None for each, axis in zip(node.inputs, node.params["axes"]) if each is value)
+    return isinstance(node.op, Elementwise)
+
+
 class _Scope:
     """One graph on its way into the emitter: the whole step, or a loop's body."""
 
@@ -60,7 +67,7 @@ class _Scope:
         return self.refs[value]
 
     def _in_prologue(self, node: Node) -> bool:
-        return self.hoists and node.op.effect is not Effect.DRAW and not any(value.varying for value in node.inputs)
+        return self.hoists and not node.varies
 
     def want(self, value: Value, home: Ref) -> None:
         """Have `value` computed straight into `home` if it can be, to spare a copy."""
@@ -84,7 +91,7 @@ class _Scope:
                 if read and _is_view(node):
                     aliases.update(node.outputs)
                 elif read and passed:
-                    safe = safe and node is writer and isinstance(node.op, Elementwise) and read == {old}
+                    safe = safe and node is writer and _works_in_place(node, old) and read == {old}
             if safe and aliases.isdisjoint(self.graph.outputs):
                 self.want(new, self.refs[old])
 
@@ -116,8 +123,44 @@ class _Scope:
         inputs = [self.ref(value) for value in node.inputs]
         if isinstance(node.op, LoopOp):
             return _lower_loop(self.e, node, inputs)
+        homes = [self.homes.get(value) for value in node.outputs]
+        if node.op is tiled:
+            return _lower_tiled(self.e, node, inputs, homes)
         rule = lower_ops.view if isinstance(node.op, View) else lower_ops.rule_for(node.op)
-        return rule(self.e, node, inputs, [self.homes.get(value) for value in node.outputs])
+        return rule(self.e, node, inputs, homes)
+
+
+def _lower_tiled(e: Emitter, node: Node, inputs: Sequence[Ref], homes: Sequence[Ref | None]) -> Sequence[Ref]:
+    rows, size, axes, combine = (node.params[name] for name in ("rows", "size", "axes", "combine"))
+    count, left = divmod(rows, size)
+    outputs = [
+        e.new((count + bool(left), *value.shape), value.dtype) if op else home or e.new(value.shape, value.dtype)
+        for value, home, op in zip(node.outputs, homes, combine)
+    ]
+
+    def lower_tile(body: Graph, start: int, length: int, loop: Any) -> None:
+        refs = []
+        for position, (ref, axis) in enumerate(zip((*inputs, *outputs), axes)):
+            if axis is not None:
+                step = ((loop, size * ref.strides[axis]),) if loop and ref.strides[axis] else ()
+                ref = ref.slice(axis, start, length)._replace(steps=ref.steps + step)
+            elif position >= len(inputs):
+                ref = ref.along(loop) if loop else ref.row(count)
+            refs.append(ref)
+        scope, targets = _Scope(e, body, refs[: len(inputs)]), refs[len(inputs) :]
+        for new, target in zip(body.outputs, targets):
+            if olds := [old for old in body.inputs if scope.refs[old] == target]:
+                scope.update_in_place(olds, [new])
+            else:
+                scope.want(new, target)
+        scope.lower_nodes()
+        scope.store(body.outputs, targets)
+
+    with e.loop(count, independent=True) as loop:
+        lower_tile(node.params["tile"], 0, size, loop)
+    if left:
+        lower_tile(node.params["tail"], count * size, left, None)
+    return [lower_ops.reduce(e, op, [ref], (0,), home) if op else ref for ref, home, op in zip(outputs, homes, combine)]
 
 
 def _lower_loop(e: Emitter, node: Node, inputs: Sequence[Ref]) -> Sequence[Ref]:
@@ -147,7 +190,7 @@ def _lower_loop(e: Emitter, node: Node, inputs: Sequence[Ref]) -> Sequence[Ref]:
     others = {y: in_order(e.new((length, *y.shape), y.dtype)) for y in ys if y not in stacks}
 
     if length != 0:
-        with e.loop(e.dense(fixed[0]) if length is None else length) as loop:
+        with e.loop(e.dense(fixed[0]) if length is None else length, independent=not carried) as loop:
             rows = [ref.along(loop) for ref in (*befores, *map(in_order, xs))]
             scope = _Scope(e, body, [*fixed, *rows])
             targets = [ref.along(loop) for ref in afters]

@@ -159,7 +159,7 @@ def _matmul(e: Emitter, node: Node, inputs: Sequence[Ref], homes: Homes) -> Sequ
         transposed = not ref.is_dense(2) and flipped.is_dense(2)
         rows, width = (flipped if transposed else ref).shape[-2:]
         # A tall, narrow matrix of data is worth turning over once, so that each step runs along its long side.
-        if min(m, n) == 1 and 1 < width < SHORT_RUN <= rows and ref.buffer.steady and not (e.in_prologue or ref.steps):
+        if min(m, n) == 1 and 1 < width < SHORT_RUN <= rows and ref.buffer.steady and not e.in_prologue:
             transposed = not transposed
         return e.dense(flipped if transposed else ref, 2), transposed
 
@@ -216,7 +216,7 @@ def callback(e: Emitter, node: Node, inputs: Sequence[Ref], homes: Homes) -> Seq
     outputs = _dense_outputs(e, node, homes)
     name = str(node.params.get("call", node.op.name))
     operands = (*[e.dense(ref) for ref in inputs], *outputs)
-    e.code.append(Callback(name, partial(node.op.value, **node.params), operands, len(inputs)))
+    e.append(Callback(name, partial(node.op.value, **node.params), operands, len(inputs)))
     return outputs
 
 

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from probgrad._kernels import Status
-from probgrad._kernels.executor import Executor, address
+from probgrad._kernels.executor import SCRATCH, Executor, address
 from probgrad.autograd.context import MODE, Mode, setting
+from probgrad.replay import threads
 from probgrad.replay.assemble import ALIGNMENT, Assembly
 from probgrad.replay.layout import Ref
 from probgrad.replay.program import Program
@@ -20,15 +21,20 @@ class Outcome(NamedTuple):
     results: list[np.ndarray]  # each with a row for every step asked for
 
 
+def _aligned(size: int) -> np.ndarray:
+    memory = np.empty(size + ALIGNMENT, np.uint8)
+    return memory[-address(memory) % ALIGNMENT :]
+
+
 class Workspace:
     """The memory for one run of a program. `state` is a list of views into it, for the caller to fill and read."""
 
     def __init__(self, assembly: Assembly) -> None:
         self.assembly, self.program = assembly, assembly.program
-        memory = np.empty(assembly.arena_bytes + ALIGNMENT, np.uint8)
-        self._arena = memory[-address(memory) % ALIGNMENT :]
+        self._arena, self._scratch = _aligned(assembly.arena_bytes), [_aligned(assembly.scratch_bytes)]
+        self.threaded = assembly.is_parallel  # whether its parallel loops go to the pool
         self.executor = Executor(assembly.code, assembly.dims, assembly.homes, assembly.callbacks)
-        self.executor.bind(0, [address(self._arena), *map(address, assembly.constants)])
+        self.executor.bind(0, [*map(address, (self._arena, self._scratch[0], *assembly.constants))])
         self.state = [
             np.ndarray(ref.shape, ref.dtype, self._arena, offset)
             for ref, offset in zip(self.program.state, assembly.state_offsets)
@@ -47,7 +53,7 @@ class Workspace:
             raise ValueError("the program draws, so it needs a generator")
         self._borrowed = arguments, bits
         addresses = [0 if bits is None else address(bits), *map(address, arguments)]
-        self.executor.bind(1 + len(self.assembly.constants), addresses)
+        self.executor.bind(SCRATCH + 1 + len(self.assembly.constants), addresses)
         if self.assembly.body_start and self._execute(0, self.assembly.body_start)[1] != Status.OK:
             self.release()
         return self._borrowed is not None
@@ -72,16 +78,23 @@ class Workspace:
     def _execute(self, *request: Any) -> tuple[int, int]:
         assert self._borrowed is not None
         bits = self._borrowed[1]
-        if not self.assembly.callbacks:
-            with nullcontext() if bits is None else bits.lock:
-                return self.executor.run(*request)
-        # Python code may draw too, so the generator is not locked; and it must not be heard by a recorder.
-        with setting(MODE, Mode()):
-            outcome = self.executor.run(*request)
+        share = self._share if self.threaded and threads.get_num_threads() > 1 else None
+        # Python code may draw too, so with callbacks the generator is not locked; and no recorder must hear them.
+        with setting(MODE, Mode()) if self.assembly.callbacks else nullcontext() if bits is None else bits.lock:
+            outcome = self.executor.run(*request, share=share)
         error, self.executor.error = self.executor.error, None
         if error is not None and not isinstance(error, Exception):
             raise error  # Ctrl-C. Any other error is met again, with its context, when the step is redone eagerly.
         return outcome
+
+    def _share(self, position: int, count: int) -> int:
+        wanted = threads.get_num_threads()
+        self._scratch += [_aligned(self.assembly.scratch_bytes) for _ in range(wanted - len(self._scratch))]
+
+        def rounds(thread: int, start: int, stop: int) -> int:
+            return self.executor.run_rounds(position, start, stop, address(self._scratch[thread]))
+
+        return next(filter(None, threads.share(count, wanted, rounds)), Status.OK)
 
 
 def _fits(ref: Ref, array: np.ndarray) -> bool:

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable
 
-from probgrad.replay.fuse import fuse_products, merge_siblings
+from probgrad.replay.fission import split_loops
+from probgrad.replay.fuse import fuse_products, merge_siblings, merge_sums
 from probgrad.replay.graph import Graph, LoopOp, Node
 from probgrad.replay.simplify import simplify
+from probgrad.replay.tiling import tile
 
 
 def drop_unused(graph: Graph) -> Graph:
@@ -34,6 +36,10 @@ PASSES: tuple[Callable[[Graph], Graph], ...] = (
     merge_siblings,
     fuse_products,
     drop_unused,
+    merge_sums,
+    drop_unused,
+    split_loops,
+    tile,
 )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -50,6 +51,7 @@ class Loop:
     count: int | None  # None: read from the one operand
     operands: tuple[Ref, ...] = ()
     body: list[Instruction] = field(default_factory=list)
+    parallel: bool = False
 
     def written(self) -> list[bool]:
         return [False] * len(self.operands)
@@ -79,6 +81,11 @@ class Program:
         for ref in (*self.state, *self.feeds, *self.results):
             _check_access(ref, *_dense_extent(ref), written=ref not in self.results, loops=())
 
+    def step_lines(self) -> list[str]:
+        """The part of the listing that is the body: a line for each instruction."""
+        lines = str(self).splitlines()
+        return lines[-1 - len(list(walk(self.body))) : -1]
+
     def __str__(self) -> str:
         describe = _Names().describe
         ports = {"arguments": self.arguments, "state": self.state, "feeds": self.feeds}
@@ -95,6 +102,29 @@ def walk(code: Sequence[Instruction], loops: tuple[Loop, ...] = ()) -> Iterator[
         yield instruction, loops
         if isinstance(instruction, Loop):
             yield from walk(instruction.body, (*loops, instruction))
+
+
+def work(code: Sequence[Instruction]) -> int:
+    """A rough cost, in elements read. A loop of unknown length is taken to be short."""
+    return sum(
+        (16 + sum(ref.size for ref in each.operands)) * math.prod(8 if o.count is None else o.count for o in loops)
+        for each, loops in walk(code)
+    )
+
+
+def may_share(code: Sequence[Instruction]) -> bool:
+    """Whether threads can run this at once: it does not draw or call Python, and leaves BLAS no large product."""
+    return not any(
+        isinstance(each, Callback)
+        or any(ref.buffer.storage is Storage.GENERATOR for ref in each.operands)
+        or (isinstance(each, Call) and each.name == "product" and _is_threaded_by_blas(each.dims))
+        for each, _ in walk(code)
+    )
+
+
+def _is_threaded_by_blas(dims: dict[str, int]) -> bool:
+    sizes = dims["m"], dims["k"], dims["n"]
+    return min(sizes) > 1 and math.prod(sizes) > 1 << 19
 
 
 def _dense_extent(ref: Ref) -> tuple[int, int]:
@@ -169,7 +199,8 @@ class _Names:
 
 def _line(instruction: Instruction, describe: Callable[[Ref], str]) -> str:
     if isinstance(instruction, Loop):
-        return f"repeat {describe(instruction.operands[0]) if instruction.count is None else instruction.count}:"
+        count = describe(instruction.operands[0]) if instruction.count is None else instruction.count
+        return f"repeat {count}{', in parallel' * instruction.parallel}:"
     sides: tuple[list[str], list[str]] = [], []
     for ref, written in zip(instruction.operands, instruction.written()):
         sides[written and ref.buffer.storage is Storage.WORK].append(describe(ref))

@@ -38,7 +38,7 @@ class Rewriter:
 
     def add(self, node: Node) -> Sequence[Value]:
         if node.op.effect is not None:
-            return self._keep(node)
+            return self._simplified(node)
         key = (node.op, node.inputs, *node.params.items())
         if key not in self._known:
             self._known[key] = self._simplified(node)
@@ -50,7 +50,7 @@ class Rewriter:
             if result is not None:
                 return (result,) if isinstance(result, Value) else result
         foldable = isinstance(node.op, (Elementwise, View, Reduction, ArrayKernel)) and node.op is not broadcast_op
-        if foldable and node.inputs and all(value.is_fixed for value in node.inputs):
+        if foldable and node.op.effect is None and node.inputs and all(value.is_fixed for value in node.inputs):
             results = node.op.value(*[value.array for value in node.inputs], **node.params)
             return [self.constant(result) for result in (results if type(results) is tuple else (results,))]
         return self._keep(node)

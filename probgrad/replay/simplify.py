@@ -5,6 +5,7 @@ They hold to rounding for finite values, and none turns an infinity or a NaN int
 
 import math
 from collections.abc import Sequence
+from operator import itemgetter
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from probgrad.ops.indexing import scatter_add
 from probgrad.ops.logic import where
 from probgrad.ops.packing import pack_op, unpack_op
 from probgrad.ops.products import matmul_op
+from probgrad.ops.shape import concatenate_op, embed
 from probgrad.replay.graph import Graph, Node, Value
 from probgrad.replay.rewrite import Rewriter, Rule, number
 
@@ -162,6 +164,28 @@ def _shorter_sum(r: Rewriter, node: Node) -> Value | None:
     return None
 
 
+def _join_windows(r: Rewriter, node: Node) -> Value | None:
+    """The gradients of neighbouring slices of one array are laid side by side, not each padded with zeros and added."""
+    (out,), embeds = node.outputs, [r.made_by(value, embed) for value in node.inputs]
+    if not all(each and each.outputs[0].shape == out.shape for each in embeds):
+        return None
+    (first, a), (second, b) = sorted(
+        ((each.params["window"], each.inputs[0]) for each in embeds if each), key=itemgetter(0)
+    )
+    differing = [axis for axis, (p, q) in enumerate(zip(first, second)) if p != q]
+    if len(differing) != 1:
+        return None
+    (axis,) = differing
+    (start, count, step), (next_start, next_count, next_step) = first[axis], second[axis]
+    if (step, next_step, next_start) != (1, 1, start + count):
+        return None
+    window = (*first[:axis], (start, count + next_count, 1), *first[axis + 1 :])
+    joined = r.emit(concatenate_op, (a, b), tuple(size for _, size, _ in window), out.dtype, {"axis": axis})
+    if window == tuple((0, size, 1) for size in out.shape):
+        return joined
+    return r.emit(embed, (joined,), out.shape, out.dtype, {"window": window, "shape": out.shape})
+
+
 def _repack(r: Rewriter, node: Node) -> Value | None:
     """pack(unpack(x)) = x, and pack(-a, -b) = -pack(a, b)."""
     (out,) = node.outputs
@@ -188,6 +212,7 @@ _BY_OP: list[tuple[Rule, tuple[Op, ...]]] = [
     (_divide_once, (divide,)),
     (_shorter_sum, (sum_op,)),
     (_scale_afterwards, (sum_op, reshape_op, multiply, chain, matmul_op, scatter_add)),
+    (_join_windows, (add,)),
     (_repack, (pack_op,)),
     (_unpack_packed, (unpack_op,)),
 ]

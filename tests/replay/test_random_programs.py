@@ -77,8 +77,13 @@ def random_function(seed, rows):
             x, y = (values[-1 - int(rng.random() ** 2 * len(values))] for _ in range(2))
             choice = rng.integers(len(UNARY) + 2 * len(BINARY))
             try:
-                if choice >= len(UNARY) and x.shape[:1] != y.shape[:1] and min(x.size, y.size) > 100:
-                    continue
+                if (
+                    choice >= len(UNARY)
+                    and x.shape != y.shape
+                    and min(x.size, y.size) > 250
+                    and 3 not in x.shape + y.shape
+                ):
+                    continue  # it might be a vast outer product
                 new = UNARY[choice](rng, x) if choice < len(UNARY) else BINARY[choice % len(BINARY)](rng, x, y)
             except (ValueError, IndexError, TypeError):
                 continue
@@ -135,3 +140,11 @@ def test_replay_agrees_with_eager(seed, variant):
     with use_variant(variant):
         check_jit(seed, [1, 3, 20, 71][seed % 4], np.float32 if seed % 5 == 0 else np.float64)
         check_svi(seed, [70, 5, 33][seed % 3])
+
+
+@pytest.mark.parametrize("variant", available_variants())
+@pytest.mark.parametrize("seed", range(100, 112))
+def test_tiled_replay_agrees_with_eager(seed, variant):
+    with use_variant(variant):
+        check_jit(seed, [3001, 9216][seed % 2], np.float64)
+        check_svi(seed, 9001)

@@ -8,6 +8,12 @@ from probgrad._kernels.types cimport BAD_INDEX, OK, prefetch, real, word
 cdef enum:
     SHORT = 16  # below this many elements, a loop beats a call to the C library
     PREFETCH_ROWS = 16
+    STREAMS = 8
+
+cdef enum:  # what a vector of indices holds
+    FORWARD
+    FROM_THE_END
+    OUTSIDE
 
 
 cdef int copy(
@@ -33,11 +39,14 @@ cdef int copy(
     return OK
 
 
-cdef inline bint _all_within(Py_ssize_t n, const int64_t* index, Py_ssize_t rows) noexcept nogil:
-    cdef Py_ssize_t i, outside = 0
+cdef inline int _classify(Py_ssize_t n, const int64_t* index, Py_ssize_t rows) noexcept nogil:
+    """Told from sign bits alone, so that it takes a few vector operations for each vector of indices."""
+    cdef Py_ssize_t i
+    cdef uint64_t negative = 0, beyond = 0
     for i in range(n):
-        outside += <uint64_t>index[i] + <uint64_t>rows >= 2 * <uint64_t>rows
-    return outside == 0
+        negative |= <uint64_t>index[i]
+        beyond |= (<uint64_t>rows - 1 - <uint64_t>index[i]) | (<uint64_t>rows + <uint64_t>index[i])
+    return OUTSIDE if beyond >> 63 else (FROM_THE_END if negative >> 63 else FORWARD)
 
 
 cdef inline Py_ssize_t _row(int64_t index, Py_ssize_t rows) noexcept nogil:
@@ -54,11 +63,15 @@ cdef int take(
 ) noexcept nogil:
     cdef Py_ssize_t i, j, lines = (min(width * <Py_ssize_t>sizeof(word), 256) + 126) // 64
     cdef const word* row
-    if not _all_within(n, index, rows):
+    cdef int sign = _classify(n, index, rows)
+    if sign == OUTSIDE:
         return BAD_INDEX
-    if width == 1:
-        for i in range(n):
-            taken[i] = source[_row(index[i], rows)]
+    if width == 1 and sign == FORWARD:
+        for i in range(n // STREAMS):
+            for j in range(STREAMS):
+                taken[i * STREAMS + j] = source[index[i * STREAMS + j]]
+        for i in range(n - n % STREAMS, n):
+            taken[i] = source[index[i]]
         return OK
     for i in range(n):
         if i + PREFETCH_ROWS < n:  # a minibatch's rows are scattered over memory that no cache holds
@@ -81,12 +94,17 @@ cdef int scatter_add(
 ) noexcept nogil:
     cdef Py_ssize_t i, j
     cdef real* row
-    if not _all_within(n, index, rows):
+    cdef int sign = _classify(n, index, rows)
+    if sign == OUTSIDE:
         return BAD_INDEX
     memset(totals, 0, rows * width * sizeof(real))
-    if width == 1:
-        for i in range(n):
-            totals[_row(index[i], rows)] += values[i]
+    if width == 1 and sign == FORWARD:
+        # With sorted indices each addition would wait for the last, so distant stretches take turns.
+        for i in range(n // STREAMS):
+            for j in range(STREAMS):
+                totals[index[j * (n // STREAMS) + i]] += values[j * (n // STREAMS) + i]
+        for i in range(n - n % STREAMS, n):
+            totals[index[i]] += values[i]
         return OK
     for i in range(n):
         row = totals + _row(index[i], rows) * width
@@ -106,7 +124,7 @@ cdef int take_strided(
     word* taken,  # [n, width]
 ) noexcept nogil:
     cdef Py_ssize_t i, j
-    if not _all_within(n, index, rows):
+    if _classify(n, index, rows) == OUTSIDE:
         return BAD_INDEX
     for i in range(n):
         for j in range(width):

@@ -1,7 +1,6 @@
 """Reductions of a contiguous run, and checks.
 
-Sums keep LANES partial totals in float64, whatever the input: that is what lets them vectorise, and it fixes
-the order of the additions for every CPU variant.
+Sums keep LANES partial totals in float64, whatever the input, which is what lets them vectorise.
 """
 
 from libc.math cimport INFINITY
@@ -65,7 +64,10 @@ cdef int sum_of_products(
     const real* b,  # [n]
     real* total,  # []
 ) noexcept nogil:
-    total[0] = <real>_total(n, a, b, 2, False)
+    if real is double:
+        total[0] = vecmath.dot(n, a, b)
+    else:
+        total[0] = <real>_total(n, a, b, 2, False)
     return OK
 
 
