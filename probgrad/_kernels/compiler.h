@@ -52,8 +52,7 @@ PG_BIT_CAST(pg_bits32, float, uint32_t)
 PG_BIT_CAST(pg_double, uint64_t, double)
 PG_BIT_CAST(pg_float, uint32_t, float)
 
-/* A compiler may not reorder a sum, so the dot product spells out its vectors. */
-#if defined(__GNUC__)
+/* A compiler may not reorder a sum, so sums.h spells out its vectors, once for each precision. */
 #if defined(__AVX512F__)
 #define PG_VECTOR_BYTES 64
 #elif defined(__AVX2__)
@@ -61,39 +60,15 @@ PG_BIT_CAST(pg_float, uint32_t, float)
 #else
 #define PG_VECTOR_BYTES 16
 #endif
-#define PG_DOT(name, real) \
-    static inline real name(Py_ssize_t n, const real *a, const real *b) { \
-        typedef real vector __attribute__((vector_size(PG_VECTOR_BYTES), aligned(sizeof(real)), may_alias)); \
-        typedef real narrow __attribute__((vector_size(16))); \
-        enum { WIDTH = PG_VECTOR_BYTES / sizeof(real) }; \
-        const vector *u = (const vector *)a, *v = (const vector *)b; \
-        const Py_ssize_t whole = (size_t)n / WIDTH; \
-        real total = 0; \
-        if (whole) { \
-            vector s0 = {0}, s1 = {0}, s2 = {0}, s3 = {0}; \
-            narrow parts[PG_VECTOR_BYTES / 16]; \
-            Py_ssize_t i = 0; \
-            for (; i + 4 <= whole; i += 4) { \
-                s0 += u[i] * v[i]; s1 += u[i + 1] * v[i + 1]; s2 += u[i + 2] * v[i + 2]; s3 += u[i + 3] * v[i + 3]; \
-            } \
-            for (; i < whole; i++) s0 += u[i] * v[i]; \
-            s0 = (s0 + s1) + (s2 + s3); \
-            memcpy(parts, &s0, sizeof s0); \
-            for (int j = 1; j < PG_VECTOR_BYTES / 16; j++) parts[0] += parts[j]; \
-            for (size_t j = 0; j < 16 / sizeof(real); j++) total += parts[0][j]; \
-        } \
-        for (size_t j = 0; j < (size_t)n % WIDTH; j++) total += a[whole * WIDTH + j] * b[whole * WIDTH + j]; \
-        return total; \
-    }
-#else
-#define PG_DOT(name, real) \
-    static inline real name(Py_ssize_t n, const real *a, const real *b) { \
-        real total = 0; \
-        for (Py_ssize_t i = 0; i < n; i++) total += a[i] * b[i]; \
-        return total; \
-    }
-#endif
-PG_DOT(pg_dot64, double)
-PG_DOT(pg_dot32, float)
+
+#define PG_REAL double
+#define PG_INTEGER int64_t
+#define PG_NAME(name) pg_##name##64
+#include "sums.h"
+
+#define PG_REAL float
+#define PG_INTEGER int32_t
+#define PG_NAME(name) pg_##name##32
+#include "sums.h"
 
 #endif

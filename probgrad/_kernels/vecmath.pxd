@@ -17,6 +17,8 @@ cdef extern from "compiler.h" nogil:
     uint32_t bits32 "pg_bits32"(float x)
     double from_bits64 "pg_double"(uint64_t bits)
     float from_bits32 "pg_float"(uint32_t bits)
+    double short_sum64 "pg_short_sum64"(Py_ssize_t n, const double* x, Py_ssize_t readable)
+    float short_sum32 "pg_short_sum32"(Py_ssize_t n, const float* x, Py_ssize_t readable)
     double dot64 "pg_dot64"(Py_ssize_t n, const double* a, const double* b)
     float dot32 "pg_dot32"(Py_ssize_t n, const float* a, const float* b)
 
@@ -165,6 +167,13 @@ cdef inline real log(real x) noexcept nogil:
     return _log_edges(x, _log_of_parts(m - <real>1, exponent - (<real>54 if subnormal else <real>0), <real>0))
 
 
+cdef inline real log_of_normal(real x) noexcept nogil:
+    """log, for an x that is positive, finite and not subnormal."""
+    cdef real exponent
+    cdef real m = _mantissa(x, &exponent)
+    return _log_of_parts(m - <real>1, exponent, <real>0)
+
+
 cdef inline real log1p(real x) noexcept nogil:
     cdef real u = <real>1 + x
     cdef real exponent
@@ -226,3 +235,11 @@ cdef inline real dot(Py_ssize_t n, const real* a, const real* b) noexcept nogil:
         return dot32(n, a, b)
     else:
         return dot64(n, a, b)
+
+
+cdef inline real short_sum(Py_ssize_t n, const real* x, Py_ssize_t readable) noexcept nogil:
+    """The sum of n entries, for an n that is hard to predict. It may load, and ignore, up to `readable` of them."""
+    if real is float:
+        return short_sum32(n, x, readable)
+    else:
+        return short_sum64(n, x, readable)

@@ -16,7 +16,7 @@ from probgrad.ops.shape import moveaxis
 
 _FIVE = [Example(n=5, dtype=FLOAT64), Example(n=0, dtype=FLOAT64), Example(n=3, dtype=np.dtype("float32"))]
 
-_normal = ArrayKernel("standard_normal", "draws.standard_normal", effect=Effect.DRAW, examples=_FIVE)
+_normal = ArrayKernel("standard_normal", "normals.standard_normal", effect=Effect.DRAW, examples=_FIVE)
 _uniform = ArrayKernel("standard_uniform", "draws.standard_uniform", effect=Effect.DRAW, examples=_FIVE)
 _rows = ArrayKernel("distinct_rows", "draws.distinct_rows", effect=Effect.DRAW, examples=[Example(size=9, n=4)])
 

@@ -5,6 +5,7 @@ from contextlib import nullcontext
 from typing import Any
 
 from probgrad.autograd.kinds import Elementwise, View
+from probgrad.autograd.op import Effect
 from probgrad.autograd.primitives import reshape_op
 from probgrad.autograd.tensor import Shape
 from probgrad.ops.packing import pack_op, unpack_op
@@ -31,7 +32,7 @@ def lower(graph: Graph, strides: Sequence[Shape | None], carried: int = 0) -> Pr
     ]
     own = [e.new(value.shape, value.dtype) for value in graph.inputs[len(arguments) :]]
     state, feeds = own[:carried], own[carried:]
-    scope = _Scope(e, graph, [*arguments, *own], hoists=True)
+    scope = _Scope(e, graph, [*arguments, *own])
     scope.update_in_place(graph.inputs[len(arguments) :][:carried], graph.outputs[:carried])
     scope.lower_nodes()
     overwritten = {ref.buffer for ref in state}
@@ -54,11 +55,15 @@ def _works_in_place(node: Node, value: Value) -> bool:
 class _Scope:
     """One graph on its way into the emitter: the whole step, or a loop's body."""
 
-    def __init__(self, e: Emitter, graph: Graph, inputs: Sequence[Ref], hoists: bool = False) -> None:
-        self.e, self.graph, self.hoists = e, graph, hoists
+    def __init__(self, e: Emitter, graph: Graph, inputs: Sequence[Ref]) -> None:
+        self.e, self.graph = e, graph
         self.refs = dict(zip(graph.inputs, inputs))
         self.producers = graph.producers()
         self.homes: dict[Value, Ref] = {}
+        self.steady = {value for value, ref in self.refs.items() if ref.buffer.steady and not ref.steps}
+        for node in graph.nodes:
+            if self._in_prologue(node):
+                self.steady.update(node.outputs)
 
     def ref(self, value: Value) -> Ref:
         if value not in self.refs:
@@ -67,7 +72,7 @@ class _Scope:
         return self.refs[value]
 
     def _in_prologue(self, node: Node) -> bool:
-        return self.hoists and not node.varies
+        return node.op.effect is not Effect.DRAW and all(v in self.steady or v.array is not None for v in node.inputs)
 
     def want(self, value: Value, home: Ref) -> None:
         """Have `value` computed straight into `home` if it can be, to spare a copy."""
@@ -189,6 +194,8 @@ def _lower_loop(e: Emitter, node: Node, inputs: Sequence[Ref]) -> Sequence[Ref]:
     stacks = {y: stacks[y] for y in ys if y in stacks}
     others = {y: in_order(e.new((length, *y.shape), y.dtype)) for y in ys if y not in stacks}
 
+    for ref in finals:
+        ref.buffer.steady = False  # even in the prologue, a carry changes while its loop runs
     if length != 0:
         with e.loop(e.dense(fixed[0]) if length is None else length, independent=not carried) as loop:
             rows = [ref.along(loop) for ref in (*befores, *map(in_order, xs))]
@@ -205,4 +212,6 @@ def _lower_loop(e: Emitter, node: Node, inputs: Sequence[Ref]) -> Sequence[Ref]:
             for y, stack in others.items():
                 put(e, scope.ref(y), stack.along(loop))
             scope.store(news, targets)
+    for ref in finals:
+        ref.buffer.steady = e.code is e.prologue
     return [*finals, *(in_order(stacks.get(y) or others[y]) for y in ys)]

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from probgrad.replay.fission import split_loops
 from probgrad.replay.fuse import fuse_products, merge_siblings, merge_sums
 from probgrad.replay.graph import Graph, LoopOp, Node
+from probgrad.replay.runs import use_runs
 from probgrad.replay.simplify import simplify
 from probgrad.replay.tiling import tile
 
@@ -38,6 +39,7 @@ PASSES: tuple[Callable[[Graph], Graph], ...] = (
     drop_unused,
     merge_sums,
     drop_unused,
+    use_runs,
     split_loops,
     tile,
 )

@@ -9,10 +9,12 @@ from probgrad._kernels import Status
 from probgrad.autograd.context import current_generator, recording
 from probgrad.autograd.tensor import Tensor, as_tensor, wrap
 from probgrad.ops.checks import InvalidValueError
+from probgrad.replay import threads
 from probgrad.replay.driver import HIDDEN_STATE, defined_at, report
 from probgrad.replay.graph import Graph
 from probgrad.replay.lower import lower
-from probgrad.replay.machine import Machine
+from probgrad.replay.machine import Machine, Workspace
+from probgrad.replay.program import may_share, work
 from probgrad.replay.recorder import Recorder
 
 REFUSALS = (InvalidValueError, np.linalg.LinAlgError)  # what eager code raises where a program's status is INVALID
@@ -40,7 +42,11 @@ class Pointwise:
         if obstacle is None and (graph != again or recorder.generator not in (None, recorder.ambient)):
             obstacle = defined_at(source or function, HIDDEN_STATE)
         self.machine = None if obstacle else Machine(lower(graph, ()))
-        self._workspace = self.machine and self.machine.acquire()
+        self._workspaces: list[Workspace] = []  # one for each thread, with the prologue done
+        if self.machine is not None:
+            self._work = work(self.machine.program.body)
+            # With a large workspace it is better to share each point's own loops, which needs no second one.
+            self._shareable = may_share(self.machine.program.body) and self.machine.assembly.arena_bytes < 1 << 25
         self._generator: np.random.Generator | None = None
         if obstacle and not quiet:
             report(obstacle)
@@ -79,21 +85,34 @@ class Pointwise:
         self, points: Sequence[np.ndarray], outputs: list[np.ndarray], invalid: Any, start: int, stop: int
     ) -> int:
         """Fill rows from `start` on, and return the first that is left to do."""
-        workspace, generator = self._workspace, current_generator()
-        if not workspace:
+        if self.machine is None:
             return start
-        if generator is not self._generator:
+        count, generator = stop - start, current_generator()
+        shared = self._shareable and count * self._work >= threads.WORTH_SHARING and count >= 4
+        wanted = threads.get_num_threads() if shared else 1
+        if self.machine.assembly.draws and generator is not self._generator:
+            self._workspaces, self._generator = [], generator
+        while len(self._workspaces) < wanted:
+            workspace = self.machine.acquire()
             if not workspace.prepare((), generator):
                 return start
-            self._generator = generator
-        position = generator.bit_generator.state if workspace.assembly.draws else None
-        while True:
-            marks = None if invalid is None else invalid[start:stop]
-            completed, status, results = workspace.run(stop - start, [each[start:stop] for each in points], marks)
-            if status == Status.OK:
-                for output, rows in zip(outputs, results):
-                    output[start:stop] = rows
-                return stop
-            if position is not None:
-                generator.bit_generator.state = position
-            stop = start + completed
+            self._workspaces.append(workspace)
+
+        def fill(thread: int, first: int, last: int) -> int | None:
+            """The first row of this piece that is left to do, if any."""
+            workspace, rows = self._workspaces[thread], slice(start + first, start + last)
+            workspace.threaded = wanted == 1 and workspace.assembly.is_parallel
+            position = generator.bit_generator.state if workspace.assembly.draws else None
+            while True:
+                marks = None if invalid is None else invalid[rows]
+                completed, status, results = workspace.run(rows.stop - rows.start, [x[rows] for x in points], marks)
+                if status == Status.OK:
+                    for output, result in zip(outputs, results):
+                        output[rows] = result
+                    return rows.stop if rows.stop < start + last else None
+                if position is not None:
+                    generator.bit_generator.state = position
+                rows = slice(rows.start, rows.start + completed)
+
+        left = threads.share(count, wanted, fill) if wanted > 1 else [fill(0, 0, count)]
+        return next((row for row in left if row is not None), stop)

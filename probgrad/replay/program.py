@@ -105,7 +105,7 @@ def walk(code: Sequence[Instruction], loops: tuple[Loop, ...] = ()) -> Iterator[
 
 
 def work(code: Sequence[Instruction]) -> int:
-    """A rough cost, in elements read. A loop of unknown length is taken to be short."""
+    """A rough cost, in elements read. A loop of unknown length is taken to have 8 rounds."""
     return sum(
         (16 + sum(ref.size for ref in each.operands)) * math.prod(8 if o.count is None else o.count for o in loops)
         for each, loops in walk(code)

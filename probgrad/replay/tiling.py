@@ -17,6 +17,7 @@ from probgrad.ops.products import matmul_op
 from probgrad.ops.shape import crop_op, transpose_op
 from probgrad.replay.fuse import SumOfProducts
 from probgrad.replay.graph import Graph, Node, Value
+from probgrad.replay.runs import take_runs
 
 TILE_BYTES = 6144  # of one intermediate, so that half a dozen fit a level 1 cache
 INPUT_BYTES = 1 << 17  # of a matrix's tile, so that it is still in level 2 when the gradient wants it
@@ -58,8 +59,8 @@ def _role(node: Node, rows: int) -> _Role | None:
         return _Role(sliced) if out is not None else _partial(node, sliced, op if isinstance(op, Reduction) else sum_op)
     if op is matmul_op and len(node.outputs[0].shape) == 2 and min(*inputs[0].shape, *inputs[1].shape) == 1:
         return _Role(sliced) if out is not None else _partial(node, sliced, sum_op)  # BLAS tiles the others itself
-    if op is take_rows and inputs[1].shape == (rows,) and len(inputs[0].shape) == 2 and out == 0:
-        return _Role((False, True))
+    if op in (take_rows, take_runs) and inputs[1].shape == (rows,) and len(inputs[0].shape) == 2 and out == 0:
+        return _Role((False, *sliced[1:]))
     if isinstance(op, ArrayKernel) and op.effect is not Effect.DRAW:
         cores = [len(operand.shape) for operand in op.kernel.signature.inputs]
         in_core = (rows in value.shape[len(value.shape) - core :] for value, core in zip(inputs, cores))

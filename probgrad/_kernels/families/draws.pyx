@@ -11,23 +11,9 @@ from numpy.random.c_distributions cimport (
     random_poisson,
     random_standard_exponential,
     random_standard_normal,
-    random_standard_normal_fill,
-    random_standard_normal_fill_f,
 )
 
 from probgrad._kernels.types cimport INVALID, OK, real
-
-
-cdef int standard_normal(
-    Py_ssize_t n,
-    bitgen_t* generator,
-    real* draws,  # [n]
-) noexcept nogil:
-    if real is float:
-        random_standard_normal_fill_f(generator, n, draws)
-    else:
-        random_standard_normal_fill(generator, n, draws)
-    return OK
 
 
 cdef int standard_uniform(

@@ -11,7 +11,7 @@ from libc.stdint cimport int64_t
 
 from probgrad._kernels.specmath cimport deviance, log1p_minus_x, log_of_ratio, nearest_integer
 from probgrad._kernels.types cimport boolean, real
-from probgrad._kernels.vecmath cimport chain, exp, fabs, log1p_of_tail
+from probgrad._kernels.vecmath cimport chain, exp, exp_of_negative, fabs, log1p_of_tail
 
 
 cdef inline bint _is_count(real y) noexcept nogil:
@@ -31,7 +31,7 @@ cdef inline void category(real y, int64_t count, int64_t* index, boolean* inside
 cdef inline void bernoulli_logit_jointly(real y, real logit, real* value, real* slope) noexcept nogil:
     cdef bint inside = (y == 0) | (y == 1)
     cdef real sign = y + y - <real>1
-    cdef real margin = sign * logit, tail = exp(-fabs(logit))
+    cdef real margin = sign * logit, tail = exp_of_negative(-fabs(logit))
     value[0] = (margin if margin < 0 else <real>0) - log1p_of_tail(tail) if inside else _impossible(y)
     slope[0] = sign * (<real>1 if margin < 0 else tail) / (<real>1 + tail) if inside else <real>0
 

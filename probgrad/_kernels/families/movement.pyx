@@ -1,19 +1,14 @@
 """Copies, gathers and scatters. Indices count from the end when negative, and are always checked."""
 
-from libc.stdint cimport int64_t, uint64_t
+from libc.stdint cimport int64_t
 from libc.string cimport memcpy, memset
 
+from probgrad._kernels.gather cimport OUTSIDE, classify, gather, row_of, scatter
 from probgrad._kernels.types cimport BAD_INDEX, OK, prefetch, real, word
 
 cdef enum:
     SHORT = 16  # below this many elements, a loop beats a call to the C library
     PREFETCH_ROWS = 16
-    STREAMS = 8
-
-cdef enum:  # what a vector of indices holds
-    FORWARD
-    FROM_THE_END
-    OUTSIDE
 
 
 cdef int copy(
@@ -39,20 +34,6 @@ cdef int copy(
     return OK
 
 
-cdef inline int _classify(Py_ssize_t n, const int64_t* index, Py_ssize_t rows) noexcept nogil:
-    """Told from sign bits alone, so that it takes a few vector operations for each vector of indices."""
-    cdef Py_ssize_t i
-    cdef uint64_t negative = 0, beyond = 0
-    for i in range(n):
-        negative |= <uint64_t>index[i]
-        beyond |= (<uint64_t>rows - 1 - <uint64_t>index[i]) | (<uint64_t>rows + <uint64_t>index[i])
-    return OUTSIDE if beyond >> 63 else (FROM_THE_END if negative >> 63 else FORWARD)
-
-
-cdef inline Py_ssize_t _row(int64_t index, Py_ssize_t rows) noexcept nogil:
-    return index + rows if index < 0 else index
-
-
 cdef int take(
     Py_ssize_t rows,
     Py_ssize_t width,
@@ -63,22 +44,16 @@ cdef int take(
 ) noexcept nogil:
     cdef Py_ssize_t i, j, lines = (min(width * <Py_ssize_t>sizeof(word), 256) + 126) // 64
     cdef const word* row
-    cdef int sign = _classify(n, index, rows)
-    if sign == OUTSIDE:
+    if width == 1:
+        return gather(rows, n, source, index, taken)
+    if classify(n, index, rows) == OUTSIDE:
         return BAD_INDEX
-    if width == 1 and sign == FORWARD:
-        for i in range(n // STREAMS):
-            for j in range(STREAMS):
-                taken[i * STREAMS + j] = source[index[i * STREAMS + j]]
-        for i in range(n - n % STREAMS, n):
-            taken[i] = source[index[i]]
-        return OK
     for i in range(n):
         if i + PREFETCH_ROWS < n:  # a minibatch's rows are scattered over memory that no cache holds
-            row = source + _row(index[i + PREFETCH_ROWS], rows) * width
+            row = source + row_of(index[i + PREFETCH_ROWS], rows) * width
             for j in range(lines):
                 prefetch(<const void*>(<size_t>row + 64 * j))
-        row = source + _row(index[i], rows) * width
+        row = source + row_of(index[i], rows) * width
         for j in range(width):
             taken[i * width + j] = row[j]
     return OK
@@ -94,20 +69,13 @@ cdef int scatter_add(
 ) noexcept nogil:
     cdef Py_ssize_t i, j
     cdef real* row
-    cdef int sign = _classify(n, index, rows)
-    if sign == OUTSIDE:
+    if width == 1:
+        return scatter(rows, n, values, index, totals)
+    if classify(n, index, rows) == OUTSIDE:
         return BAD_INDEX
     memset(totals, 0, rows * width * sizeof(real))
-    if width == 1 and sign == FORWARD:
-        # With sorted indices each addition would wait for the last, so distant stretches take turns.
-        for i in range(n // STREAMS):
-            for j in range(STREAMS):
-                totals[index[j * (n // STREAMS) + i]] += values[j * (n // STREAMS) + i]
-        for i in range(n - n % STREAMS, n):
-            totals[index[i]] += values[i]
-        return OK
     for i in range(n):
-        row = totals + _row(index[i], rows) * width
+        row = totals + row_of(index[i], rows) * width
         for j in range(width):
             row[j] += values[i * width + j]
     return OK
@@ -124,9 +92,9 @@ cdef int take_strided(
     word* taken,  # [n, width]
 ) noexcept nogil:
     cdef Py_ssize_t i, j
-    if _classify(n, index, rows) == OUTSIDE:
+    if classify(n, index, rows) == OUTSIDE:
         return BAD_INDEX
     for i in range(n):
         for j in range(width):
-            taken[i * width + j] = source[_row(index[i], rows) * row_step + j * step]
+            taken[i * width + j] = source[row_of(index[i], rows) * row_step + j * step]
     return OK

@@ -1,7 +1,6 @@
 """Bijections onto sets of vectors and matrices, parameterised as in NumPyro and Stan."""
 
 import math
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from probgrad.distributions.transforms.scalar import ExpTransform, SoftplusTrans
 from probgrad.ops.elementary import exp, log, softplus, sqrt
 from probgrad.ops.logic import where
 from probgrad.ops.shape import concatenate
+from probgrad.ops.triangles import fill_triangle, split_triangle
 
 
 def constant(array: Any) -> Tensor:
@@ -40,28 +40,14 @@ def _sum_of_later(x: Any) -> Tensor:
     return x[..., :0:-1].cumsum(-1)[..., ::-1]
 
 
-@lru_cache(maxsize=8)
-def _triangle_layout(size: int) -> Tensor:
-    """Where each entry of a triangular matrix stands in [entries below the diagonal, row by row; diagonal; zero]."""
-    below = size * (size - 1) // 2
-    layout = np.full((size, size), below + size)
-    layout[np.tril_indices(size, -1)] = np.arange(below)
-    layout[np.diag_indices(size)] = below + np.arange(size)
-    return wrap(layout)
-
-
 def lower_triangle(below: Tensor, on_diagonal: Any, size: int) -> Tensor:
     """Lower triangular matrices, from the entries under the diagonal and those on it, which may be one number."""
-    if type(on_diagonal) is float:
-        on_diagonal = _columns(below, on_diagonal, size)
-    return concatenate([below, on_diagonal, _columns(below, 0.0)], axis=-1)[..., _triangle_layout(size)]
+    return fill_triangle(below, _columns(below, on_diagonal, size) if type(on_diagonal) is float else on_diagonal)
 
 
 def below_diagonal(matrix: Tensor) -> Tensor:
     """The entries under the diagonal, row by row."""
-    size = matrix.shape[-1]
-    rows, columns = np.tril_indices(size, -1)
-    return matrix.reshape((*matrix.shape[:-2], size * size))[..., rows * size + columns]
+    return split_triangle(matrix)[0]
 
 
 class OrderedTransform(Transform):
