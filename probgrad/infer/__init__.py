@@ -3,7 +3,7 @@
 from probgrad.infer import autoguide
 from probgrad.infer.archive import FileFormatError
 from probgrad.infer.diagnose import NonFiniteError
-from probgrad.infer.elbo import Trace_ELBO
+from probgrad.infer.elbo import ELBO, Trace_ELBO, TraceEnum_ELBO, TraceMeanField_ELBO
 from probgrad.infer.initialization import (
     init_to_feasible,
     init_to_mean,
@@ -13,13 +13,18 @@ from probgrad.infer.initialization import (
     init_to_value,
 )
 from probgrad.infer.predictive import Predictive, log_likelihood
+from probgrad.infer.renyi import RenyiELBO
 from probgrad.infer.svi import SVI
 
 __all__ = [
+    "ELBO",
     "SVI",
     "FileFormatError",
     "NonFiniteError",
     "Predictive",
+    "RenyiELBO",
+    "TraceEnum_ELBO",
+    "TraceMeanField_ELBO",
     "Trace_ELBO",
     "autoguide",
     "init_to_feasible",

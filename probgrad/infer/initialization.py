@@ -9,7 +9,10 @@ import numpy as np
 from probgrad.autograd.primitives import broadcast_to
 from probgrad.autograd.tensor import as_float
 from probgrad.distributions.transforms import biject_to
+from probgrad.model.observations import ShapeError
+from probgrad.model.plate import subsample
 from probgrad.model.site import Site
+from probgrad.ops.checks import InvalidValueError
 from probgrad.ops.random import standard_uniform
 
 Strategy = Callable[[Site], Any]
@@ -66,6 +69,14 @@ def init_to_value(site: Site | None = None, values: Mapping[str, Any] | None = N
     if site.name not in (values or {}):
         return init_to_uniform(site)
     value = as_float(values[site.name])  # type: ignore[index]
-    if not np.all(site.fn.support.check(value)):
-        raise ValueError(f"init_to_value: {value!r} is outside the support of site {site.name!r}, {site.fn.support!r}.")
-    return value if site.scale is not None else broadcast_to(value, site.fn.shape())
+    try:
+        value = broadcast_to(subsample(value, site.fn.event_dim), site.fn.shape())
+    except ValueError:
+        shapes = f"has shape {site.fn.shape()}, which its starting value, of shape {value.shape}, does not fit"
+        raise ShapeError(f"init_to_value: site {site.name!r} {shapes}.") from None
+    if not (np.all(site.fn.support.check(value)) and np.isfinite(biject_to(site.fn.support).inv(value)).all()):
+        # Under random starts for other sites, a support that depends on them may fit at the next attempt.
+        raise InvalidValueError(
+            f"init_to_value: site {site.name!r} must start strictly inside {site.fn.support!r}, not at {value!r}."
+        )
+    return value

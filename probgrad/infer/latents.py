@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,6 +31,8 @@ class Latent(NamedTuple):
     batch_dim: int  # how many of its axes are batch axes
     event_dim: int  # of its constrained value
     plates: tuple[PlateFrame, ...]
+    support: Any
+    is_point: bool = False  # estimated by its mode, so with no Jacobian
 
     @property
     def shape(self) -> Shape:
@@ -45,18 +47,20 @@ def is_identity(transform: Any) -> bool:
     return isinstance(getattr(transform, "base_transform", transform), IdentityTransform)
 
 
-def _is_fixed(support: Any) -> bool:
+def is_fixed(support: Any) -> bool:
     support = constraints.entrywise(support)
     return bool(support.name) or getattr(support, "is_fixed", False)
 
 
 class _Initialise(Handler):
-    def __init__(self, strategy: Strategy) -> None:
+    def __init__(self, strategy: Strategy, only: Collection[str] | None) -> None:
         super().__init__()
-        self.strategy = strategy
+        self.strategy, self.only = strategy, only
 
     def before(self, site: Site) -> None:
         if not site.is_latent or site.value is not None or is_enumerated(site):
+            return
+        if self.only is not None and site.name not in self.only:
             return
         if site.fn.is_discrete:
             raise ValueError(
@@ -69,16 +73,22 @@ class _Initialise(Handler):
 
 
 def find_latents(
-    model: Model, args: Sequence[Any], kwargs: Mapping[str, Any], strategy: Strategy, attempts: int = ATTEMPTS
+    model: Model,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    strategy: Strategy,
+    attempts: int = ATTEMPTS,
+    only: Collection[str] | None = None,
 ) -> tuple[list[Latent], Trace]:
     """Run the model, unseen by any handler or recording, from starts by `strategy` until one has a finite density.
 
-    Failing that, the last start is returned, for the first real step to explain what is wrong with it.
+    Failing that, the last start is returned, for the first real step to explain what is wrong with it. Given `only`,
+    any other latent is drawn from its prior.
     """
     previous = None
     for attempt in reversed(range(attempts)):
         try:
-            with recording(None), no_grad(), block(), trace() as sites, _Initialise(strategy):
+            with recording(None), no_grad(), block(), trace() as sites, _Initialise(strategy, only):
                 model(*args, **kwargs)
                 latents = [_latent(site) for site in sites.values() if site.infer.get("is_free")]
                 start = [latent.start.tobytes() for latent in latents]
@@ -97,14 +107,16 @@ def _latent(site: Site) -> Latent:
     except (NotImplementedError, TypeError, ValueError) as error:
         raise at_site(error, site.name) from None
     start = transform.inv(as_float(site.value)).numpy().astype(site.fn.dtype)
-    fixed = transform if _is_fixed(site.fn.support) else None
-    return Latent(site.name, start, fixed, len(site.fn.batch_shape), site.fn.event_dim, site.cond_indep_stack)
+    fixed = transform if is_fixed(site.fn.support) else None
+    return Latent(
+        site.name, start, fixed, len(site.fn.batch_shape), site.fn.event_dim, site.cond_indep_stack, site.fn.support
+    )
 
 
 class constrain(Handler):
     """Give latent sites the images of `unconstrained` values, each under the support that it has in this very run.
 
-    `log_jacobians` collects, for each site that needs one, the log-Jacobian of each of its events.
+    It serves for one run. `log_jacobians` collects, for each site that needs one, the log-Jacobian of each event.
     """
 
     def __init__(self, unconstrained: Mapping[str, Tensor]) -> None:
@@ -115,7 +127,8 @@ class constrain(Handler):
 
     def before(self, site: Site) -> None:
         if site.is_latent and site.name in self.unconstrained:
-            site.value = self.add(site.name, biject_to(site.fn.support))
+            known = self.values.get(site.name)
+            site.value = self.add(site.name, biject_to(site.fn.support)) if known is None else known
 
     def add(self, name: str, transform: Transform) -> Tensor:
         x = self.unconstrained[name]

@@ -17,6 +17,10 @@ from probgrad.model.primitives import initial_value
 from probgrad.model.site import Handler, Site
 from probgrad.ops.packing import unpack
 
+# A param site whose name begins so is a statistic that an objective keeps, such as a running mean. It is stored and
+# saved as a parameter is, but a step just subtracts its gradient, and no optimiser sees it.
+RUNNING = "_running/"
+
 
 class Parameter(NamedTuple):
     shape: Shape  # unconstrained
@@ -54,9 +58,12 @@ class Layout:
 
     def __init__(self, parameters: Mapping[str, Parameter]) -> None:
         self.parameters = dict(parameters)
-        blocks: dict[np.dtype, dict[Any, list[str]]] = {}
+        blocks: dict[tuple[bool, np.dtype], dict[Any, list[str]]] = {}
         for name, parameter in parameters.items():
-            blocks.setdefault(parameter.dtype, {}).setdefault(_shared_constraint(parameter), []).append(name)
+            groups = blocks.setdefault((name.startswith(RUNNING), parameter.dtype), {})
+            groups.setdefault(_shared_constraint(parameter), []).append(name)
+        blocks = dict(sorted(blocks.items(), key=lambda item: item[0][0]))
+        self.optimised = sum(not running for running, _ in blocks)  # how many blocks precede those of statistics
         self._blocks = [
             [
                 (constraint and biject_to(constraint), names, [parameters[name].shape for name in names])
@@ -91,6 +98,7 @@ class Layout:
             return {
                 name: biject_to(self.parameters[name].constraint)(wrap(array)).numpy()
                 for name, array in self.split(blocks).items()
+                if not name.startswith(RUNNING)
             }
 
     def supply(self, blocks: Sequence[Tensor]) -> Handler:

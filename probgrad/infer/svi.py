@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,8 +15,8 @@ from probgrad.autograd.context import MODE, Mode, Seed, no_grad, recording, sett
 from probgrad.autograd.tensor import Tensor
 from probgrad.autograd.transforms import value_and_grad
 from probgrad.infer.diagnose import NonFiniteError, find_non_finite, naming_sites
-from probgrad.infer.elbo import ELBO, Estimate
-from probgrad.infer.parameters import Discover, Layout, Parameter, UnknownParameter, declare
+from probgrad.infer.elbo import ELBO, Estimate, Particle
+from probgrad.infer.parameters import RUNNING, Discover, Layout, Parameter, UnknownParameter, declare
 from probgrad.infer.progress import Progress
 from probgrad.model.handlers import Model
 from probgrad.ops.checks import InvalidValueError, peek, require_between
@@ -138,7 +139,7 @@ class SVI:
             if self._snapshot is None:
                 with no_grad(), naming_sites(), Discover() as discovery:
                     self.loss.surrogate(self.model, self.guide, *arguments.wrapped())
-                if not discovery.found:
+                if all(name.startswith(RUNNING) for name in discovery.found):
                     raise ValueError(
                         "SVI found nothing to optimise: neither the guide nor the model calls probgrad.param."
                     )
@@ -175,23 +176,26 @@ class SVI:
         """One step, as it is run eagerly and recorded."""
         count, (params, *slots) = state[0], self._blocks(state)
 
-        def particle(blocks: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-            with self._current.layout.supply(blocks):
-                return self.loss.surrogate(self.model, self.guide, args, kwargs)
-
-        def estimate() -> Estimate:
-            (_, loss), gradients = value_and_grad(particle, has_aux=True)(tuple(params))
+        def differentiate(particle: Callable[[], Particle]) -> Estimate:
+            (_, loss), gradients = value_and_grad(partial(self._at, particle), has_aux=True)(tuple(params))
             return loss, gradients
 
         try:
-            loss, gradients = self.loss.combine(estimate, params)
+            loss, gradients = self.loss.estimate(differentiate, params, self.model, self.guide, args, kwargs)
             for each in (loss, *gradients):
                 require_between(each, -math.inf, math.inf, NonFiniteError)
         except (InvalidValueError, NonFiniteError) as error:
             non_finite = isinstance(error, NonFiniteError)
+            particle = partial(self._at, partial(self.loss.surrogate, self.model, self.guide, args, kwargs))
             raise self._explain(error, particle, params, (loss, gradients) if non_finite else None) from None
-        updated = self.optim.apply(count, params, gradients, list(zip(*slots)) or [()] * len(params))
+        own, n = list(zip(*slots)) or [()] * len(params), self._current.layout.optimised
+        updated = self.optim.apply(count, params[:n], gradients[:n], own[:n])
+        updated += [(x - g, *unused) for x, g, unused in zip(params[n:], gradients[n:], own[n:])]  # running statistics
         return [count + 1.0, *(block for column in zip(*updated) for block in column)], loss
+
+    def _at(self, particle: Callable[[], Particle], blocks: Sequence[Tensor]) -> Particle:
+        with self._current.layout.supply(blocks):
+            return particle()
 
     def _explain(
         self, error: Exception, particle: Any, params: Sequence[Tensor], estimate: Estimate | None

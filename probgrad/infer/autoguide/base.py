@@ -1,74 +1,219 @@
-"""What automatic guides share: finding the model's latents, and mapping unconstrained draws onto them."""
+"""What automatic guides share: finding the model's latents, mapping draws onto them, and summarising a fit."""
 
-from collections.abc import Mapping, Sequence
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
 
-from probgrad.autograd.tensor import Tensor
-from probgrad.distributions import Delta, Distribution
+from probgrad.autograd.context import Seed, current_generator, using_generator
+from probgrad.autograd.tensor import Shape, Tensor, wrap
+from probgrad.distributions import Delta, Distribution, constraints
 from probgrad.infer.initialization import Strategy, init_to_uniform
 from probgrad.infer.latents import Latent, constrain, find_latents
-from probgrad.model.handlers import Model, block
-from probgrad.model.plate import plate
+from probgrad.infer.pairing import SITE_BY_SITE
+from probgrad.infer.posterior import at_params, posterior_draws, repeat
+from probgrad.model.handlers import Model, block, substitute
+from probgrad.model.plate import all_rows, plate
 from probgrad.model.primitives import sample
 from probgrad.model.site import PlateFrame
 from probgrad.ops.packing import unpack
+from probgrad.ops.special import ndtri
 from probgrad.replay.arguments import wrap_arguments
+
+Params = Mapping[str, Any]
+Plates = Mapping[str, plate]
+CreatePlates = Callable[..., plate | Sequence[plate]] | None
+Marginals = dict[str, tuple[Tensor, Any]]  # by site, the means and standard deviations of unconstrained normals
+
+SUMMARY_DRAWS = 4000  # for quantiles that have no closed form
 
 
 class AutoGuide:
     """A guide over the continuous latents of `model`. A subclass defines `_draw`.
 
-    It learns the model's sites and shapes on its first call, and holds nothing else: its parameters belong to the SVI.
+    It learns the model's sites and shapes on its first call, and keeps that call's arguments for its summaries. Its
+    parameters belong to the SVI. `create_plates`, a function of the model's arguments, may return the plates for it to
+    use; otherwise it subsamples as the model did on that first call.
     """
 
-    def __init__(self, model: Model, *, prefix: str = "auto", init_loc_fn: Strategy = init_to_uniform) -> None:
+    def __init__(
+        self,
+        model: Model,
+        *,
+        prefix: str = "auto",
+        init_loc_fn: Strategy = init_to_uniform,
+        create_plates: CreatePlates = None,
+    ) -> None:
         if not callable(model):
             raise TypeError(f"{type(self).__name__} needs the model function, not {type(model).__name__}.")
-        self.model, self.prefix, self.init_loc_fn = model, prefix, init_loc_fn
+        if not callable(init_loc_fn):
+            raise TypeError(f"init_loc_fn must be a strategy such as init_to_value(values=...), not {init_loc_fn!r}.")
+        self.model, self.prefix, self.init_loc_fn, self.create_plates = model, prefix, init_loc_fn, create_plates
         self.latents: list[Latent] = []
+        self._arguments: Any = None  # of its first call
 
-    def _draw(self, plates: Mapping[str, plate]) -> dict[str, Tensor]:
+    def _draw(self, plates: Plates) -> dict[str, Tensor]:
         """Declare the parameters, and draw every latent in unconstrained space at auxiliary sites."""
         raise NotImplementedError
 
+    def _marginals(self) -> Marginals:
+        """The latents whose draws are normal, for exact medians and quantiles. The others' come from draws."""
+        return {}
+
+    def _fitted(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> AutoGuide:
+        """The guide to summarise, if that is not the one that was optimised."""
+        return self
+
+    def _find_latents(self, args: Sequence[Any], kwargs: Mapping[str, Any], whole: Model) -> list[Latent]:
+        """The latents of `self.model`, which may be `whole` with some sites blocked, each with a start for all rows."""
+        latents, _ = find_latents(self.model, args, kwargs, self.init_loc_fn)
+        if any(latent.is_subsampled for latent in latents):
+            names = [latent.name for latent in latents]
+            full, _ = find_latents(all_rows(whole), args, kwargs, self.init_loc_fn, only=names)
+            latents = [latent._replace(start=each.start) for latent, each in zip(latents, full)]
+        return latents
+
     def _setup(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
-        self.latents, _ = find_latents(self.model, args, kwargs, self.init_loc_fn)
-        if not self.latents:
-            raise ValueError(f"{type(self).__name__} found no continuous latent site in the model to approximate.")
+        # The generator stays where it is, so that a seeded fit is the same whether or not its guide has run before.
+        with using_generator(int(copy.deepcopy(current_generator()).integers(1 << 63))):
+            self.latents = self._find_latents(args, kwargs, self.model)
+        self._arguments = args, kwargs
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> dict[str, Tensor]:
-        if not self.latents:
+        if self._arguments is None:
             self._setup(*wrap_arguments(args, kwargs))
-        frames = {
-            frame.name: frame for latent in self.latents for frame in latent.plates if frame.size != frame.full_size
-        }
-        plates = {name: plate(name, frame.full_size, frame.size, frame.dim) for name, frame in frames.items()}
-        mapped = self._constrain(self._draw(plates), args, kwargs)
+        return self._sample(args, kwargs, {})
+
+    def _sample(self, args: Sequence[Any], kwargs: Mapping[str, Any], given: Params) -> dict[str, Tensor]:
+        plates = self._plates(args, kwargs)
+        rows = {name: each.rows for name, each in plates.items()}
+        mapped = self._constrain(self._draw(plates), args, kwargs, {**given, **rows})
         for latent in self.latents:
-            value, log_jacobian = mapped.values[latent.name], mapped.log_jacobians.get(latent.name)
+            log_jacobian = None if latent.is_point else mapped.log_jacobians.get(latent.name)
+            at_value = Delta(
+                mapped.values[latent.name], 0.0 if log_jacobian is None else -log_jacobian, latent.event_dim
+            )
             with entered(plates, latent.plates):
-                sample(latent.name, Delta(value, 0.0 if log_jacobian is None else -log_jacobian, latent.event_dim))
+                sample(latent.name, at_value)
         return mapped.values
 
+    def _plates(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Plates:
+        """Those to enter: the subsampled ones, unless the objective wants to see each site in all of its own."""
+        made = self.create_plates(*args, **kwargs) if self.create_plates else ()
+        plates = {each.name: each for each in ([made] if isinstance(made, plate) else made)}
+        everywhere = SITE_BY_SITE.get()
+        for latent in self.latents:
+            for frame in latent.plates:
+                if frame.name in plates:
+                    plates[frame.name].dim = frame.dim
+                elif everywhere or frame.size != frame.full_size:
+                    plates[frame.name] = plate(frame.name, frame.full_size, frame.size or None, frame.dim)
+        return plates
+
     def _constrain(
-        self, unconstrained: Mapping[str, Tensor], args: Sequence[Any], kwargs: Mapping[str, Any]
+        self, draws: Mapping[str, Tensor], args: Sequence[Any], kwargs: Mapping[str, Any], given: Params
     ) -> constrain:
-        mapped = constrain(unconstrained)
-        if all(latent.transform is not None for latent in self.latents):
-            for latent in self.latents:
-                mapped.add(latent.name, latent.transform)  # type: ignore[arg-type]
-        else:  # some support depends on other latents or on the data, and only the model knows how
-            with block(expose_types=("param", "plate")), mapped:
+        mapped = constrain(draws)
+        for latent in self.latents:
+            if latent.transform is not None and latent.name in draws:
+                mapped.add(latent.name, latent.transform)
+        if len(mapped.values) < len(draws):  # a support depends on other latents or on data, as only the model knows
+            with block(expose_types=("param", "plate")), mapped, substitute(data=given):
                 self.model(*args, **kwargs)
         return mapped
 
-    def _draw_jointly(self, posterior: Distribution, latents: Sequence[Latent]) -> dict[str, Tensor]:
-        """One draw of a flat vector, cut into these latents."""
-        flat = sample(f"_{self.prefix}_latent", posterior, infer={"is_auxiliary": True})
-        return split(flat, latents)
+    def _resolve(self, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None) -> Any:
+        """The arguments for a summary: these, or if there are none, those of the first call."""
+        if args or kwargs:
+            args, kwargs = wrap_arguments(args, kwargs or {})
+            if self._arguments is None:
+                self._setup(args, kwargs)
+            return args, kwargs
+        if self._arguments is None:
+            try:
+                self._setup((), {})
+            except TypeError as error:
+                raise RuntimeError(
+                    f"This {type(self).__name__} has not seen its model run. Call it with the model's arguments first."
+                ) from error
+        return self._arguments
+
+    def sample_posterior(
+        self, params: Params, /, *args: Any, sample_shape: Shape = (), rng: Seed = None, **kwargs: Any
+    ) -> dict[str, np.ndarray]:
+        """Draws of the latent, summed-out and deterministic sites, for all rows, with leading axes `sample_shape`.
+
+        The model's arguments default to those of the guide's first call. `rng` is a NumPy Generator or a seed.
+        """
+        with at_params(params, 0):
+            args, kwargs = self._resolve(args, kwargs)
+            guide = self._fitted(args, kwargs)
+        return posterior_draws(params, self.model, guide, args, kwargs, sample_shape, rng)
+
+    def median(self, params: Params) -> dict[str, np.ndarray]:
+        """Each latent at the centre of the guide, which for a single number is its median.
+
+        A simplex or a matrix is the image of the unconstrained centre, so that it lies in its support.
+        """
+        with at_params(params, 0), all_rows():
+            args, kwargs = self._resolve()
+            centres = {name: loc for name, (loc, _) in self._marginals().items()}
+            medians = self._sampled_quantiles(0.5, exact=centres)
+            values = medians | self._constrain(centres, args, kwargs, medians).values
+        return {name: np.array(value) for name, value in values.items()}
+
+    def quantiles(self, params: Params, quantiles: Any) -> dict[str, np.ndarray]:
+        """The marginal quantiles of each entry of each latent, along a new first axis.
+
+        They are exact for a normal mapped entry by entry onto a fixed support, and otherwise come from 4,000 draws.
+        """
+        levels = np.asarray(quantiles, float)
+        if not np.all((levels > 0) & (levels < 1)):
+            raise ValueError(f"quantiles must lie strictly between 0 and 1, not {quantiles!r}.")
+        with at_params(params, 0), all_rows():
+            guide = self._fitted(*self._resolve())
+            marginals = guide._marginals()
+            exact = {
+                latent.name: _normal_quantiles(latent, *marginals[latent.name], levels)
+                for latent in self.latents
+                if latent.name in marginals and _is_entrywise(latent)
+            }
+            return exact | guide._sampled_quantiles(levels, exact)
+
+    def _sampled_quantiles(self, levels: Any, exact: Mapping[str, Any]) -> dict[str, np.ndarray]:
+        """Of the sites that are not among the `exact`."""
+        if self._covers(exact):
+            return {}
+        args, kwargs = self._arguments
+
+        def others() -> dict[str, Tensor]:
+            return {name: value for name, value in self(*args, **kwargs).items() if name not in exact}
+
+        draws = repeat(others, (SUMMARY_DRAWS,), self.model)
+        return {
+            name: np.quantile(each, levels, 0, method="linear" if each.dtype.kind == "f" else "nearest")
+            for name, each in draws.items()
+        }
+
+    def _covers(self, names: Mapping[str, Any]) -> bool:
+        return all(latent.name in names for latent in self.latents)
+
+
+def _is_entrywise(latent: Latent) -> bool:
+    return latent.transform is not None and (
+        latent.is_point or isinstance(constraints.entrywise(latent.support), constraints.Interval)
+    )
+
+
+def _normal_quantiles(latent: Latent, loc: Tensor, scale: Any, levels: np.ndarray) -> np.ndarray:
+    assert latent.transform is not None
+    normal = ndtri(levels.reshape(levels.shape + (1,) * loc.ndim)).numpy().astype(loc.dtype)
+    ends = [latent.transform(loc + scale * wrap(np.asarray(side))).numpy() for side in (normal, -normal)]
+    return np.where(normal < 0, np.minimum(*ends), np.maximum(*ends))  # the transform may decrease
 
 
 def split(flat: Tensor, latents: Sequence[Latent]) -> dict[str, Tensor]:
@@ -79,8 +224,8 @@ def split(flat: Tensor, latents: Sequence[Latent]) -> dict[str, Tensor]:
     }
 
 
-def entered(plates: Mapping[str, plate], frames: Sequence[PlateFrame]) -> ExitStack:
-    """Those of the subsampled `plates` that enclose a site."""
+def entered(plates: Plates, frames: Sequence[PlateFrame]) -> ExitStack:
+    """Those of `plates` that enclose a site."""
     stack = ExitStack()
     for frame in frames if plates else ():
         if frame.name in plates:
@@ -95,15 +240,22 @@ class AutoContinuous(AutoGuide):
         """Declare the parameters, and return the distribution of the flat vector."""
         raise NotImplementedError
 
-    def _setup(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
-        super()._setup(args, kwargs)
-        if local := [latent.name for latent in self.latents if latent.is_subsampled]:
-            self.latents = []
+    def _find_latents(self, args: Sequence[Any], kwargs: Mapping[str, Any], whole: Model) -> list[Latent]:
+        latents, _ = find_latents(self.model, args, kwargs, self.init_loc_fn)
+        if not latents:
+            raise ValueError(f"{type(self).__name__} found no continuous latent site in the model to approximate.")
+        if local := [latent.name for latent in latents if latent.is_subsampled]:
             raise ValueError(
                 f"{type(self).__name__} draws all latents at once, so it cannot handle {local} in a subsampled plate. "
-                "Use AutoNormal for those sites."
+                "Use AutoNormal, for the whole model or for those sites in an AutoGuideList."
             )
-        self._start = np.concatenate([latent.start for latent in self.latents], None)
+        self._start = np.concatenate([latent.start for latent in latents], None)
+        return latents
 
-    def _draw(self, plates: Mapping[str, plate]) -> dict[str, Tensor]:
-        return self._draw_jointly(self._posterior(), self.latents)
+    def _draw(self, plates: Plates) -> dict[str, Tensor]:
+        return split(sample(f"_{self.prefix}_latent", self._posterior(), infer={"is_auxiliary": True}), self.latents)
+
+    def get_posterior(self, params: Params) -> Distribution:
+        """The distribution of all the latents as one unconstrained vector, in the order that the model samples them."""
+        with at_params(params, 0):
+            return self._fitted(*self._resolve())._posterior()  # type: ignore[attr-defined]

@@ -1,19 +1,27 @@
 """Gaussian guides in unconstrained space."""
 
 import math
-from collections.abc import Mapping
 
 import numpy as np
 
 from probgrad.autograd.tensor import Tensor
-from probgrad.distributions import Distribution, MultivariateNormal, Normal, OMTMultivariateNormal, constraints
+from probgrad.distributions import (
+    Distribution,
+    LowRankMultivariateNormal,
+    MultivariateNormal,
+    Normal,
+    OMTMultivariateNormal,
+    constraints,
+)
+from probgrad.distributions.multivariate import as_size
 from probgrad.distributions.pathwise_normals import SelfScoringAVF
-from probgrad.infer.autoguide.base import AutoContinuous, AutoGuide, entered
+from probgrad.infer.autoguide.base import AutoContinuous, AutoGuide, CreatePlates, Marginals, Plates, entered, split
 from probgrad.infer.initialization import Strategy, init_to_uniform
-from probgrad.infer.latents import Latent
+from probgrad.infer.latents import Latent, is_identity
+from probgrad.infer.pairing import SITE_BY_SITE
 from probgrad.model.handlers import Model
-from probgrad.model.plate import plate
 from probgrad.model.primitives import param, sample
+from probgrad.ops.elementary import sqrt
 from probgrad.ops.packing import pack
 
 
@@ -29,8 +37,63 @@ def checked_estimator(estimator: str, choices: tuple[str, ...]) -> str:
     return estimator
 
 
+def _scale_param(name: str, start: np.ndarray, init_scale: float, event_dim: int | None = None) -> Tensor:
+    return param(name, lambda: np.full_like(start, init_scale), constraints.softplus_positive, event_dim)
+
+
 class AutoNormal(AutoGuide):
     """Independent normals, with parameters `{site}_auto_loc` and `{site}_auto_scale`."""
+
+    def __init__(
+        self,
+        model: Model,
+        *,
+        prefix: str = "auto",
+        init_loc_fn: Strategy = init_to_uniform,
+        init_scale: float = 0.1,
+        create_plates: CreatePlates = None,
+    ) -> None:
+        super().__init__(model, prefix=prefix, init_loc_fn=init_loc_fn, create_plates=create_plates)
+        self.init_scale = checked_scale(init_scale)
+
+    def _parameters(self, latent: Latent, event_dim: int | None = None) -> tuple[Tensor, Tensor]:
+        name = f"{latent.name}_{self.prefix}"
+        loc = param(f"{name}_loc", latent.start, event_dim=event_dim)
+        return loc, _scale_param(f"{name}_scale", latent.start, self.init_scale, event_dim)
+
+    def _draw(self, plates: Plates) -> dict[str, Tensor]:
+        draws, site_by_site = {}, SITE_BY_SITE.get()
+        # One draw for all the global latents keeps a step's length independent of the number of sites.
+        shared = [each for each in self.latents if not (site_by_site or any(p.name in plates for p in each.plates))]
+        if shared:
+            locs, scales = zip(*map(self._parameters, shared))
+            joint = Normal(pack(locs), pack(scales), validate_args=False).to_event(1)
+            draws = split(sample(f"_{shared[0].name}_{self.prefix}", joint, infer={"is_auxiliary": True}), shared)
+        for latent in self.latents:
+            if latent.name not in draws:
+                event_dim = latent.start.ndim - latent.batch_dim
+                is_value = site_by_site and is_identity(latent.transform)
+                infer = {"is_auxiliary": True, "stands_for": latent.name} if is_value else {"is_auxiliary": True}
+                with entered(plates, latent.plates):
+                    own = Normal(*self._parameters(latent, event_dim), validate_args=False).to_event(event_dim)
+                    draws[latent.name] = sample(f"_{latent.name}_{self.prefix}", own, infer=infer)
+        return draws
+
+    def _marginals(self) -> Marginals:
+        return {latent.name: self._parameters(latent) for latent in self.latents}
+
+
+class AutoGaussian(AutoContinuous):
+    """A joint guide whose `_posterior` is normal, so that its quantiles have a closed form."""
+
+    def _marginals(self) -> Marginals:
+        posterior = self._posterior()
+        locs, scales = split(posterior.mean, self.latents), split(sqrt(posterior.variance), self.latents)
+        return {name: (locs[name], scales[name]) for name in locs}
+
+
+class AutoDiagonalNormal(AutoGaussian):
+    """Independent normals over one flat vector, with parameters `auto_loc` and `auto_scale`."""
 
     def __init__(
         self, model: Model, *, prefix: str = "auto", init_loc_fn: Strategy = init_to_uniform, init_scale: float = 0.1
@@ -38,39 +101,40 @@ class AutoNormal(AutoGuide):
         super().__init__(model, prefix=prefix, init_loc_fn=init_loc_fn)
         self.init_scale = checked_scale(init_scale)
 
-    def _parameters(self, latent: Latent, event_dim: int | None = None) -> tuple[Tensor, Tensor]:
-        def start() -> np.ndarray:
-            full = latent.start
-            for frame in latent.plates:  # the first run saw one minibatch, which is repeated to cover all the rows
-                if frame.size != frame.full_size:
-                    full = np.take(full, np.arange(frame.full_size) % frame.size, frame.dim - (event_dim or 0))
-            return full
-
-        name = f"{latent.name}_{self.prefix}"
-        loc = param(f"{name}_loc", start, event_dim=event_dim)
-        scale = param(
-            f"{name}_scale", lambda: np.full_like(start(), self.init_scale), constraints.softplus_positive, event_dim
-        )
-        return loc, scale
-
-    def _draw(self, plates: Mapping[str, plate]) -> dict[str, Tensor]:
-        draws = {}
-        # One draw for all the global latents keeps a step's length independent of the number of sites.
-        if shared := [latent for latent in self.latents if not latent.is_subsampled]:
-            locs, scales = zip(*map(self._parameters, shared))
-            draws = self._draw_jointly(Normal(pack(locs), pack(scales), validate_args=False).to_event(1), shared)
-        for latent in self.latents:
-            if latent.is_subsampled:
-                event_dim = latent.start.ndim - latent.batch_dim
-                with entered(plates, latent.plates):
-                    posterior = Normal(*self._parameters(latent, event_dim), validate_args=False).to_event(event_dim)
-                    draws[latent.name] = sample(
-                        f"_{latent.name}_{self.prefix}", posterior, infer={"is_auxiliary": True}
-                    )
-        return draws
+    def _posterior(self) -> Distribution:
+        loc = param(f"{self.prefix}_loc", self._start)
+        scale = _scale_param(f"{self.prefix}_scale", self._start, self.init_scale)
+        return Normal(loc, scale, validate_args=False).to_event(1)
 
 
-class AutoMultivariateNormal(AutoContinuous):
+class AutoLowRankMultivariateNormal(AutoGaussian):
+    """One normal whose covariance is diagonal plus `rank` factors: by default, the root of the number of latents.
+
+    With parameters `auto_loc`, `auto_scale` and `auto_cov_factor`, it is diag(scale) (I + F F') diag(scale).
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        *,
+        prefix: str = "auto",
+        init_loc_fn: Strategy = init_to_uniform,
+        init_scale: float = 0.1,
+        rank: int | None = None,
+    ) -> None:
+        super().__init__(model, prefix=prefix, init_loc_fn=init_loc_fn)
+        self.init_scale = checked_scale(init_scale)
+        self.rank = None if rank is None else as_size(type(self).__name__, "rank", rank)
+
+    def _posterior(self) -> Distribution:
+        shape = len(self._start), self.rank or round(math.sqrt(len(self._start)))
+        loc = param(f"{self.prefix}_loc", self._start)
+        factor = param(f"{self.prefix}_cov_factor", lambda: np.zeros(shape, self._start.dtype))
+        scale = _scale_param(f"{self.prefix}_scale", self._start, self.init_scale)
+        return LowRankMultivariateNormal(loc, factor * scale[:, None], scale * scale, validate_args=False)
+
+
+class AutoMultivariateNormal(AutoGaussian):
     """One normal with a full covariance, with parameters `auto_loc` and `auto_scale_tril`.
 
     `estimator` is "plain" reparameterisation, "omt" or "avf". The last two trade time for less variance in the gradient

@@ -1,0 +1,94 @@
+"""Guides that optimise a single point."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from probgrad.autograd.jacobians import hessian
+from probgrad.autograd.tensor import Tensor
+from probgrad.distributions import Delta, Distribution, MultivariateNormal, constraints
+from probgrad.distributions.transforms import IdentityTransform
+from probgrad.infer.autoguide.base import AutoGuide, CreatePlates, Marginals, Plates, entered, split
+from probgrad.infer.autoguide.gaussian import AutoGaussian
+from probgrad.infer.initialization import Strategy, init_to_median
+from probgrad.infer.latents import Latent, constrain
+from probgrad.model.density import total
+from probgrad.model.enumeration import Enumeration
+from probgrad.model.handlers import Model, trace
+from probgrad.model.plate import all_rows
+from probgrad.model.primitives import param
+
+
+class AutoDelta(AutoGuide):
+    """The posterior's mode in the latents' own supports (MAP), as parameters `{site}_auto_loc`.
+
+    Where a support depends on other latents or on data, the parameter is unconstrained, and `median` gives the value.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        *,
+        prefix: str = "auto",
+        init_loc_fn: Strategy = init_to_median,
+        create_plates: CreatePlates = None,
+    ) -> None:
+        super().__init__(model, prefix=prefix, init_loc_fn=init_loc_fn, create_plates=create_plates)
+
+    def _find_latents(self, args: Sequence[Any], kwargs: Mapping[str, Any], whole: Model) -> list[Latent]:
+        def as_point(latent: Latent) -> Latent:
+            if latent.transform is None:
+                return latent._replace(is_point=True, support=constraints.real)
+            start = latent.transform(latent.start).numpy()
+            return latent._replace(is_point=True, start=start, transform=IdentityTransform())
+
+        return [as_point(latent) for latent in super()._find_latents(args, kwargs, whole)]
+
+    def _draw(self, plates: Plates) -> dict[str, Tensor]:
+        points = {}
+        for latent in self.latents:
+            with entered(plates, latent.plates):
+                name = f"{latent.name}_{self.prefix}_loc"
+                points[latent.name] = param(name, latent.start, latent.support, len(latent.shape) - latent.batch_dim)
+        return points
+
+    def _marginals(self) -> Marginals:
+        return {name: (point, 0.0) for name, point in self._draw({}).items()}
+
+
+class AutoLaplaceApproximation(AutoGaussian):
+    """A normal around the mode in unconstrained space, `auto_loc`, with the curvature there as its precision.
+
+    SVI finds the mode alone, and calling the guide gives that point. The normal is behind `sample_posterior`,
+    `quantiles` and `get_posterior`.
+    """
+
+    _normal: Distribution | None = None
+
+    def _posterior(self) -> Distribution:
+        return self._normal or Delta(param(f"{self.prefix}_loc", self._start), event_dim=1)
+
+    def _fitted(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> AutoGuide:
+        mode, model = self._posterior().mean, all_rows(self.model)
+        enumeration = Enumeration(model, args, kwargs, self(*args, **kwargs))
+
+        def energy(point: Tensor) -> Tensor:
+            with trace() as sites, enumeration, constrain(split(point, self.latents)) as mapped:
+                model(*args, **kwargs)
+            if missing := [name for name, site in sites.items() if site.is_latent and name not in known]:
+                raise ValueError(f"The curvature needs the data that the guide was fitted to, but {missing} is latent.")
+            return -total([enumeration.log_density(sites), *mapped.log_jacobians.values()])
+
+        known = {latent.name for latent in self.latents}.union(enumeration.variables)
+        precision = hessian(energy)(mode).numpy()
+        precision = 0.5 * (precision + precision.T)
+        if not np.isfinite(precision).all() or np.linalg.eigvalsh(precision)[0] <= 0:
+            raise ValueError(
+                "AutoLaplaceApproximation: the log density does not curve downwards in every direction at the fitted "
+                "point, so that is not a mode. Run more steps, or use AutoMultivariateNormal."
+            )
+        fitted = copy.copy(self)
+        fitted._normal = MultivariateNormal(mode, precision_matrix=precision)
+        return fitted

@@ -1,0 +1,118 @@
+"""Running a model at a draw of its guide, and refusing a guide that does not fit it."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from contextvars import ContextVar
+from typing import Any
+
+from probgrad.distributions import Delta
+from probgrad.distributions.distribution import Wrapper
+from probgrad.model.enumeration import Enumeration, is_enumerated
+from probgrad.model.handlers import Model, Trace, replay, trace
+from probgrad.model.observations import ShapeError
+from probgrad.model.site import Site
+
+# Set by an objective that looks at the guide's sites one by one, for guides that would rather draw many at once.
+SITE_BY_SITE: ContextVar[bool] = ContextVar("probgrad.site_by_site", default=False)
+
+_RESIZED = "An automatic guide keeps the shapes of its first call, so data of another size needs a new one."
+
+
+def family(fn: Any) -> Any:
+    """A distribution without its `expand`, `to_event` and `mask`."""
+    while isinstance(fn, Wrapper):
+        fn = fn.base_dist
+    return fn
+
+
+class _Follow(replay):
+    """Gives the model's sites the guide's values, if those fit. The trial runs of an enumeration fill in the rest."""
+
+    def before(self, site: Site) -> None:
+        drawn = self.trace.get(site.name)
+        if drawn is None or drawn.type != site.type:
+            return
+        if site.type == "plate" and site.kwargs["size"] != drawn.kwargs["size"]:
+            sizes = f"{site.kwargs['size']} in the model, but {drawn.kwargs['size']} in the guide"
+            raise ShapeError(f"Plate {site.name!r} has size {sizes}. Make them agree. {_RESIZED}")
+        super().before(site)
+
+    def after(self, site: Site) -> None:
+        drawn = self.trace.get(site.name)
+        if drawn is None or drawn.type != "sample" or not site.is_latent:
+            return
+        if drawn.value.shape != site.fn.shape() and not site.infer.get("is_shape_checked"):
+            raise ShapeError(
+                f"Site {site.name!r} has shape {site.fn.shape()} in the model, but {drawn.value.shape} in the guide. "
+                f"Give it the same plates and the same .expand in both. {_RESIZED}"
+            )
+        if site.fn.has_rsample != drawn.fn.has_rsample:
+            _require_same_kind(site, drawn)
+        if site.scale is not None and drawn.scale is None:
+            _require_same_rows(site)
+
+
+def _require_same_kind(site: Site, drawn: Site) -> None:
+    if site.fn.is_discrete != drawn.fn.is_discrete and not isinstance(family(drawn.fn), Delta):
+        raise ValueError(
+            f"Site {site.name!r} has support {site.fn.support!r} in the model, but {drawn.fn.support!r} in the guide. "
+            "A discrete site needs a discrete guide, and a continuous site a continuous one."
+        )
+
+
+def _require_same_rows(site: Site) -> None:
+    for frame in site.cond_indep_stack:
+        if frame.size != frame.full_size:
+            raise ValueError(
+                f"Site {site.name!r} is in the subsampled plate {frame.name!r} in the model, but not in the guide. "
+                "Open the same plate there, so that both see the same rows and are scaled alike."
+            )
+
+
+class _Match(_Follow):
+    """The same, where every latent site must get a value."""
+
+    def before(self, site: Site) -> None:
+        super().before(site)
+        if site.value is not None or not site.is_latent:
+            return
+        if is_enumerated(site):
+            raise ValueError(f"Site {site.name!r} is marked to be summed out, which needs the loss TraceEnum_ELBO().")
+        raise ValueError(
+            f"The guide has no site {site.name!r}, which is latent in the model. "
+            "Sample it in the guide, or pass obs= if it is data."
+        )
+
+
+def run_guide(guide: Model, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Trace:
+    with trace() as sites:
+        guide(*args, **kwargs)
+    return sites
+
+
+def run_model(
+    model: Model,
+    guide_sites: Trace,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    enumeration: Enumeration | None = None,
+) -> Trace:
+    """The sites of the model at the guide's values."""
+    with trace() as sites, _Match(guide_sites), enumeration or nullcontext():
+        model(*args, **kwargs)
+    for name, drawn in guide_sites.items():
+        if drawn.is_latent and not (name in sites and sites[name].is_latent) and not drawn.infer.get("is_auxiliary"):
+            what = "observes" if name in sites and sites[name].is_observed else "has no latent site called"
+            raise ValueError(
+                f"The guide samples site {name!r}, but the model {what} {name!r}. Take it out of the guide, or mark "
+                "it infer={'is_auxiliary': True} if it only helps to draw other sites."
+            )
+    return sites
+
+
+def plan_enumeration(
+    model: Model, guide_sites: Trace, args: Sequence[Any], kwargs: Mapping[str, Any], max_plate_nesting: int = 0
+) -> Enumeration:
+    """How to sum out those of the model's marked sites that the guide has not drawn."""
+    params = {name: site.value for name, site in guide_sites.items() if site.type == "param"}
+    return Enumeration(_Follow(model, guide_sites), args, kwargs, params, max_plate_nesting)
