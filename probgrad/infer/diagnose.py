@@ -24,12 +24,25 @@ class _BlameNextSite(Handler):
     def __init__(self, errors: list[Exception]) -> None:
         super().__init__()
         self.errors = errors
+        self.latents: list[Site] = []
 
     def before(self, site: Site) -> None:
-        if self.errors and site.type == "sample":
-            raise at_site(self.errors[0], site.name)
+        if not (self.errors and site.type == "sample"):
+            return
+        error = at_site(self.errors[0], site.name)
+        if stray := next((each for each in self.latents if not _is_supported(each)), None):
+            cause = f"Before that, site {stray.name!r} was given a value outside its support, {stray.fn.support!r}"
+            error.args = (f"{error.args[0]} {cause}: a guide must keep to it.", *error.args[1:])
+        raise error
 
-    after = before
+    def after(self, site: Site) -> None:
+        self.before(site)
+        if site.is_latent:
+            self.latents.append(site)
+
+
+def _is_supported(site: Site) -> bool:
+    return bool(site.infer.get("is_auxiliary") or np.all(peek(site.fn.support.check(site.value))))
 
 
 @contextmanager
@@ -59,7 +72,7 @@ def explain_site(site: Site) -> str | None:
     index = tuple(map(int, np.unravel_index(np.argmin(np.isfinite(terms)), terms.shape)))
     place = f" at index {list(index)}" if index else ""
     message = f"the log density of site {site.name!r} is {terms[index]}{place}"
-    if not site.infer.get("is_auxiliary") and not np.all(peek(site.fn.support.check(site.value))):
+    if not _is_supported(site):
         source = "observed value" if site.is_observed else "value from the guide"
         message += f", because the {source} lies outside its support, {site.fn.support!r}"
     return message
