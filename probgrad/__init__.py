@@ -9,6 +9,7 @@ from probgrad.autograd.jacobians import hessian, hvp, jacobian
 from probgrad.autograd.primitives import sum_leftmost
 from probgrad.autograd.tensor import Tensor
 from probgrad.autograd.transforms import grad, jvp, stop_gradient, value_and_grad, vjp
+from probgrad.infer.fitting import Fit, FitError, FitWarning, fit, load
 from probgrad.model.density import log_density
 from probgrad.model.module import module
 from probgrad.model.plate import plate, subsample
@@ -20,11 +21,15 @@ from probgrad.replay.threads import get_num_threads, set_num_threads
 
 __version__ = "0.1.0"
 __all__ = [
+    "Fit",
+    "FitError",
+    "FitWarning",
     "Function",
     "ReplayWarning",
     "Tensor",
     "deterministic",
     "factor",
+    "fit",
     "get_num_threads",
     "grad",
     "gradcheck",
@@ -34,6 +39,7 @@ __all__ = [
     "jit",
     "jvp",
     "linalg",
+    "load",
     "log_density",
     "module",
     "no_grad",

@@ -159,13 +159,13 @@ class Predictive:
     def _read(self, sites: Trace, given: Collection[str]) -> dict[str, Tensor]:
         sites = {name: site for name, site in sites.items() if site.type != "plate"}
         if self.return_sites is None:
-            return {name: site.value for name, site in sites.items() if _is_predicted(site, given)}
+            return {name: site.value for name, site in sites.items() if is_predicted(site, given)}
         if unknown := [name for name in self.return_sites if name not in sites]:
             raise ValueError(f"return_sites names {unknown}, but the model's sites are {list(sites)}.")
         return {name: sites[name].value for name in self.return_sites}
 
 
-def _is_predicted(site: Site, given: Collection[str]) -> bool:
+def is_predicted(site: Site, given: Collection[str]) -> bool:
     if site.type != "sample":
         return site.type == "deterministic"
     return not site.infer.get("is_auxiliary") and (site.is_observed or site.name not in given)

@@ -3,7 +3,7 @@
 Implement `Target` (or subclass `BaseTarget`) and call `run_stages`. `psis` checks draws from any other approximation.
 """
 
-from .driver import Diagnostics, Result, Stage, run_stages
+from .driver import Diagnostics, Result, Stage, best_gaussian, run_stages
 from .failures import ImproperPosteriorError, NoStartingPointError
 from .mixing import rhat_and_ess
 from .target import BaseTarget, Metric, Target
@@ -22,6 +22,7 @@ __all__ = [
     "Stage",
     "Target",
     "Weights",
+    "best_gaussian",
     "psis",
     "rhat_and_ess",
     "run_stages",

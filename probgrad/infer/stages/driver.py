@@ -9,11 +9,12 @@ import numpy as np
 from . import hmc, student_mixture
 from .failures import reject_improper
 from .fixed_draws import GaussianFit, fit_gaussians
+from .gaussian import Gaussian
 from .importance import NORMAL, Batch, Mixture, draw_batch
 from .mean_field import as_candidate, fit_mean_fields, widened, with_correlations
 from .starts import find_candidates, finite_starts
 from .target import Array, Target
-from .weights import AMPLE_SHARE, MAX_CORRECTION, spread_errors
+from .weights import AMPLE_SHARE, HEAVY_TAILS, MAX_SPREAD_ERROR
 from .work import Progress, Work
 
 Stage = Literal["gaussian", "importance", "mixture", "hmc"]
@@ -21,8 +22,6 @@ Stage = Literal["gaussian", "importance", "mixture", "hmc"]
 MAX_DENSE_DIM = 200
 BATCH_SIZE = 4000  # the check's thresholds assume at least this many draws
 PILOT_SIZE = 200
-MAX_SPREAD_ERROR = 0.15  # standard error of a log standard deviation
-HEAVY_TAILS = "the tails are too heavy for the draws to give a dependable mean and standard deviation"
 
 
 @dataclass(frozen=True)
@@ -86,11 +85,15 @@ def run_stages(
         return _run(Work(target, max_steps, progress), rng, num_draws, last_stage)
 
 
+def best_gaussian(target: Target, rng: np.random.Generator) -> Gaussian:
+    """The variational answer at the best mode, unchecked. It raises as `run_stages` does."""
+    with np.errstate(all="ignore"):
+        return _variational(Work(target), rng)[0].gaussian
+
+
 def _run(work: Work, rng: np.random.Generator, num_draws: int, last_stage: Stage) -> Result:
     large = work.dim > MAX_DENSE_DIM
-    fits = _variational(work, rng, large)
-    if not work.exhausted:
-        reject_improper(work, rng, fits[0].gaussian)
+    fits = _variational(work, rng)
     approximation, size = Mixture.of(fits), max(num_draws, BATCH_SIZE)
 
     stage: Stage = "gaussian" if last_stage == "gaussian" else "importance"
@@ -134,9 +137,15 @@ def _run(work: Work, rng: np.random.Generator, num_draws: int, last_stage: Stage
     return Result(draws, stage, diagnostics, approximation, np.array(fits[0].trace), chains, work.so_far)
 
 
-def _variational(work: Work, rng: np.random.Generator, large: bool) -> list[GaussianFit]:
-    starts = finite_starts(work, rng)
-    if large:
+def _variational(work: Work, rng: np.random.Generator) -> list[GaussianFit]:
+    fits = _fit_from(work, rng, finite_starts(work, rng))
+    if not work.exhausted:
+        reject_improper(work, rng, fits[0].gaussian)
+    return fits
+
+
+def _fit_from(work: Work, rng: np.random.Generator, starts: Array) -> list[GaussianFit]:
+    if work.dim > MAX_DENSE_DIM:
         work.stage = "gaussian"
         return [with_correlations(work, rng, fit) for fit in fit_mean_fields(work, rng, starts[0])]
     candidates = find_candidates(work, rng, starts)
@@ -180,18 +189,8 @@ def _retry_from_wide_side(
 
 
 def _judge_batch(batch: Batch, converged: bool, corrected: bool) -> Diagnostics:
-    weights, reason = batch.weights, ""
-    corrections = weights.corrections(batch.points)
-    worst = int(corrections.argmax())
-    if not weights.passed:
-        reason = (
-            f"importance sampling left {weights.ess:.0f} effective draws of {len(batch.points)} "
-            f"(k-hat {weights.khat:.2f})"
-        )
-    elif not corrected and corrections.max() > MAX_CORRECTION:
-        reason = f"importance weights move a mean or spread by {corrections.max():.2f} standard deviations"
-    elif (errors := spread_errors(batch.points, weights.normalised)).max() > MAX_SPREAD_ERROR:
-        reason, worst = HEAVY_TAILS, int(errors.argmax())
+    weights = batch.weights
+    worst, reason = weights.judge(batch.points, corrected)
     return Diagnostics(not reason, converged, weights.khat, weights.ess, None, 0, worst, reason)
 
 

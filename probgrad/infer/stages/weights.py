@@ -11,6 +11,8 @@ AMPLE_SHARE = 0.5  # of the draws that are effective: enough whatever k-hat is
 LEAST_SHARE = 0.375
 MAX_KHAT = 0.7
 MAX_CORRECTION = 0.15  # of a mean in standard deviations, or of a log standard deviation
+MAX_SPREAD_ERROR = 0.15  # standard error of a log standard deviation
+HEAVY_TAILS = "the tails are too heavy for the draws to give a dependable mean and standard deviation"
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,24 @@ class Weights:
             weighted_sd = np.sqrt(np.einsum("i,ij,ij->j", self.normalised, centred, centred) - shift**2)
             moved = np.maximum(np.abs(shift) / sd, np.abs(np.log(weighted_sd / sd)))
         return np.where(sd == 0, 0.0, np.where(np.isnan(moved), np.inf, moved))
+
+    def judge(self, points: Array, corrected: bool) -> tuple[int, str]:
+        """The worst column of `points`, and why their weighted (or else unweighted) draws are not reliable, if so."""
+        corrections = self.corrections(points)
+        worst, most = int(corrections.argmax()), corrections.max()
+        if not self.passed:
+            left = f"{self.ess:,.0f} effective draws of {len(points):,}"
+            return worst, f"importance sampling left {left} (k-hat {self.khat:.2f})"
+        if not corrected and most > MAX_CORRECTION:
+            return worst, f"importance weights move a mean or spread by {most:.2f} standard deviations"
+        if (errors := spread_errors(points, self.normalised)).max() > MAX_SPREAD_ERROR:
+            return int(errors.argmax()), HEAVY_TAILS
+        return worst, ""
+
+
+def tail_excess(draws: Array) -> Array:
+    """Above 1 for each column of `draws` (n, D) whose tails are too heavy for them to show its variance."""
+    return spread_errors(draws, np.full(len(draws), 1 / len(draws))) / MAX_SPREAD_ERROR
 
 
 def spread_errors(points: Array, weights: Array) -> Array:

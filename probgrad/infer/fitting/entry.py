@@ -1,0 +1,107 @@
+"""`fit`: choose a route for the model, and follow it."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from probgrad.autograd.context import Seed
+from probgrad.infer.fitting import guided
+from probgrad.infer.fitting.joint import Joint, Program
+from probgrad.infer.fitting.options import Options, check_model, fitting, refuse_shared_keywords
+from probgrad.infer.fitting.result import Fit, Posterior, Training
+from probgrad.infer.fitting.staged import by_stages
+from probgrad.infer.fitting.target import CompiledTarget
+from probgrad.infer.fitting.tuning import Optimum
+from probgrad.infer.stages import Stage
+from probgrad.model.handlers import Model
+from probgrad.replay.arguments import wrap_arguments
+
+
+def fit(
+    model: Model,
+    /,
+    *args: Any,
+    guide: Model | None = None,
+    seed: Seed = None,
+    progress: bool | None = None,
+    max_steps: int | None = None,
+    num_draws: int | None = None,
+    last_stage: Stage | None = None,
+    **model_kwargs: Any,
+) -> Fit:
+    """Draw from the posterior of `model(*args, **model_kwargs)`, with nothing to tune, and check the draws.
+
+    If they fail the check, or cannot be checked, `diagnostics.reliable` is False and there is one `FitWarning`.
+
+    Args:
+        model: A function of `sample` statements. Discrete latents must be marked to be summed out.
+        guide: Fit this guide by SVI, in place of the usual method.
+        seed: An integer or a NumPy Generator.
+        progress: Force the bar on or off. By default it appears in a terminal or a notebook, once a fit is slow.
+        max_steps: A bound on the steps of the optimisers and of HMC. The answer reached by then is still checked.
+        num_draws: How many draws to store: 4,000 by default. HMC stores fewer if its chains mix sooner.
+        last_stage: Go no further than "gaussian" (the variational answer, uncorrected), "importance" or "mixture".
+
+    Raises:
+        FitError: The posterior is improper, or its density is nowhere finite.
+    """
+    check_model("fit", model)
+    given = {"seed": seed, "progress": progress, "max_steps": max_steps, "num_draws": num_draws}
+    refuse_shared_keywords("fit", model, args, guide=guide, last_stage=last_stage, **given)
+    if guide is not None and (isinstance(guide, type) or not callable(guide)):
+        raise TypeError(f"guide must be a function, or a guide such as AutoNormal(model), not {guide!r}.")
+    program = Program(model, *wrap_arguments(args, model_kwargs))
+    with fitting(seed, progress, max_steps, num_draws, last_stage) as options:
+        if guide is None:
+            posterior, guide = _automatically(program, options)
+        else:
+            posterior = _with_guide(program, guide, options)
+    posterior.diagnostics.warn(stacklevel=2)
+    return Fit(model, posterior, Training(program.args, program.kwargs, guide), options.rng)
+
+
+def _automatically(program: Program, options: Options) -> tuple[Posterior, Model | None]:
+    """The stages, wherever the whole density can be had. SVI does the rest: parameters, and data that are too large."""
+    joint = Joint(program)
+    has_params = any(site.type == "param" for site in joint.sites.values())
+    if not (has_params or any(site.is_latent and site.value.size for site in joint.sites.values())):
+        raise ValueError("fit found nothing to infer: the model has no latent site and no parameter.")
+    whole = guided.whole(program, joint.sites)
+    if whole is None:
+        guide = guided.automatic_guide(joint, options)
+        return _with_guide(program, guide, options), guide
+    if not has_params:
+        return _by_stages(joint if whole is program else Joint(whole), options), None
+    optimum = guided.optimise(program, guided.automatic_guide(joint, options), joint.sites, options)
+    params = {name: value for name, value in optimum.params.items() if name in joint.sites}
+    posterior = _by_stages(Joint(whole._replace(params=params)), options)
+    if not joint.dim and joint.enumeration is None:
+        posterior = posterior._replace(diagnostics=replace(posterior.diagnostics, stage="svi"))
+    return _given_optimum(posterior, optimum, needed=True), None
+
+
+def _by_stages(joint: Joint, options: Options) -> Posterior:
+    joint.refuse_noise()
+    return by_stages(CompiledTarget(joint.log_density, joint.dim, joint.program.model), joint, options)
+
+
+def _with_guide(program: Program, guide: Model, options: Options) -> Posterior:
+    sites = guided.first_run(program, guide)
+    optimum = guided.optimise(program, guide, sites, options)
+    posterior = guided.by_guide(program._replace(params=optimum.params), guide, sites, optimum, options)
+    return _given_optimum(posterior, optimum, needed=any(name in sites for name in optimum.params))
+
+
+def _given_optimum(posterior: Posterior, optimum: Optimum, needed: bool) -> Posterior:
+    """Report on SVI too. The weights vouch for a guide however it was found, but not for the model's own parameters."""
+    diagnostics = posterior.diagnostics
+    if not optimum.converged:
+        diagnostics = replace(diagnostics, converged=False)
+        unsettled = f"SVI had not settled after {len(optimum.losses):,} steps"
+        if not diagnostics.reliable:
+            reason, advice = f"{diagnostics.reason}, and {unsettled}", f"Raise max_steps. {diagnostics.advice}"
+            diagnostics = replace(diagnostics, reason=reason, advice=advice)
+        elif needed:
+            diagnostics = diagnostics.failed(unsettled, "Raise max_steps, or start the parameters nearer.")
+    return posterior._replace(diagnostics=diagnostics, trace=np.negative(optimum.losses))

@@ -1,0 +1,79 @@
+"""The options of `fit`, and checks on the arguments of its result's methods."""
+
+import inspect
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple, get_args
+
+import numpy as np
+
+from probgrad.autograd.context import MODE, Mode, Seed, setting, using_generator
+from probgrad.infer.progress import Progress
+from probgrad.infer.stages import Stage
+from probgrad.model.handlers import Model, block
+from probgrad.model.site import Handler
+
+NUM_DRAWS = 4000
+
+
+class Options(NamedTuple):
+    rng: np.random.Generator
+    bar: Progress
+    max_steps: int | None
+    num_draws: int
+    last_stage: Stage
+
+
+@contextmanager
+def fitting(
+    seed: Seed, progress: bool | None, max_steps: int | None, num_draws: int | None, last_stage: Stage | None
+) -> Iterator[Options]:
+    """The checked options, in a context that the caller's handlers, tape and recording do not see into."""
+    check_count("max_steps", max_steps)
+    check_count("num_draws", num_draws, least=2)
+    if last_stage not in (None, *get_args(Stage)):
+        raise ValueError(f"last_stage must be one of {get_args(Stage)}, not {last_stage!r}.")
+    rng = np.random.default_rng(seed)
+    with Progress(None, progress) as bar, using_generator(rng), setting(MODE, Mode()), block():
+        yield Options(rng, bar, max_steps, int(num_draws or NUM_DRAWS), last_stage or "hmc")
+
+
+def check_model(caller: str, model: Any) -> None:
+    if not callable(model):
+        raise TypeError(f"{caller} needs the model function, not {type(model).__name__}. Pass it uncalled.")
+
+
+def check_count(name: str, count: Any, least: int = 1) -> None:
+    if count is not None and (not isinstance(count, (int, np.integer)) or isinstance(count, bool) or count < least):
+        raise ValueError(f"{name} must be an integer of at least {least}, not {count!r}.")
+
+
+def check_site_names(names: Collection[str], known: Collection[str]) -> None:
+    if isinstance(names, str):
+        raise TypeError(f"sites takes a list of names, not one string: sites=[{names!r}].")
+    if unknown := [name for name in names if name not in known]:
+        raise ValueError(f"sites names {unknown}, but this fit has {list(known)}.")
+
+
+def refuse_shared_keywords(caller: str, model: Model, args: Sequence[Any], /, **options: Any) -> None:
+    """Raise if an option was given whose name the model could have been meant to receive."""
+    for position, parameter in enumerate(_parameters(model)):
+        unfilled = parameter.kind is parameter.POSITIONAL_OR_KEYWORD and position >= len(args)
+        if (unfilled or parameter.kind is parameter.KEYWORD_ONLY) and options.get(parameter.name) is not None:
+            raise TypeError(
+                f"Both {caller} and the model take a keyword {parameter.name!r}, so it is unclear which is meant. "
+                "Rename the model's, or pass it by position."
+            )
+
+
+def needs_arguments(model: Model) -> bool:
+    return bool(_parameters(model))
+
+
+def _parameters(model: Model) -> list[inspect.Parameter]:
+    while isinstance(model, Handler) and model.fn is not None:
+        model = model.fn
+    try:
+        return list(inspect.signature(model).parameters.values())
+    except (TypeError, ValueError):  # it has no signature to read
+        return []
