@@ -2,6 +2,7 @@
 
 import math
 import operator
+import operator
 from typing import Any
 
 import numpy as np
@@ -70,6 +71,7 @@ class MultivariateNormal(Distribution):
     has_rsample = True
     loc: Tensor
     scale_tril: Tensor
+    _own_draw: tuple[Any, ...] = (None, None)
 
     def __init__(
         self,
@@ -109,12 +111,20 @@ class MultivariateNormal(Distribution):
         return cho_solve((self.scale_tril, True), identity_like(self.scale_tril))
 
     def draw(self, sample_shape: Shape) -> Tensor:
-        return self.loc + times_vectors(self.scale_tril, random.standard_normal(self.shape(sample_shape), self.dtype))
+        noise = random.standard_normal(self.shape(sample_shape), self.dtype)
+        value = self.loc + times_vectors(self.scale_tril, noise)
+        if value._entry is not None:
+            self._own_draw = noise, value, self.loc, self.scale_tril
+        return value
 
     def log_prob(self, value: Any) -> Tensor:
         value = self._as_event(value)
-        distance = squared_length(solve_vectors(self.scale_tril, value - self.loc))
         normaliser = half_log_det(self.scale_tril) + self.event_shape[0] * _HALF_LOG_TAU
+        # A guide scores its own pathwise draw, whose distance is that of its noise at any parameters: no solve needed.
+        noise, *drawn = self._own_draw
+        if value._entry is not None and all(map(operator.is_, drawn, (value, self.loc, self.scale_tril))):
+            return -0.5 * squared_length(noise) - normaliser
+        distance = squared_length(solve_vectors(self.scale_tril, value - self.loc))
         return _unless_infinite(value, -0.5 * distance - normaliser)
 
     @property

@@ -246,7 +246,7 @@ class Replayer:
     def _replay(self, version: _Version, workspace: Workspace, state: State, count: int) -> Steps:
         """Up to `count` steps. If one fails, the state and the generator are left just before it."""
         bits = (version.generator or current_generator()).bit_generator if workspace.assembly.draws else None
-        position = None if bits is None else bits.state
+        position: Any = None if bits is None else bits.state
         while True:
             for slot, array in zip(workspace.state, state):
                 slot[...] = array

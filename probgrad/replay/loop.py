@@ -38,7 +38,7 @@ def _execute(*arrays: np.ndarray, **params: Any) -> tuple[np.ndarray, ...]:
     machine = _machine(op, tuple(array.shape for array in arrays), tuple(params.items()), current_variant())
     workspace = machine.acquire()
     try:
-        if workspace.prepare([np.require(array, requirements="CA") for array in arrays], current_generator()):
+        if workspace.prepare([np.require(array, requirements=["C", "A"]) for array in arrays], current_generator()):
             completed, _, results = workspace.run(1)
             if completed:
                 return tuple(rows[0, ...] for rows in results)

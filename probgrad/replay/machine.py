@@ -72,16 +72,17 @@ class Workspace:
         if invalid is not None and not (invalid.shape == (count,) and invalid.dtype == bool and invalid.flags.carray):
             raise ValueError(f"`invalid` must be {count} booleans")
         results = [np.empty((count, *ref.shape), ref.dtype) for ref in self.program.results]
-        streams = list(zip(assembly.feed_slots, rows)), list(zip(assembly.result_slots, results))
-        return Outcome(*self._execute(assembly.body_start, assembly.body_stop, count, *streams, invalid), results)
+        streams = {"feeds": list(zip(assembly.feed_slots, rows)), "results": list(zip(assembly.result_slots, results))}
+        outcome = self._execute(assembly.body_start, assembly.body_stop, count=count, invalid=invalid, **streams)
+        return Outcome(*outcome, results)
 
-    def _execute(self, *request: Any) -> tuple[int, int]:
+    def _execute(self, start: int, stop: int, **request: Any) -> tuple[int, int]:
         assert self._borrowed is not None
         bits = self._borrowed[1]
         share = self._share if self.threaded and threads.get_num_threads() > 1 else None
         # Python code may draw too, so with callbacks the generator is not locked; and no recorder must hear them.
         with setting(MODE, Mode()) if self.assembly.callbacks else nullcontext() if bits is None else bits.lock:
-            outcome = self.executor.run(*request, share=share)
+            outcome = self.executor.run(start, stop, share=share, **request)
         error, self.executor.error = self.executor.error, None
         if error is not None and not isinstance(error, Exception):
             raise error  # Ctrl-C. Any other error is met again, with its context, when the step is redone eagerly.

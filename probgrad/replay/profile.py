@@ -2,6 +2,7 @@
 
 import copy
 import math
+import time
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -19,7 +20,7 @@ _SECONDS = 0.2
 def _copied(program: Program) -> Program:
     """A copy whose loops can be edited. Buffers and kernels are shared."""
     instructions = [each for each, _ in walk([*program.prologue, *program.body])]
-    shared = [ref.buffer for each in instructions for ref in each.operands]
+    shared: list[object] = [ref.buffer for each in instructions for ref in each.operands]
     shared += [ref.buffer for ref in (*program.arguments, *program.state, *program.feeds, *program.results)]
     shared += [each.signature if isinstance(each, Call) else getattr(each, "function", None) for each in instructions]
     return copy.deepcopy(program, {id(each): each for each in shared})
@@ -52,22 +53,23 @@ def profile(program: Program, arguments: Sequence[np.ndarray], state: Sequence[n
     tick(len(listing) + 1)  # with nothing in between, this measures the clock itself
     instrument(timed.body)
     workspace = Machine(replace(timed, body=e.body, state=[*timed.state, clock])).acquire()
-    totals, steps, count = workspace.state[-1], 0, 1
-    totals[:] = 0
     if not workspace.prepare(arguments, np.random.default_rng(0)):
         raise ValueError("These arguments do not pass the program's checks.")
-    while steps < 20_000 and totals[: len(listing)].sum() < _SECONDS:
-        for slot, array in zip(workspace.state, state):
+    samples, count, deadline = [], 1, time.perf_counter() + _SECONDS
+    while len(samples) < 5 or time.perf_counter() < deadline:
+        for slot, array in zip(workspace.state, [*state, 0.0]):
             slot[...] = array
         completed = workspace.run(count).completed
-        steps, count = steps + max(completed, 1), min(2 * count, 256)
+        samples.append(1e6 * workspace.state[-1] / max(completed, 1))
+        count = max(1, min(int(500 / (1 + samples[-1][: len(listing)].sum())), 256))
+    totals = np.median(samples, axis=0)  # unmoved by the samples that the system interrupted
     calls = [0 if isinstance(each, Loop) else math.prod(loop.count or 1 for loop in loops) for each, loops in listing]
-    micros = np.maximum(totals[: len(listing)] - np.multiply(calls, totals[-2]), 0) * 1e6 / steps
+    micros = np.maximum(totals[: len(listing)] - np.multiply(calls, totals[-2]), 0)
     python = sum(micros[slot] for each, slot in slots.items() if isinstance(each, Callback))
     total = max(micros.sum(), 1e-9)
     rows = [
-        f"{f'{time:10.3f} {time / total:5.0%}' if made else '':16}  {line}"
-        for time, made, line in zip(micros, calls, program.step_lines())
+        f"{f'{spent:10.3f} {spent / total:5.0%}' if made else '':16}  {line}"
+        for spent, made, line in zip(micros, calls, program.step_lines())
     ]
     footer = f"{total:10.3f}        in all, {f'{python:.3f} of it in calls back' if python else 'with no call back'}"
     return "\n".join([f"{'µs a step':>10} share  instruction", *rows, f"{footer} into Python"])

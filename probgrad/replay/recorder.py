@@ -67,7 +67,7 @@ class Recorder:
     def __init__(self, *, is_body: bool = False, data_changes: bool = False, no_draws: str | None = None) -> None:
         self.parent: Any = MODE.get().recorder if is_body else None
         self.is_body, self.data_changes = is_body, data_changes
-        self.no_draws = no_draws or (self.parent and self.parent.no_draws)  # the error to raise at a draw
+        self.no_draws = no_draws or getattr(self.parent, "no_draws", None)  # the error to raise at a draw
         self.inputs: list[Value] = []
         self.nodes: list[Node] = []
         self.captured: dict[int, tuple[Tensor, Value]] = {}

@@ -1,4 +1,4 @@
-"""Indices that are data often come sorted by group. The prologue measures their runs, and each step works run by run."""
+"""Data often comes sorted by group. The prologue measures its runs of indices, and each step works run by run."""
 
 import numpy as np
 

@@ -16,7 +16,7 @@ from probgrad.ops.arithmetic import chain, divide, multiply, negative, subtract
 from probgrad.ops.indexing import scatter_add
 from probgrad.ops.logic import where
 from probgrad.ops.packing import pack_op, unpack_op
-from probgrad.ops.products import matmul_op
+from probgrad.ops.products import NEITHER, RIGHT, matmul_op
 from probgrad.ops.shape import concatenate_op, embed
 from probgrad.replay.graph import Graph, Node, Value
 from probgrad.replay.rewrite import Rewriter, Rule, number
@@ -105,6 +105,14 @@ def _divide_once(r: Rewriter, node: Node) -> Value | None:
     if divisor is None or abs(math.frexp(divisor)[0]) != 0.5 or not 1e-30 < abs(divisor) < 1e30:
         return None
     return r.broadcast(r.apply(multiply, a, r.constant(1 / divisor, b.dtype)), node.outputs[0].shape)
+
+
+def _outer_product(r: Rewriter, node: Node) -> Value | None:
+    """A column times a row is an elementwise product, which can then be fused with its neighbours."""
+    (a, b), gradient = node.inputs, node.params.get("gradient", NEITHER)
+    if a.shape[-1] != 1:
+        return None
+    return r.apply(multiply if gradient == NEITHER else chain, *((b, a) if gradient == RIGHT else (a, b)))
 
 
 def _as_scaled(r: Rewriter, value: Value) -> tuple[Op, tuple[Value, ...], Value] | None:
@@ -210,6 +218,7 @@ _BY_OP: list[tuple[Rule, tuple[Op, ...]]] = [
     (_known_condition, (where,)),
     (_absorb_negation, (add, subtract, negative)),
     (_divide_once, (divide,)),
+    (_outer_product, (matmul_op,)),
     (_shorter_sum, (sum_op,)),
     (_scale_afterwards, (sum_op, reshape_op, multiply, chain, matmul_op, scatter_add)),
     (_join_windows, (add,)),

@@ -1,9 +1,10 @@
-"""The pool of threads that share a long loop. They are Python's own, which unlike OpenMP's can be renewed after a fork."""
+"""The threads that share a long loop. They are Python's own, which unlike OpenMP's can be renewed after a fork."""
 
 import operator
 import os
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 WORTH_SHARING = 1 << 20  # elements of work; handing some to another thread takes tens of microseconds
@@ -66,10 +67,9 @@ def share(count: int, threads: int, work: Callable[[int, int, int], Any]) -> lis
             results[piece] = work(thread, count * piece // pieces, count * (piece + 1) // pieces)
 
     jobs = []
-    try:
-        jobs += [_helpers().submit(drain, thread) for thread in range(1, min(threads, pieces))]
-    except RuntimeError:
-        pass  # the interpreter is shutting down, or can start no more threads
+    with suppress(RuntimeError):  # the interpreter is shutting down, or can start no more threads
+        for thread in range(1, min(threads, pieces)):
+            jobs.append(_helpers().submit(drain, thread))
     try:
         drain(0)
     finally:

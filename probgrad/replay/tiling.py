@@ -40,11 +40,17 @@ def _axis(value: Value, rows: int) -> int | None:
     return value.shape.index(rows) if value.shape.count(rows) == 1 else None
 
 
+def _first_long(value: Value) -> int:
+    return next((size for size in value.shape if size >= MIN_ROWS), 0)
+
+
 def _role(node: Node, rows: int) -> _Role | None:
     op, inputs = node.op, node.inputs
     sliced = tuple(rows in value.shape for value in inputs)
     if op is tiled or not any(sliced) or any(value.shape.count(rows) > 1 for value in (*inputs, *node.outputs)):
         return None
+    if op is not matmul_op and any(rows in v.shape and _first_long(v) != rows for v in (*inputs, *node.outputs)):
+        return None  # tiles across a long leading axis would be many short runs
     first = _axis(inputs[0], rows)
     if isinstance(op, Elementwise) or op in (broadcast_op, transpose_op, reinterpret):
         return _Role(sliced)
@@ -79,12 +85,13 @@ def _bytes(value: Value) -> int:
 def tile(graph: Graph) -> Graph:
     """Replace each run of ops that can share the tiles of one long axis by a `tiled` node."""
     large = sorted((v for node in graph.nodes for v in node.inputs if _bytes(v) >= WORTH_TILING), key=_bytes)
-    lengths = dict.fromkeys(next((size for size in v.shape if size >= MIN_ROWS), 0) for v in reversed(large))
+    lengths = dict.fromkeys(map(_first_long, reversed(large)))
     for rows in filter(None, lengths):
         # What depends on data alone runs in the prologue, so it cannot share a loop with the rest.
         sections = [[node for node in graph.nodes if node.varies == varies] for varies in (False, True)]
         phases = [phase for section in sections for phase in _phases(section, rows)]
-        needed, nodes = set(graph.outputs), []
+        needed = set(graph.outputs)
+        nodes: list[Node] = []
         for members, roles in reversed(phases):
             replaced = _group(members, roles, rows, needed) if roles else members
             needed.update(value for node in replaced for value in node.inputs)

@@ -77,7 +77,9 @@ cdef int sum_of_chains(
     const real* slope,  # [n]
     real* total,  # []
 ) noexcept nogil:
-    total[0] = <real>_total(n, g, slope, 2, True)
+    sum_of_products(n, g, slope, total)
+    if total[0] != total[0]:  # only then can a zero have met an infinity or a NaN
+        total[0] = <real>_total(n, g, slope, 2, True)
     return OK
 
 
