@@ -85,7 +85,7 @@ class Layout:
 
     def split(self, blocks: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
         """The inverse of `join`."""
-        arrays = {}
+        arrays: dict[str, np.ndarray] = {}
         for names, block in zip(self._names(), blocks):
             with recording(None):
                 parts = unpack(wrap(block), [self.parameters[name].shape for name in names])

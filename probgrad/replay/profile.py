@@ -55,7 +55,8 @@ def profile(program: Program, arguments: Sequence[np.ndarray], state: Sequence[n
     workspace = Machine(replace(timed, body=e.body, state=[*timed.state, clock])).acquire()
     if not workspace.prepare(arguments, np.random.default_rng(0)):
         raise ValueError("These arguments do not pass the program's checks.")
-    samples, count, deadline = [], 1, time.perf_counter() + _SECONDS
+    samples: list[np.ndarray] = []
+    count, deadline = 1, time.perf_counter() + _SECONDS
     while len(samples) < 5 or time.perf_counter() < deadline:
         for slot, array in zip(workspace.state, [*state, 0.0]):
             slot[...] = array
