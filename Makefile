@@ -1,16 +1,20 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+PEERS ?= .venv-peers
 SOURCES := setup.py pyproject.toml probgrad/_kernels/adapters.py \
 	$(wildcard probgrad/_kernels/*.p[xy][dx] probgrad/_kernels/*.h probgrad/_kernels/families/*.pyx)
 
-.PHONY: demo test lint clean
+.PHONY: demo test bench lint clean
 
 demo: $(VENV)/.examples
 	$(BIN)/python examples/breast_cancer.py
 
 test: $(VENV)/.test
 	$(BIN)/python -m pytest -q
+
+bench: $(VENV)/.built $(PEERS)/.installed
+	$(BIN)/python benchmarks/run.py --peers $(PEERS)/bin/python
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .
@@ -31,6 +35,12 @@ $(VENV)/.%: $(VENV)/.built
 	$(BIN)/python -m pip install -q -r $@.txt
 	touch $@
 
+# The libraries that the benchmarks compare with stay out of the project's own environment.
+$(PEERS)/.installed:
+	$(PYTHON) -m venv $(PEERS)
+	$(PEERS)/bin/python -m pip install -q numpyro torch==2.13.0 pyro-ppl
+	touch $@
+
 clean:
-	rm -rf $(VENV) build dist probgrad.egg-info
+	rm -rf $(VENV) $(PEERS) build dist probgrad.egg-info
 	find probgrad -name '*.so' -delete
