@@ -12,6 +12,7 @@ from probgrad.autograd.primitives import add
 from probgrad.autograd.tensor import Tensor
 from probgrad.infer.elbo import ELBO, Differentiate, Estimate, Particle, log_densities
 from probgrad.infer.pairing import SITE_BY_SITE, run_guide, run_model
+from probgrad.infer.strata import Strata
 from probgrad.model.handlers import Model, Trace, replay
 from probgrad.model.site import PlateFrame
 from probgrad.ops.arithmetic import chain
@@ -41,7 +42,7 @@ class RenyiELBO(ELBO):
         self.alpha = float(alpha)
 
     def particle(self, model: Model, guide: Model, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Particle:
-        loss = _draw(model, guide, args, kwargs).loss.sum()
+        loss = self._draw(model, guide, args, kwargs).loss.sum()
         return loss, loss
 
     def estimate(
@@ -57,12 +58,12 @@ class RenyiELBO(ELBO):
 
         def first() -> Particle:
             nonlocal remaining
-            draw = _draw(model, guide, args, kwargs)
+            draw = self._draw(model, guide, args, kwargs)
             if not draw.plates:
                 return draw.loss, draw.loss
             # Each row weights the particles in its own way, so they must all be on the tape together.
             same_rows = replay(model, draw.rows), replay(guide, draw.rows)
-            losses = [draw.loss, *(_draw(*same_rows, args, kwargs).loss for _ in range(remaining))]
+            losses = [draw.loss, *(self._draw(*same_rows, args, kwargs).loss for _ in range(remaining))]
             remaining, scale = 0, math.prod(frame.full_size / max(frame.size, 1) for frame in draw.plates)
             loss = self._bound(logsumexp(stack(losses) * (power / scale), 0)).sum() * scale
             return loss, loss
@@ -81,11 +82,20 @@ class RenyiELBO(ELBO):
         log_total, gradients = fold(add_one, (power * loss, list(gradients)), remaining)
         return self._bound(log_total), gradients
 
+    def _draw(self, model: Model, guide: Model, args: Sequence[Any], kwargs: Mapping[str, Any]) -> _Draw:
+        """One particle. If a mixture is summed over, it is the components' importance weights that are averaged."""
+        with Strata() as strata:
+            draws = [_single_draw(model, guide, args, kwargs) for _ in strata]
+        if strata.log_weights is None:
+            return draws[0]
+        power, losses = self.alpha - 1.0, stack([draw.loss for draw in draws])
+        return draws[0]._replace(loss=logsumexp(strata.log_weights + power * losses) / power)
+
     def _bound(self, log_total: Tensor) -> Tensor:
         return (log_total - math.log(self.num_particles)) / (self.alpha - 1.0)
 
 
-def _draw(model: Model, guide: Model, args: Sequence[Any], kwargs: Mapping[str, Any]) -> _Draw:
+def _single_draw(model: Model, guide: Model, args: Sequence[Any], kwargs: Mapping[str, Any]) -> _Draw:
     with setting(SITE_BY_SITE, True):
         guide_sites = run_guide(guide, args, kwargs)
     model_sites = run_model(model, guide_sites, args, kwargs)

@@ -15,6 +15,7 @@ class Strata(Handler):
 
     Loop over it, and run the guide and the model inside it each time: once, if there is no such site.
     The runs share their noise and their minibatch, which then cancel from the differences that move the weights.
+    They also share whatever the guide drew before the mixture.
     """
 
     def __init__(self) -> None:
@@ -24,6 +25,7 @@ class Strata(Handler):
         self._draws: list[Tensor] = []
         self._component = 0
         self._plates: dict[str, Site] = {}
+        self._earlier: dict[str, Site] = {}  # the latents before the mixture, on which it may depend
 
     def __iter__(self) -> Iterator[int]:
         while self._component < max(len(self._draws), 1):
@@ -36,11 +38,15 @@ class Strata(Handler):
                 self._plates.setdefault(site.name, site)
             elif site.value is None and site.name in self._plates:
                 reuse_rows(site, self._plates[site.name])
-        elif site.is_latent and site.value is None and site.infer.get("sum_components"):
-            if self._name is None:
+        elif site.is_latent and site.value is None:
+            if self._name is None and site.infer.get("sum_components"):
                 self._split(site)
-            if site.name == self._name:
+            if self._name is None:
+                self._earlier[site.name] = site
+            elif site.name == self._name:
                 site.value = self._draws[self._component]
+            elif site.name in self._earlier:
+                site.value = self._earlier[site.name].value
 
     def _split(self, site: Site) -> None:
         mixture = site.fn

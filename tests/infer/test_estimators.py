@@ -9,12 +9,23 @@ import probgrad as pg
 import probgrad.distributions as dist
 from probgrad import handlers
 from probgrad.autograd.context import using_generator
-from probgrad.infer import SVI, Trace_ELBO
+from probgrad.infer import SVI, RenyiELBO, Trace_ELBO, TraceEnum_ELBO, TraceMeanField_ELBO
 from probgrad.infer.autoguide import AutoMixture, AutoMultivariateNormal
+from probgrad.infer.strata import Strata
 from probgrad.optim import Adam
 
 COVARIANCE = 0.9 ** np.abs(np.subtract.outer(range(6), range(6)))
 MODES, WIDTHS, WEIGHTS = np.array([[-3.0], [2.0]]), np.array([[0.3], [0.5]]), np.array([0.25, 0.75])
+
+OBJECTIVES = {
+    "plain": Trace_ELBO,
+    "particles": lambda: Trace_ELBO(3),
+    "stuck": lambda: Trace_ELBO(stick_the_landing=True),
+    "mean_field": TraceMeanField_ELBO,
+    "enum": TraceEnum_ELBO,
+    "renyi": lambda: RenyiELBO(0.5, 3),
+}
+every_objective = pytest.mark.parametrize("objective", OBJECTIVES.values(), ids=OBJECTIVES)
 
 
 def correlated():
@@ -49,7 +60,7 @@ def test_a_normal_guide_recovers_a_correlated_posterior(estimator):
     assert_allclose(params["auto_scale_tril"] @ params["auto_scale_tril"].T, COVARIANCE, atol=0.25)
 
 
-@pytest.mark.parametrize("particles", [1, 3])
+@every_objective
 @pytest.mark.parametrize(
     "make_guide",
     [
@@ -60,10 +71,8 @@ def test_a_normal_guide_recovers_a_correlated_posterior(estimator):
     ],
     ids=["omt", "avf", "sum", "pathwise"],
 )
-def test_steps_replay_without_python_and_agree_with_eager_ones(make_guide, particles):
-    eager, replayed = (
-        SVI(correlated, make_guide(), Adam(0.01), Trace_ELBO(particles), seed=0, jit=jit) for jit in (False, True)
-    )
+def test_steps_replay_without_python_and_agree_with_eager_ones(make_guide, objective):
+    eager, replayed = (SVI(correlated, make_guide(), Adam(0.01), objective(), seed=0, jit=jit) for jit in (False, True))
     assert_allclose(replayed.run(8).losses, eager.run(8).losses, rtol=1e-8)
     assert "python" not in replayed.program
 
@@ -89,6 +98,24 @@ def test_the_control_variate_follows_the_variance_of_the_whole_gradient(loss):
     assert_allclose(np.sum(slope * move), (up - down) / 4, rtol=0.01)
 
 
+@every_objective
+def test_the_control_variate_learns_to_lower_the_variance(objective):
+    def model():
+        z = pg.sample("z", dist.MultivariateNormal(np.ones(6), COVARIANCE))
+        with pg.plate("tilts", 12, subsample_size=None if isinstance(objective(), RenyiELBO) else 1):
+            pg.factor("tilt", pg.subsample(np.concatenate([np.eye(6), -np.eye(6)]), 1) @ z)
+
+    guide = AutoMultivariateNormal(model, estimator="avf")
+    params = SVI(model, guide, Adam(0.003), objective(), seed=0).run(3000).params
+    tuned, plain = (
+        np.tril(
+            gradient_draws(model, guide, {**params, "auto_control_var": control}, 500, objective())["auto_scale_tril"]
+        )
+        for control in (params["auto_control_var"], np.zeros((2, 1, 6)))
+    )
+    assert tuned.var(0).sum() < plain.var(0).sum()
+
+
 def test_the_avf_guide_has_the_gradient_of_the_plain_family():
     def by_hand():
         loc, tril, control = (pg.param(name, value) for name, value in params.items())
@@ -101,13 +128,33 @@ def test_the_avf_guide_has_the_gradient_of_the_plain_family():
     assert_allclose(np.tril(found["auto_scale_tril"]), np.tril(expected["auto_scale_tril"]), atol=1e-10)
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_a_mixture_guide_finds_both_modes_and_their_weights(seed):
-    params = SVI(bimodal, AutoMixture(bimodal, 2), Adam(0.01), Trace_ELBO(), seed=seed, jit=True).run(5000).params
+@every_objective
+def test_a_mixture_guide_finds_both_modes_and_their_weights(objective):
+    svi = SVI(bimodal, AutoMixture(bimodal, 2), Adam(0.003, b2=0.9), objective(), seed=0, jit=True)
+    params = svi.run(4000).params
     order = np.argsort(params["auto_locs"][:, 0])
     assert_allclose(params["auto_locs"][order], MODES, atol=0.2)
     assert_allclose(params["auto_scales"][order], WIDTHS, rtol=0.25)
     assert_allclose(special.softmax(params["auto_logits"])[order], WEIGHTS, atol=0.03)
+
+
+def test_the_importance_weighted_bound_sums_over_components():
+    """With the right components the stratified weights add up to the evidence, 1, whatever the logits."""
+    params = {"auto_locs": MODES, "auto_scales": WIDTHS, "auto_logits": np.array([3.0, 0.0])}
+    assert abs(RenyiELBO(0.0, 2).loss(params, bimodal, AutoMixture(bimodal, 2), rng=0)) < 1e-9
+
+
+def test_a_summed_mixture_may_depend_on_an_earlier_draw():
+    def model():
+        centre = pg.sample("centre", dist.Normal(0.0, 5.0))
+        pg.sample(
+            "z", dist.MixtureOfDiagNormals(MODES + centre, WIDTHS, np.log(WEIGHTS)), infer={"sum_components": True}
+        )
+
+    with Strata() as strata:
+        runs = [handlers.trace(model).get_trace() for _ in strata]
+    offsets = np.array([run["z"].value - run["centre"].value for run in runs])
+    assert_allclose(*(offsets - MODES) / WIDTHS)
 
 
 @pytest.mark.parametrize(("estimator", "gap"), [("sum", 1.0), ("sum", 12.0), ("pathwise", 1.0)])

@@ -1,7 +1,6 @@
 """A guide for posteriors with several modes."""
 
 import math
-from collections.abc import Mapping
 
 import numpy as np
 
@@ -9,11 +8,10 @@ from probgrad.autograd.context import current_generator
 from probgrad.autograd.tensor import Tensor
 from probgrad.distributions import Distribution, MixtureOfDiagNormals, constraints
 from probgrad.distributions.multivariate import as_size
-from probgrad.infer.autoguide.base import AutoContinuous, split
+from probgrad.infer.autoguide.base import AutoContinuous, Plates, split
 from probgrad.infer.autoguide.gaussian import checked_estimator, checked_scale
 from probgrad.infer.initialization import Strategy, init_to_feasible
 from probgrad.model.handlers import Model
-from probgrad.model.plate import plate
 from probgrad.model.primitives import param, sample
 
 
@@ -66,6 +64,6 @@ class AutoMixture(AutoContinuous):
         logits = param(f"{self.prefix}_logits", lambda: np.zeros(shape[0], dtype))
         return MixtureOfDiagNormals(locs, scales, logits, validate_args=False)
 
-    def _draw(self, plates: Mapping[str, plate]) -> dict[str, Tensor]:
+    def _draw(self, plates: Plates) -> dict[str, Tensor]:
         infer = {"is_auxiliary": True, "sum_components": self.estimator == "sum"}
         return split(sample(f"_{self.prefix}_latent", self._posterior(), infer=infer), self.latents)
