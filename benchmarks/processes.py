@@ -8,14 +8,15 @@ from pathlib import Path
 
 HERE = Path(__file__).parent
 THREAD_COUNTS = ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
-BLAS_OVERRIDES = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")  # these would keep OpenBLAS from its best kernels
+# These would keep OpenBLAS from its best kernels, and make a source tree compile its Python at every import.
+UNSET = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "PYTHONDONTWRITEBYTECODE")
 CAN_PIN = hasattr(os, "sched_setaffinity")
 CORES = sorted(os.sched_getaffinity(0)) if CAN_PIN else list(range(os.cpu_count()))
 
 
 def measure(python, *arguments, cores=1, **variables):
     """The JSON on the last line that `python *arguments` prints, pinned to `cores` cores with as many BLAS threads."""
-    environment = {name: value for name, value in os.environ.items() if name not in BLAS_OVERRIDES}
+    environment = {name: value for name, value in os.environ.items() if name not in UNSET}
     environment |= dict.fromkeys(THREAD_COUNTS, str(cores)) | variables
     pin = (lambda: os.sched_setaffinity(0, CORES[:cores])) if CAN_PIN else None
     command = [python, *map(str, arguments)]

@@ -5,6 +5,7 @@ probgrad's, so above 1 probgrad is ahead. First results and losses are those of 
 """
 
 import argparse
+import compileall
 import platform
 import sys
 from statistics import geometric_mean
@@ -76,6 +77,7 @@ def main():
         f"probgrad {probgrad.__version__} ({current_variant()} kernels), {versions(sys.executable, 'numpy', 'scipy')}."
     )
     print(f"{versions(options.peers, 'numpyro', 'jax', 'pyro-ppl', 'torch')}.\n", flush=True)
+    compileall.compile_dir(probgrad.__path__[0], quiet=1)  # as pip has done for the peers
     results = {name: compare(name, options.peers, core_counts) for name in options.only}
     rows = [{"Workload": name} | cells(pairs) for name, pairs in results.items()]
     groups = GROUPS if results.keys() == set(names) else {}
