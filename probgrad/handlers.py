@@ -1,5 +1,26 @@
 """Effect handlers, which change what a model's statements do. Each is a context manager, a wrapper and a decorator."""
 
-from probgrad.model.handlers import block, condition, replay, seed, substitute, trace
+from probgrad.model.handlers import block, condition, mask, replay, scale, scope, seed, substitute, trace
+from probgrad.model.observations import ShapeError
+from probgrad.model.reparam import LocScaleReparam, TransformReparam, reparam
+from probgrad.model.shapes import format_shapes
+from probgrad.model.site import Handler, Site
 
-__all__ = ["block", "condition", "replay", "seed", "substitute", "trace"]
+__all__ = [
+    "Handler",
+    "LocScaleReparam",
+    "ShapeError",
+    "Site",
+    "TransformReparam",
+    "block",
+    "condition",
+    "format_shapes",
+    "mask",
+    "reparam",
+    "replay",
+    "scale",
+    "scope",
+    "seed",
+    "substitute",
+    "trace",
+]

@@ -1,5 +1,7 @@
-"""From data as people hold it to a numeric ndarray."""
+"""From data as people hold it to a numeric ndarray. pandas and polars are recognised by duck typing, never imported."""
 
+import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -7,20 +9,72 @@ import numpy as np
 # Larger arrays are used where they lie. Smaller ones are copied, so that reusing a buffer cannot alter the tape.
 BORROW_FROM = 1 << 16
 
+MASKED = "A masked array has no value at its masked entries. Pass it as obs=, or fill them with .filled(value)."
+
 
 def to_array(data: Any) -> np.ndarray:
-    """`data` as a native ndarray of booleans, integers, float32 or float64, copied only if need be."""
-    if type(data) is not np.ndarray and hasattr(data, "recordmask") and np.ma.is_masked(data):
-        raise TypeError("A masked array has no value at its masked entries. Fill them first, with .filled(value).")
+    """`data` as a native ndarray of booleans, integers, float32 or float64, copied only if need be.
+
+    A missing entry of a list or a column, None or pandas' NA, becomes NaN.
+    """
+    if type(data) is not np.ndarray:
+        if hasattr(data, "recordmask") and np.ma.is_masked(data):
+            raise TypeError(MASKED)
+        if is_frame(data) and not has_one_dtype(data):
+            return np.stack([_column_to_array(name, column) for name, column in named_columns(data)], axis=1)
     array = np.asarray(data)
     dtype = array.dtype
     if dtype.kind in "biu" or dtype.char in "fd":
         return array if dtype.isnative else array.astype(dtype.newbyteorder("="))
     if dtype.kind == "f":
         return array.astype(np.float32 if dtype.itemsize < 4 else np.float64)
-    if dtype.kind == "O" and all(isinstance(item, (int, float, np.number, np.bool_)) for item in array.flat):
-        return array.astype(np.float64)
+    if dtype.kind in "OSUT" and array.ndim:
+        return _from_objects(np.asarray(data, object))  # NumPy would have made text of a whole list for one word in it
     raise TypeError(f"Expected real numbers, but got {type(data).__name__} of dtype {dtype}.")
+
+
+def _from_objects(objects: np.ndarray) -> np.ndarray:
+    numbers = []
+    for position, item in enumerate(objects.flat):
+        if item is None or type(item).__name__ == "NAType":
+            item = math.nan
+        elif not isinstance(item, (int, float, np.integer, np.floating, np.bool_)):
+            if not hasattr(item, "as_integer_ratio"):  # as a Decimal and a Fraction have
+                raise not_a_number(item, np.unravel_index(position, objects.shape))
+            item = float(item)
+        numbers.append(item)
+    array = np.array(numbers).reshape(objects.shape)
+    return array if array.dtype.kind in "biu" else array.astype(np.float64)
+
+
+def not_a_number(item: Any, index: Any) -> TypeError:
+    advice = " Parse numbers that were read as text, and turn categories into integer codes." * isinstance(item, str)
+    return TypeError(f"Expected real numbers, but found {item!r} at index {list(map(int, index))}.{advice}")
+
+
+def _column_to_array(name: Any, column: Any) -> np.ndarray:
+    try:
+        return to_array(column)
+    except TypeError as error:
+        raise TypeError(f"Column {name!r} cannot be part of a matrix. {error}") from None
+
+
+def is_frame(data: Any) -> bool:
+    return hasattr(type(data), "columns") and hasattr(type(data), "head") and hasattr(type(data), "__array__")
+
+
+def is_series(data: Any) -> bool:
+    return hasattr(type(data), "to_frame") and hasattr(type(data), "head") and hasattr(type(data), "__array__")
+
+
+def named_columns(frame: Any) -> Iterator[tuple[Any, Any]]:
+    return frame.items() if hasattr(type(frame), "items") else zip(frame.columns, frame.get_columns())
+
+
+def has_one_dtype(frame: Any) -> bool:
+    """Whether the columns share one of NumPy's own numeric types, so that the frame is a matrix as it stands."""
+    dtypes = set(frame.dtypes)
+    return len(dtypes) <= 1 and all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes)
 
 
 def is_number_list(item: Any) -> bool:

@@ -17,6 +17,7 @@ from probgrad.model.observations import ShapeError
 from probgrad.model.plate import all_rows
 from probgrad.model.site import Handler, Site
 from probgrad.ops.checks import InvalidValueError
+from probgrad.ops.logic import where
 from probgrad.replay.arguments import wrap_arguments
 from probgrad.replay.pointwise import Pointwise
 
@@ -159,10 +160,16 @@ class Predictive:
     def _read(self, sites: Trace, given: Collection[str]) -> dict[str, Tensor]:
         sites = {name: site for name, site in sites.items() if site.type != "plate"}
         if self.return_sites is None:
-            return {name: site.value for name, site in sites.items() if is_predicted(site, given)}
+            return {name: _predicted(site) for name, site in sites.items() if is_predicted(site, given)}
         if unknown := [name for name in self.return_sites if name not in sites]:
             raise ValueError(f"return_sites names {unknown}, but the model's sites are {list(sites)}.")
-        return {name: sites[name].value for name in self.return_sites}
+        return {name: _predicted(sites[name]) for name in self.return_sites}
+
+
+def _predicted(site: Site) -> Tensor:
+    """A site's value, with draws in place of any masked observations."""
+    missing = site.kwargs.get("missing")
+    return site.value if missing is None else where(missing, site.fn.sample(), site.value)
 
 
 def is_predicted(site: Site, given: Collection[str]) -> bool:

@@ -1,15 +1,22 @@
 """Effect handlers. Each does one thing to the sites inside it, and knows nothing of the others."""
 
+import math
 from collections.abc import Callable, Collection, Mapping
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 
 from probgrad.autograd.context import Seed, using_generator
+from probgrad.autograd.tensor import Tensor, as_float, as_tensor
+from probgrad.model.observations import ShapeError, check_weights
 from probgrad.model.site import Handler, Site
+from probgrad.ops.checks import peek, require, require_between
 
 Model = Callable[..., Any]
 Trace = dict[str, Site]
+
+_SEEDINGS: ContextVar[tuple[Any, ...]] = ContextVar("probgrad.seedings", default=())  # this thread's open `seed`s
 
 
 class trace(Handler):
@@ -45,7 +52,8 @@ class trace(Handler):
 
     def get_trace(self, /, *args: Any, **kwargs: Any) -> Trace:
         """Run the wrapped function, and return its sites."""
-        assert self.fn is not None
+        if self.fn is None:
+            raise TypeError("get_trace needs a function to run: trace(model).get_trace(*args).")
         with trace() as sites:
             self.fn(*args, **kwargs)
         return sites
@@ -71,21 +79,17 @@ class seed(Handler):
         super().__init__(fn)  # type: ignore[arg-type]
         np.random.default_rng(rng_seed)  # refuses a bad seed now, not at the first call
         self.rng_seed = rng_seed
-        self._entered: list[Any] = []
 
     def __enter__(self) -> Any:
-        self._entered.append(using_generator(self.rng_seed))
-        self._entered[-1].__enter__()
+        seeding = using_generator(self.rng_seed)
+        seeding.__enter__()
+        _SEEDINGS.set((*_SEEDINGS.get(), seeding))
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._entered.pop().__exit__()
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if self.fn is None:
-            return self._decorate(*args, **kwargs)
-        with using_generator(self.rng_seed):
-            return self.fn(*args, **kwargs)
+        *outer, seeding = _SEEDINGS.get()
+        _SEEDINGS.set(tuple(outer))
+        seeding.__exit__()
 
 
 class substitute(Handler):
@@ -174,3 +178,71 @@ class block(Handler):
             site.stop = site.name in self.hide
         else:
             site.stop = site.name not in self.expose and site.type not in self.expose_types
+
+
+class scale(Handler):
+    """Multiply the log density of each sample site by `scale`: a number, or an array of weights for its batch."""
+
+    def __init__(self, fn: Any = None, scale: Any = None) -> None:
+        if scale is None and not callable(fn):
+            fn, scale = None, fn
+        if scale is None:
+            raise ValueError("scale needs `scale`, a non-negative number or an array of them.")
+        super().__init__(fn)
+        self.scale = factor = as_float(scale)
+        require_between(
+            factor,
+            0.0,
+            math.inf,
+            lambda index: ValueError(f"scale must be non-negative and finite, not {peek(factor, index)}."),
+            "low",
+        )
+
+    def before(self, site: Site) -> None:
+        if site.type == "sample":
+            site.scale = self.scale if site.scale is None else site.scale * self.scale
+
+    def after(self, site: Site) -> None:
+        if site.type == "sample":
+            check_weights(site, "scale", self.scale.shape)
+
+
+class mask(Handler):
+    """Leave out of the log density the events at which `mask`, a boolean or an array for the batch, is false."""
+
+    def __init__(self, fn: Any = None, mask: Any = None) -> None:
+        if mask is None and not callable(fn):
+            fn, mask = None, fn
+        super().__init__(fn)
+        if mask is None:
+            raise ValueError("mask needs `mask`, a boolean or an array of them.")
+        self.mask = mask if type(mask) is bool else as_tensor(mask)
+        if isinstance(keep := self.mask, Tensor) and keep.dtype.kind == "f":
+            require((keep == 0) | (keep == 1), lambda index: ValueError("mask takes booleans. For weights, use scale."))
+
+    def before(self, site: Site) -> None:
+        if site.type == "sample":
+            try:
+                site.fn = site.fn.mask(self.mask)
+            except ValueError as error:
+                raise ShapeError(f"At site {site.name!r}: {error}") from None
+
+    def after(self, site: Site) -> None:
+        if site.type == "sample":
+            check_weights(site, "mask", np.shape(self.mask))
+
+
+class scope(Handler):
+    """Put `prefix` and `divider` before the name of each site, unless its type is in `hide_types`."""
+
+    def __init__(
+        self, fn: Model | str | None = None, prefix: str = "", divider: str = "/", *, hide_types: Collection[str] = ()
+    ) -> None:
+        if isinstance(fn, str):
+            fn, prefix = None, fn
+        super().__init__(fn)
+        self.prefix, self.divider, self.hide_types = prefix, divider, hide_types
+
+    def before(self, site: Site) -> None:
+        if site.type not in self.hide_types:
+            site.name = f"{self.prefix}{self.divider}{site.name}"

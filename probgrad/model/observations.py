@@ -1,32 +1,88 @@
 """Turning what a site observes into a tensor, and refusing what would be scored silently and wrongly."""
 
 import math
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
+from probgrad.autograd.convert import not_a_number
 from probgrad.autograd.tensor import Shape, Tensor, as_tensor
-from probgrad.distributions.distribution import ExpandedDistribution, MaskedDistribution, Wrapper
+from probgrad.distributions.distribution import ExpandedDistribution, Independent, MaskedDistribution, Wrapper
 from probgrad.model.site import Site, at_site
 from probgrad.ops.checks import require, require_between
+from probgrad.replay.data import MaskedTensor, as_data
 
 
 class ShapeError(ValueError):
     """Shapes at a site do not fit together."""
 
 
-def as_observation(site: Site) -> None:
+def observe(site: Site) -> None:
+    """Make a checked tensor of an observed site's value, and move any mask on it to the distribution."""
+    given = site.value
     try:
-        site.value = as_tensor(site.value)
+        data = given if type(given) is Tensor else _as_observation(given)
+        site.value = data.data if isinstance(data, MaskedTensor) else as_tensor(data)
     except (TypeError, ValueError) as error:
         raise at_site(error, site.name) from None
-
-
-def check_observation(site: Site) -> None:
-    if not site.infer.get("is_shape_checked"):
-        _check_shape(site)
+    _check_shape(site)
+    if isinstance(data, MaskedTensor):
+        site.kwargs["missing"] = data.mask
+        site.fn = _masked(site.fn, ~data.mask, site.name)
     if site.value.dtype.kind == "f" and not site.infer.get("is_auxiliary"):
         _check_not_missing(site)
+
+
+def _as_observation(given: Any) -> Any:
+    if isinstance(given, (list, tuple)):
+        _check_entries(given, ())
+    return as_data(given)
+
+
+def _check_entries(items: Any, index: tuple[int, ...]) -> None:
+    """A list that reached the model with None or text in it holds its numbers as separate tensors."""
+    for position, item in enumerate(items):
+        if item is None or isinstance(item, str):
+            raise not_a_number(item, (*index, position))
+        if isinstance(item, (list, tuple)):
+            _check_entries(item, (*index, position))
+
+
+def _masked(fn: Any, keep: Tensor, name: str) -> Any:
+    """`fn`, scoring only the entries of a value that `keep` marks."""
+    if not fn.event_shape:
+        return fn.mask(keep)
+    if isinstance(fn, Independent):
+        return _masked(fn.base_dist, keep, name).to_event(fn.reinterpreted_batch_ndims)
+    if isinstance(fn, MaskedDistribution):
+        return _masked(fn.base_dist, keep, name).mask(fn.keep)
+    if isinstance(fn, ExpandedDistribution):
+        inner = _masked(fn.base_dist, keep, name)
+        return inner.expand(np.broadcast_shapes(inner.batch_shape, fn.batch_shape))
+    axes = tuple(range(-min(fn.event_dim, keep.ndim), 0))
+    whole = keep.all(axis=axes)
+    require(
+        whole == keep.any(axis=axes),
+        lambda index: ValueError(
+            f"Site {name!r} observes an event, at index {list(index)}, that is only partly masked, and the entries of "
+            f"a {type(fn).__name__} cannot be scored apart. Mask whole events, or make the missing entries latent."
+        ),
+    )
+    return fn.mask(whole)
+
+
+def check_weights(site: Site, what: str, shape: Shape) -> None:
+    """Refuse a scale or a mask of this shape if it would make a table of the site's log densities."""
+    if not shape:
+        return
+    own, plates = _own_batch_shape(site.fn), _plate_shape(site.cond_indep_stack)
+    observed = site.value.shape[: max(site.value.ndim - site.fn.event_dim, 0)] if site.is_observed else ()
+    scored = np.broadcast_shapes(own, plates, observed)
+    with suppress(ValueError):
+        if math.prod(np.broadcast_shapes(scored, shape)) <= max(math.prod(scored), math.prod(shape)):
+            return
+    raise ShapeError(f"Site {site.name!r} has log densities of shape {scored}, but its {what} has shape {shape}.")
 
 
 def _own_batch_shape(fn: Any) -> Shape:
@@ -47,7 +103,9 @@ def _check_shape(site: Site) -> None:
     try:
         joint = np.broadcast_shapes(shape, fn.batch_shape + fn.event_shape)
     except ValueError:
-        raise ShapeError(f"{seen}. They do not broadcast together.") from None
+        unsampled = any(frame.size != frame.full_size and frame.full_size in shape for frame in site.cond_indep_stack)
+        hint = " Pass the observations through probgrad.subsample." if unsampled else ""
+        raise ShapeError(f"{seen}. They do not broadcast together.{hint}") from None
     if rank < 0 and shape:
         raise ShapeError(f"{seen}. An observation must hold whole events.")
     # Broadcasting may repeat the smaller shapes to fill the largest, but must not make a table larger than them all.

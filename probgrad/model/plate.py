@@ -10,6 +10,7 @@ from probgrad.model.observations import ShapeError
 from probgrad.model.site import STACK, Handler, PlateFrame, Site, send
 from probgrad.ops.indexing import take
 from probgrad.ops.random import distinct_rows
+from probgrad.replay.data import as_data
 
 
 class plate(Handler):
@@ -27,8 +28,9 @@ class plate(Handler):
             subsample_size = min(_whole(name, "subsample_size", subsample_size, 1), self.size)
         if dim is not None and not (isinstance(dim, (int, np.integer)) and dim < 0):
             raise ValueError(f"Plate {name!r}: dim counts from the right, so it must be negative, not {dim}.")
-        options = {"size": self.size, "subsample_size": subsample_size}
-        self.rows: Tensor | None = send(Site("plate", name, kwargs=options), _choose_rows)  # None: all of them
+        site = Site("plate", name, kwargs={"size": self.size, "subsample_size": subsample_size})
+        self.rows: Tensor | None = send(site, _choose_rows)  # None: all of them
+        self.name = site.name  # a scope may have changed it
 
     def __enter__(self) -> Any:
         taken = {each.frame.dim: each.name for each in STACK.get() if isinstance(each, plate)}
@@ -73,7 +75,11 @@ class plate(Handler):
                 f"Plate {self.name!r} has size {self.size}, but axis {axis} of the array to subsample, of shape "
                 f"{x.shape}, does not. event_dim={event_dim} should count the axes to the right of the plates'."
             )
-        return x if self.rows is None else take(x, self.rows, axis)
+        if self.rows is None:
+            return x
+        if type(x) is Tensor:
+            return take(x, self.rows, axis)
+        return x[self.rows] if x.ndim == -axis else x[(slice(None),) * (x.ndim + axis) + (self.rows,)]
 
 
 class all_rows(Handler):
@@ -106,11 +112,12 @@ def _choose_rows(site: Site) -> None:
 def subsample(x: Any, event_dim: int) -> Tensor:
     """The part of `x` that the enclosing plates have chosen. `event_dim` counts its axes to the right of theirs.
 
-    Only the chosen rows are read, so `x` may be a memory map of any size.
+    Only the chosen rows are read, so `x` may be a memory map of any size. A masked array keeps its mask, and a frame
+    its columns.
     """
     if not isinstance(event_dim, (int, np.integer)) or event_dim < 0:
         raise ValueError(f"subsample: event_dim must be a non-negative integer, not {event_dim!r}.")
-    x = as_tensor(x)
+    x = as_data(x)
     for handler in STACK.get():
         if isinstance(handler, plate):
             x = handler.select(x, event_dim)

@@ -5,7 +5,7 @@ from typing import Any
 from probgrad.autograd.primitives import broadcast_to
 from probgrad.autograd.tensor import Shape, Tensor, as_float, as_tensor
 from probgrad.distributions import Distribution, constraints
-from probgrad.model.observations import as_observation, check_observation
+from probgrad.model.observations import observe
 from probgrad.model.plate import subsample
 from probgrad.model.site import Site, at_site, send
 
@@ -27,13 +27,14 @@ def sample(
     site = Site("sample", name, fn.expand_by(sample_shape) if sample_shape else fn, infer=dict(infer or ()))
     if obs is not None:
         site.value, site.is_observed = obs, True
-    return send(site, _complete_sample)
+    return send(site, complete_sample)
 
 
-def _complete_sample(site: Site) -> None:
+def complete_sample(site: Site) -> None:
+    if site.type != "sample":  # a handler has rewritten it
+        return
     if site.is_observed:
-        as_observation(site)
-        check_observation(site)
+        observe(site)
     elif site.value is not None:
         site.value = as_tensor(site.value)
     else:
@@ -51,6 +52,8 @@ def param(
     `init` may be a function of no arguments, called only when needed. Given `event_dim`, the parameter is subsampled
     by the enclosing plates.
     """
+    if not isinstance(constraint, constraints.Constraint):
+        raise TypeError(f"Parameter {name!r} needs a constraint such as constraints.positive, not {constraint!r}.")
     value = send(Site("param", name, kwargs={"init": init, "constraint": constraint}), _complete_param)
     return value if event_dim is None else subsample(value, event_dim)
 

@@ -8,6 +8,7 @@ import numpy as np
 from probgrad.autograd.convert import is_number_list, to_array
 from probgrad.autograd.tensor import Tensor, wrap
 from probgrad.autograd.tree import flatten, unflatten
+from probgrad.replay.data import DRESSED, Parts, take_apart
 from probgrad.replay.graph import is_addressable
 
 _BY_VALUE = (int, str, bytes, range, type, np.integer, np.bool_, np.str_, np.dtype, frozenset)
@@ -31,20 +32,20 @@ def _is_leaf(item: Any) -> bool:
     return is_number_list(item) or not (type(item) in (tuple, list, dict) or hasattr(item, "_fields"))
 
 
-def _numeric(leaf: Any) -> np.ndarray | None:
-    """The array that an argument stands for, or None if it is to be handed in as it is."""
-    if isinstance(leaf, Tensor):
-        array = leaf._array
-    elif isinstance(leaf, _BY_VALUE) or hasattr(leaf, "columns"):
+def _as_it_is(tensor: Tensor) -> Tensor:
+    return tensor
+
+
+def _parts(leaf: Any) -> Parts | None:
+    """The arrays that an argument stands for, or None if it is to be handed in as it is."""
+    if type(leaf) is Tensor:
+        return Parts((leaf._array,), None, _as_it_is)
+    if isinstance(leaf, (*_BY_VALUE, *DRESSED)) or not (isinstance(leaf, (float, list)) or hasattr(leaf, "__array__")):
         return None
-    elif isinstance(leaf, (float, list)) or hasattr(leaf, "__array__"):
-        try:
-            array = to_array(leaf)
-        except TypeError:
-            return None
-    else:
+    try:
+        return take_apart(leaf) or Parts((to_array(leaf),), None, _as_it_is)
+    except TypeError:  # text or dates, which are an error only if the function treats them as numbers
         return None
-    return array if is_addressable(array) else np.array(array)
 
 
 class Arguments:
@@ -52,21 +53,23 @@ class Arguments:
 
     def __init__(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         self._leaves, self._structure = flatten((tuple(args), dict(kwargs)), _is_leaf)
-        self._positions: list[int] = []
+        self._dressers: list[tuple[int, Callable[..., Any], slice]] = []  # for a leaf, from a run of the arrays
         self.arrays: list[np.ndarray] = []
         self.weak: list[bool] = []
         self.strides: list[tuple[int, ...] | None] = []  # None for a dense array
         key: list[Any] = [self._structure]
         for position, leaf in enumerate(self._leaves):
-            array = _numeric(leaf)
-            if array is None:
+            parts = _parts(leaf)
+            if parts is None:
                 key.append((type(leaf), leaf) if isinstance(leaf, _BY_VALUE) else _Identity(leaf))
                 continue
-            self._positions.append(position)
-            self.arrays.append(array)
-            self.weak.append(type(leaf) is float or (isinstance(leaf, Tensor) and leaf._weak))
-            self.strides.append(None if array.flags.c_contiguous else array.strides)
-            key.append((array.shape, array.dtype, self.strides[-1], self.weak[-1]))
+            self._dressers.append((position, parts.dress, slice(len(self.arrays), len(self.arrays) + len(parts.arrays))))
+            for array in parts.arrays:
+                array = array if is_addressable(array) else np.array(array)
+                self.arrays.append(array)
+                self.weak.append(type(leaf) is float or (type(leaf) is Tensor and leaf._weak))
+                self.strides.append(None if array.flags.c_contiguous else array.strides)
+                key.append((parts.key, array.shape, array.dtype, self.strides[-1], self.weak[-1]))
         self.key = tuple(key)
 
     @property
@@ -77,9 +80,9 @@ class Arguments:
     def wrapped(self, make: Callable[[np.ndarray, bool], Tensor] | None = None) -> tuple[Any, dict[str, Any]]:
         """(args, kwargs), with `make(array, weak)` for each array. By default, tensors stay the very same tensors."""
         leaves = list(self._leaves)
-        for position, array, weak in zip(self._positions, self.arrays, self.weak):
+        for position, dress, run in self._dressers:
             if make is not None or not isinstance(leaves[position], Tensor):
-                leaves[position] = (make or wrap)(array, weak)
+                leaves[position] = dress(*map(make or wrap, self.arrays[run], self.weak[run]))
         return unflatten(self._structure, leaves)
 
 
