@@ -12,11 +12,14 @@ from probgrad.infer.archive import Path, read_archive, refusal, write_archive
 from probgrad.infer.parameters import Parameter
 
 KIND, VERSION = "SVI", 1
+_UNKNOWN = "unknown"
 _BIT_GENERATORS = ("PCG64", "PCG64DXSM", "MT19937", "Philox", "SFC64")
 
 
 def constraint_name(constraint: Any) -> str:
     """What identifies a constraint in a file: its name, or its class if it has bounds that may move."""
+    if constraint is None:
+        return _UNKNOWN
     constraint = constraints.entrywise(constraint)
     return constraint.name or type(constraint).__name__
 
@@ -65,7 +68,9 @@ class Checkpoint(NamedTuple):
                         raise ValueError(f"the arrays of parameter {name!r} are not finite numbers of one shape")
             params = {name: arrays[f"params/{name}"] for name in kinds if f"params/{name}" in arrays}
             generator, late = _generator(meta["generator"]), list(map(str, meta["late"]))
-            return cls(meta["step"], str(meta["optimiser"]), generator, kinds, late, params, values, slots, archive.path)
+            return cls(
+                meta["step"], str(meta["optimiser"]), generator, kinds, late, params, values, slots, archive.path
+            )
 
     def check_optimiser(self, name: str, slots: Sequence[str]) -> None:
         if list(slots) != list(self.slots):
@@ -81,8 +86,9 @@ class Checkpoint(NamedTuple):
             raise self._foreign(" and ".join(causes))
         for name, parameter in declared.items():
             value = self.unconstrained[name]
-            saved = _describe(value.shape, value.dtype, self.constraints[name])
-            if saved != (own := _describe(parameter.shape, parameter.dtype, constraint_name(parameter.constraint))):
+            kind = constraint_name(parameter.constraint)
+            saved = _describe(value.shape, value.dtype, self.constraints[name].replace(_UNKNOWN, kind))
+            if saved != (own := _describe(parameter.shape, parameter.dtype, kind)):
                 raise self._foreign(f"parameter {name!r} has {saved} in the file, but {own} here")
         return {
             name: declared.get(name) or Parameter(value.shape, value.dtype, _named(self.constraints[name]))

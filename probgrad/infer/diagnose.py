@@ -8,14 +8,24 @@ import numpy as np
 
 from probgrad.autograd.context import taping
 from probgrad.autograd.sweep import Path, pull_back, unwatch, watch
-from probgrad.autograd.tensor import Tensor, wrap
+from probgrad.autograd.tensor import Tensor, as_tensor, wrap
 from probgrad.model.density import site_log_density
+from probgrad.model.reparam import core_of
 from probgrad.model.site import Handler, Site, at_site
 from probgrad.ops.checks import deferred_checks, peek
 
 
 class NonFiniteError(FloatingPointError):
     """A loss or a gradient is infinite or NaN."""
+
+
+def largest_gradient(dtype: np.dtype) -> float:
+    """Optimisers square the gradient, so anything larger would overflow in their state, and spoil the parameters."""
+    return 1e19 if dtype == np.float32 else 1e154
+
+
+def is_usable(gradient: Any) -> bool:
+    return bool(np.all(np.abs(gradient) < largest_gradient(gradient.dtype)))
 
 
 class _BlameNextSite(Handler):
@@ -72,7 +82,10 @@ def explain_site(site: Site) -> str | None:
     index = tuple(map(int, np.unravel_index(np.argmin(np.isfinite(terms)), terms.shape)))
     place = f" at index {list(index)}" if index else ""
     message = f"the log density of site {site.name!r} is {terms[index]}{place}"
-    if not _is_supported(site):
+    spoiled = [name for name, value in core_of(site.fn)._parameters().items() if np.isnan(peek(as_tensor(value))).any()]
+    if spoiled and np.isnan(terms[index]):
+        message += f", because its {spoiled[0]} is NaN: look for missing values in what that was computed from"
+    elif not _is_supported(site):
         source = "observed value" if site.is_observed else "value from the guide"
         message += f", because the {source} lies outside its support, {site.fn.support!r}"
     return message
@@ -91,8 +104,9 @@ def find_non_finite(run: Callable[[Sequence[Tensor]], Any], params: Sequence[Ten
                 for site in seen.sites:
                     term = site_log_density(site)
                     gradients = pull_back(Path([term], sources), [wrap(np.ones((), term.dtype))], keep=True)
-                    if not all(np.isfinite(peek(gradient)).all() for gradient in gradients):
-                        return f"the gradient of the log density of site {site.name!r} is not finite"
+                    if not all(is_usable(peek(gradient)) for gradient in gradients):
+                        fault = "too large" if all(np.isfinite(peek(g)).all() for g in gradients) else "not finite"
+                        return f"the gradient of the log density of site {site.name!r} is {fault}"
             finally:
                 unwatch(sources)
     return None

@@ -25,7 +25,7 @@ RUNNING = "_running/"
 class Parameter(NamedTuple):
     shape: Shape  # unconstrained
     dtype: np.dtype
-    constraint: Any
+    constraint: Any  # None if it was loaded from a file, and its site has not run since
 
 
 class UnknownParameter(Exception):
@@ -49,7 +49,7 @@ def declare(site: Site) -> tuple[Parameter, np.ndarray]:
 
 def _shared_constraint(parameter: Parameter) -> Any:
     """Its constraint, if that is fixed and entrywise, so that one call can transform every parameter that has it."""
-    constraint = constraints.entrywise(parameter.constraint)
+    constraint = parameter.constraint and constraints.entrywise(parameter.constraint)
     return constraint if isinstance(constraint, constraints.Interval) and constraint.name else None
 
 
@@ -98,7 +98,7 @@ class Layout:
             return {
                 name: biject_to(self.parameters[name].constraint)(wrap(array)).numpy()
                 for name, array in self.split(blocks).items()
-                if not name.startswith(RUNNING)
+                if not name.startswith(RUNNING) and self.parameters[name].constraint is not None
             }
 
     def supply(self, blocks: Sequence[Tensor]) -> Handler:

@@ -4,6 +4,7 @@ import math
 import operator
 import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from probgrad.autograd.context import MODE, Mode, Seed, setting, using_generator
 from probgrad.autograd.convert import to_array
 from probgrad.autograd.tensor import Shape, Tensor, as_tensor
 from probgrad.infer.diagnose import naming_sites
+from probgrad.model.enumeration import Enumeration, is_enumerated
 from probgrad.model.handlers import Model, Trace, block, trace
 from probgrad.model.observations import ShapeError
 from probgrad.model.plate import all_rows
@@ -47,6 +49,12 @@ class _Given(Handler):
                 )
 
 
+def _awaits_marked_sites(sites: Trace, given: Collection[str]) -> bool:
+    """Whether all that a run lacked is sites that were summed out, and it has data to infer them from."""
+    lacking = [site for name, site in sites.items() if site.is_latent and name not in given]
+    return bool(lacking) and all(map(is_enumerated, lacking)) and any(site.is_observed for site in sites.values())
+
+
 def over_draws(
     model: Model,
     draws: Draws,
@@ -60,20 +68,29 @@ def over_draws(
 ) -> Draws:
     """Run the model on all its rows `count` times, and stack what `read(sites, given)` takes from each run.
 
-    The latents named in `given` took their values from a row of `draws`, or from a run of `guide`; others were drawn.
+    The latents named in `given` took their values from a row of `draws`, or from a run of `guide`; others were drawn,
+    from their posterior if they were summed out and the observations are there, and otherwise from the prior.
     """
     args, kwargs = wrap_arguments(args, kwargs)
     fitted = {name: as_tensor(value) for name, value in (params or {}).items()}
 
-    def run(function: Model, latents: Mapping[str, Tensor]) -> Trace:
-        with block(), trace() as sites, _Given(latents, fitted, guide is not None), all_rows():
+    def given(function: Model, latents: Mapping[str, Tensor]) -> None:
+        with _Given(latents, fitted, guide is not None), all_rows():
             function(*args, **kwargs)
+
+    def run(function: Model, latents: Mapping[str, Tensor], enumeration: Enumeration | None = None) -> Trace:
+        with block(), trace() as sites, enumeration or nullcontext():
+            given(function, latents)
         return sites
 
     def once(latents: dict[str, Tensor]) -> Mapping[str, Tensor]:
         if guide is not None:
             latents |= {name: site.value for name, site in run(guide, latents).items() if site.is_latent}
         sites = run(model, latents)
+        if latents and _awaits_marked_sites(sites, latents):
+            if not plans:
+                plans.append(Enumeration(given, (model, {}), {}, latents))
+            sites = run(model, latents | plans[0].draw(run(model, latents, plans[0])))
         if draws and sites.keys().isdisjoint(draws) and guide is None:
             raise ValueError(f"The draws are of {list(draws)}, but the model's sites are {list(sites)}.")
         return read(sites, latents)
@@ -92,6 +109,7 @@ def over_draws(
         return [results[name] for name in names]
 
     names: list[str] = []
+    plans: list[Enumeration] = []
     with setting(MODE, Mode(taping=False)):
         mapped = Pointwise(at, [array[0] for array in draws.values()], model)
         outputs, _ = mapped(*draws.values()) if draws else mapped(count)  # type: ignore[arg-type]
@@ -160,13 +178,13 @@ class Predictive:
     def _read(self, sites: Trace, given: Collection[str]) -> dict[str, Tensor]:
         sites = {name: site for name, site in sites.items() if site.type != "plate"}
         if self.return_sites is None:
-            return {name: _predicted(site) for name, site in sites.items() if is_predicted(site, given)}
+            return {name: predicted(site) for name, site in sites.items() if is_predicted(site, given)}
         if unknown := [name for name in self.return_sites if name not in sites]:
             raise ValueError(f"return_sites names {unknown}, but the model's sites are {list(sites)}.")
-        return {name: _predicted(sites[name]) for name in self.return_sites}
+        return {name: predicted(sites[name]) for name in self.return_sites}
 
 
-def _predicted(site: Site) -> Tensor:
+def predicted(site: Site) -> Tensor:
     """A site's value, with draws in place of any masked observations."""
     missing = site.kwargs.get("missing")
     return site.value if missing is None else where(missing, site.fn.sample(), site.value)

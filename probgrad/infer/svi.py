@@ -7,20 +7,22 @@ import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from probgrad.autograd.context import MODE, Mode, Seed, no_grad, recording, setting, using_generator
 from probgrad.autograd.tensor import Tensor
 from probgrad.autograd.transforms import value_and_grad
-from probgrad.infer.diagnose import NonFiniteError, find_non_finite, naming_sites
+from probgrad.infer.archive import Path
+from probgrad.infer.checkpoint import Checkpoint, constraint_name
+from probgrad.infer.diagnose import NonFiniteError, find_non_finite, is_usable, largest_gradient, naming_sites
 from probgrad.infer.elbo import ELBO, Estimate, Particle
 from probgrad.infer.parameters import RUNNING, Discover, Layout, Parameter, UnknownParameter, declare
 from probgrad.infer.progress import Progress
 from probgrad.model.handlers import Model
 from probgrad.ops.checks import InvalidValueError, peek, require_between
-from probgrad.optim.optimisers import Optimizer
+from probgrad.optim import Optimizer
 from probgrad.replay.arguments import Arguments
 from probgrad.replay.driver import Replayer, Steps
 
@@ -38,6 +40,7 @@ class _Snapshot(NamedTuple):
     layout: Layout
     state: Sequence[np.ndarray]  # the step count, the parameters' blocks, and the same blocks for each optimiser slot
     position: Any  # of the generator
+    late: Sequence[str] = ()  # parameters that the first run did not declare
 
 
 class SVI:
@@ -69,20 +72,24 @@ class SVI:
                 raise TypeError(f"SVI: {name} must be {example}, not {given!r}.")
         self.model, self.guide, self.optim, self.loss, self.progress = model, guide, optim, loss, progress
         self._generator = np.random.default_rng(seed)
-        self._replayer = Replayer(self._step, model, jit=jit)
+        self._shares_generator = self._generator is seed
+        self._replayer = Replayer(self._step, model, jit=jit, reproducible=True)
         self._snapshot: _Snapshot | None = None
+        self._loaded: Checkpoint | None = None  # waits for the first arguments, with which the model can be run
 
     @property
     def params(self) -> dict[str, np.ndarray]:
         """The current value of each parameter, in its constrained form. Empty before the first step."""
         if self._snapshot is None:
-            return {}
+            return {} if self._loaded is None else {name: value.copy() for name, value in self._loaded.params.items()}
         return self._snapshot.layout.constrained(self._blocks(self._snapshot.state)[0])
 
     @property
     def num_steps(self) -> int:
         """How many steps have been taken."""
-        return 0 if self._snapshot is None else int(self._snapshot.state[0])
+        if self._snapshot is None:
+            return 0 if self._loaded is None else self._loaded.step
+        return int(self._snapshot.state[0])
 
     @property
     def program(self) -> str | None:
@@ -104,11 +111,15 @@ class SVI:
         """Take one step on these arguments of the model and the guide, and return its loss."""
         arguments = Arguments(args, kwargs)
         with self._working(arguments):
-            while True:
-                try:
-                    return float(self._commit(self._replayer.step(self._current.state, arguments))[0])
-                except UnknownParameter as unknown:
-                    self._add({unknown.site.name: declare(unknown.site)})
+            return float(self._commit(self._next_step(arguments))[0])
+
+    def evaluate(self, /, *args: Any, **kwargs: Any) -> float:
+        """The loss that a step on these arguments would return. The fit is left as it was, its generator too."""
+        arguments = Arguments(args, kwargs)
+        with self._working(arguments):
+            loss = float(self._next_step(arguments).results[0])
+            self._rewind()
+        return loss
 
     def run(self, num_steps: int, /, *args: Any, **kwargs: Any) -> SVIRunResult:
         """Take `num_steps` steps from the present state. After Ctrl-C or an error, the completed steps are kept."""
@@ -128,30 +139,94 @@ class SVI:
                     self._add({unknown.site.name: declare(unknown.site)})
         return SVIRunResult(self.params, losses)
 
+    def save(self, path: Path) -> None:
+        """Write the parameters, the optimiser's state, the generator and the step count to one file, atomically."""
+        if self._snapshot is None:
+            if self._loaded is None:
+                raise RuntimeError("There is nothing to save yet: this SVI has taken no step.")
+            return self._loaded.save(path)
+        layout, (values, *slots) = self._snapshot.layout, self._columns()
+        return Checkpoint(
+            step=self.num_steps,
+            optimiser=type(self.optim).__name__,
+            generator=self._generator,
+            constraints={name: constraint_name(each.constraint) for name, each in layout.parameters.items()},
+            late=list(self._snapshot.late),
+            params=self.params,
+            unconstrained=values,
+            slots=dict(zip(self.optim.slots, slots)),
+        ).save(path)
+
+    def load(self, path: Path) -> Self:
+        """Carry on exactly from where `save` was called, on the same model, guide and optimiser. Returns this SVI.
+
+        A file that does not fit raises `FileFormatError` and changes nothing. A new SVI has not seen its model run,
+        so it finds out that a file is another model's only just before its first step.
+        """
+        checkpoint = Checkpoint.load(path)
+        checkpoint.check_optimiser(type(self.optim).__name__, self.optim.slots)
+        if self._snapshot is None:
+            self._loaded = checkpoint
+        else:
+            layout, late = self._snapshot.layout, self._snapshot.late
+            self._resume(checkpoint, {name: each for name, each in layout.parameters.items() if name not in late})
+        return self
+
+    def _resume(self, checkpoint: Checkpoint, declared: Mapping[str, Parameter]) -> None:
+        layout = Layout(checkpoint.parameters(declared))
+        self._generator = checkpoint.generator
+        self._set(layout, checkpoint.step, [checkpoint.unconstrained, *checkpoint.slots.values()], checkpoint.late)
+
     @property
     def _current(self) -> _Snapshot:
         assert self._snapshot is not None
         return self._snapshot
 
+    def _rewind(self) -> None:
+        self._generator.bit_generator.state = self._current.position
+
+    def _start(self, arguments: Arguments) -> None:
+        """Find the parameters, by running the guide and the model once."""
+        position = self._generator.bit_generator.state
+        try:
+            with using_generator(self._generator), no_grad(), naming_sites(), Discover() as discovery:
+                self.loss.surrogate(self.model, self.guide, *arguments.wrapped())
+            if all(name.startswith(RUNNING) for name in discovery.found):
+                raise ValueError("SVI found nothing to optimise: neither the guide nor the model calls probgrad.param.")
+            loaded, self._loaded = self._loaded, None
+            if loaded is None:
+                self._add(discovery.found)
+            else:
+                self._resume(loaded, {name: parameter for name, (parameter, _) in discovery.found.items()})
+        except BaseException:
+            if self._snapshot is None:
+                self._generator.bit_generator.state = position
+            raise
+
     @contextmanager
     def _working(self, arguments: Arguments) -> Iterator[None]:
-        with using_generator(self._generator), setting(MODE, Mode()):
+        with setting(MODE, Mode()):
             if self._snapshot is None:
-                with no_grad(), naming_sites(), Discover() as discovery:
-                    self.loss.surrogate(self.model, self.guide, *arguments.wrapped())
-                if all(name.startswith(RUNNING) for name in discovery.found):
-                    raise ValueError(
-                        "SVI found nothing to optimise: neither the guide nor the model calls probgrad.param."
-                    )
-                self._add(discovery.found)
+                self._start(arguments)
+            elif self._shares_generator:  # the caller may have drawn from it since
+                self._snapshot = self._snapshot._replace(position=self._generator.bit_generator.state)
             try:
-                yield
+                with using_generator(self._generator):
+                    yield
             except BaseException:
-                self._generator.bit_generator.state = self._current.position
+                self._rewind()
                 raise
 
+    def _next_step(self, arguments: Arguments) -> Steps:
+        while True:
+            try:
+                return self._replayer.step(self._current.state, arguments)
+            except UnknownParameter as unknown:
+                self._add({unknown.site.name: declare(unknown.site)})
+
     def _commit(self, steps: Steps) -> np.ndarray:
-        self._snapshot = _Snapshot(self._current.layout, steps.state, self._generator.bit_generator.state)
+        layout, _, _, late = self._current
+        self._snapshot = _Snapshot(layout, steps.state, self._generator.bit_generator.state, late)
         return steps.results
 
     def _blocks(self, state: Sequence[Any]) -> list[Sequence[Any]]:
@@ -159,18 +234,24 @@ class SVI:
         count = (len(state) - 1) // (1 + len(self.optim.slots))
         return [state[start : start + count] for start in range(1, len(state), count)]
 
+    def _columns(self) -> list[dict[str, np.ndarray]]:
+        """The same by name."""
+        return [self._current.layout.split(blocks) for blocks in self._blocks(self._current.state)]
+
+    def _set(self, layout: Layout, step: int, columns: Sequence[Mapping[str, np.ndarray]], late: Sequence[str]) -> None:
+        state = [np.array(float(step)), *(block for column in columns for block in layout.join(column))]
+        self._snapshot = _Snapshot(layout, state, self._generator.bit_generator.state, late)
+
     def _add(self, new: Mapping[str, tuple[Parameter, np.ndarray]]) -> None:
         """Make room in the state for new parameters."""
         columns: list[dict[str, np.ndarray]] = [{} for _ in range(1 + len(self.optim.slots))]
-        known = {}
+        known, late = {}, []
         if self._snapshot is not None:
-            known = self._snapshot.layout.parameters
-            columns = [self._snapshot.layout.split(blocks) for blocks in self._blocks(self._snapshot.state)]
-            self._generator.bit_generator.state = self._snapshot.position
+            known, columns, late = self._snapshot.layout.parameters, self._columns(), [*self._snapshot.late, *new]
+            self._rewind()
         columns[0].update((name, start) for name, (_, start) in new.items())
         layout = Layout(known | {name: parameter for name, (parameter, _) in new.items()})
-        state = [np.array(float(self.num_steps)), *(block for column in columns for block in layout.join(column))]
-        self._snapshot = _Snapshot(layout, state, self._generator.bit_generator.state)
+        self._set(layout, self.num_steps, columns, late)
 
     def _step(self, state: Sequence[Tensor], /, *args: Any, **kwargs: Any) -> tuple[list[Tensor], Tensor]:
         """One step, as it is run eagerly and recorded."""
@@ -182,16 +263,17 @@ class SVI:
 
         try:
             loss, gradients = self.loss.estimate(differentiate, params, self.model, self.guide, args, kwargs)
-            for each in (loss, *gradients):
-                require_between(each, -math.inf, math.inf, NonFiniteError)
+            require_between(loss, -math.inf, math.inf, NonFiniteError)
+            for each in gradients:
+                require_between(each, -largest_gradient(each.dtype), largest_gradient(each.dtype), NonFiniteError)
         except (InvalidValueError, NonFiniteError) as error:
             non_finite = isinstance(error, NonFiniteError)
             particle = partial(self._at, partial(self.loss.surrogate, self.model, self.guide, args, kwargs))
             raise self._explain(error, particle, params, (loss, gradients) if non_finite else None) from None
-        own, n = list(zip(*slots)) or [()] * len(params), self._current.layout.optimised
-        updated = self.optim.apply(count, params[:n], gradients[:n], own[:n])
-        updated += [(x - g, *unused) for x, g, unused in zip(params[n:], gradients[n:], own[n:])]  # running statistics
-        return [count + 1.0, *(block for column in zip(*updated) for block in column)], loss
+        n = self._current.layout.optimised
+        updated = self.optim.apply(count, params[:n], gradients[:n], [slot[:n] for slot in slots])
+        running = [[x - g for x, g in zip(params[n:], gradients[n:])], *(slot[n:] for slot in slots)]
+        return [count + 1.0, *(block for own, rest in zip(updated, running) for block in (*own, *rest))], loss
 
     def _at(self, particle: Callable[[], Particle], blocks: Sequence[Tensor]) -> Particle:
         with self._current.layout.supply(blocks):
@@ -201,7 +283,7 @@ class SVI:
         self, error: Exception, particle: Any, params: Sequence[Tensor], estimate: Estimate | None
     ) -> Exception:
         """Redo the failed step from the same draws, to name the site."""
-        self._generator.bit_generator.state = self._current.position
+        self._rewind()
         stopped = f"SVI stopped at step {self.num_steps}, and keeps the parameters from before it"
         try:
             with recording(None):
@@ -212,9 +294,9 @@ class SVI:
             return InvalidValueError(f"{error} {stopped}.")
         loss, gradients = estimate
         by_name = self._current.layout.split([np.asarray(peek(each)) for each in gradients])
-        affected = [name for name, gradient in by_name.items() if not np.isfinite(gradient).all()]
+        affected = [name for name, gradient in by_name.items() if not is_usable(gradient)]
         return NonFiniteError(
-            f"{stopped}: {found or 'the loss or its gradient is not finite'}. The loss is {peek(loss)}"
-            + (f", and the gradient is not finite for {affected}" if affected else "")
+            f"{stopped}: {found or 'the loss or its gradient is out of range'}. The loss is {peek(loss)}"
+            + (f", and the gradient is not finite, or too large to square, for {affected}" if affected else "")
             + ". Check the data and the supports; if the fit was diverging, try a smaller step size."
         )

@@ -189,7 +189,8 @@ class scale(Handler):
         if scale is None:
             raise ValueError("scale needs `scale`, a non-negative number or an array of them.")
         super().__init__(fn)
-        self.scale = factor = as_float(scale)
+        factor = as_float(scale)
+        self.scale = float(scale) if isinstance(scale, (int, float)) else factor
         require_between(
             factor,
             0.0,
@@ -204,7 +205,7 @@ class scale(Handler):
 
     def after(self, site: Site) -> None:
         if site.type == "sample":
-            check_weights(site, "scale", self.scale.shape)
+            check_weights(site, "scale", np.shape(self.scale))
 
 
 class mask(Handler):

@@ -1,7 +1,6 @@
-"""Update rules. An optimiser holds settings only; its state is a value, so one can serve many fits at once."""
+"""The update rules, with NumPyro's arguments. Every one also takes `max_norm`, to clip the gradient's norm."""
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,33 +8,8 @@ import numpy as np
 from probgrad.autograd.kinds import Elementwise
 from probgrad.autograd.op import Example
 from probgrad.autograd.tensor import Tensor
-
-StepSize = float | Callable[[Tensor], Any]
-
-
-class Optimizer:
-    """A subclass names its `slots`, arrays like the parameter that start at zero, and defines `_update`."""
-
-    slots: tuple[str, ...] = ()
-
-    def __init__(self, step_size: StepSize) -> None:
-        if not callable(step_size) and not (
-            isinstance(step_size, (int, float, np.number)) and 0 <= step_size < math.inf
-        ):
-            raise ValueError(
-                f"{type(self).__name__}: step_size must be a non-negative number or a schedule, not {step_size!r}."
-            )
-        self.step_size = step_size
-
-    def apply(
-        self, step: Tensor, params: Sequence[Tensor], gradients: Sequence[Tensor], slots: Sequence[Sequence[Tensor]]
-    ) -> list[Sequence[Tensor]]:
-        """For each parameter, its new value and then its new slots. `step` counts from 0."""
-        size = self.step_size(step) if callable(self.step_size) else float(self.step_size)
-        return [self._update(step, size, x, g, *own) for x, g, own in zip(params, gradients, slots)]
-
-    def _update(self, step: Tensor, size: Any, x: Tensor, g: Tensor, *slots: Tensor) -> Sequence[Tensor]:
-        raise NotImplementedError
+from probgrad.ops.logic import where
+from probgrad.optim.base import Optimizer, StepSize, checked
 
 
 def _adam_reference(
@@ -59,13 +33,87 @@ class Adam(Optimizer):
 
     slots = ("mean", "square")
 
-    def __init__(self, step_size: StepSize, b1: float = 0.9, b2: float = 0.999, eps: float = 1e-8) -> None:
-        super().__init__(step_size)
-        if not (0 <= b1 < 1 and 0 <= b2 < 1 and eps > 0):
-            raise ValueError(f"Adam needs b1 and b2 in [0, 1) and a positive eps, not {b1}, {b2} and {eps}.")
-        self.b1, self.b2, self.eps = float(b1), float(b2), float(eps)
+    def __init__(
+        self,
+        step_size: StepSize,
+        b1: float = 0.9,
+        b2: float = 0.999,
+        eps: float = 1e-8,
+        *,
+        max_norm: float | None = None,
+    ) -> None:
+        super().__init__(step_size, max_norm=max_norm)
+        self.b1, self.b2 = checked(self, "b1", b1, 1), checked(self, "b2", b2, 1)
+        self.eps = checked(self, "eps", eps, positive=True)
 
     def _update(self, step: Tensor, size: Any, x: Tensor, g: Tensor, *slots: Tensor) -> Sequence[Tensor]:
         logs = np.log(np.maximum([self.b1, self.b2], 1e-300))
         powers = np.exp(step * logs + logs)
         return adam(x, g, *slots, powers[0], powers[1], size, self.b1, self.b2, self.eps)  # type: ignore[index]
+
+
+class ClippedAdam(Adam):
+    """Adam, with each entry of the gradient first clipped to [-clip_norm, clip_norm], as in Pyro and NumPyro."""
+
+    def __init__(self, step_size: StepSize, *args: Any, clip_norm: float = 10.0, **kwargs: Any) -> None:
+        super().__init__(step_size, *args, **kwargs)
+        self.clip_norm = checked(self, "clip_norm", clip_norm, positive=True)
+
+    def _update(self, step: Tensor, size: Any, x: Tensor, g: Tensor, *slots: Tensor) -> Sequence[Tensor]:
+        return super()._update(step, size, x, g.clip(-self.clip_norm, self.clip_norm), *slots)
+
+
+def _descend(x: Tensor, size: Any, direction: Any) -> Tensor:
+    return x - (size.astype(x.dtype) if isinstance(size, Tensor) else size) * direction
+
+
+class SGD(Optimizer):
+    """Plain gradient descent."""
+
+    def _update(self, step: Tensor, size: Any, x: Tensor, g: Tensor, *slots: Tensor) -> Sequence[Tensor]:
+        return (_descend(x, size, g),)
+
+
+class Momentum(Optimizer):
+    """Descent along a velocity: the gradient, plus `mass` times the last velocity."""
+
+    slots = ("velocity",)
+
+    def __init__(self, step_size: StepSize, mass: float = 0.9, *, max_norm: float | None = None) -> None:
+        super().__init__(step_size, max_norm=max_norm)
+        self.mass = checked(self, "mass", mass, 1)
+
+    def _update(self, step: Tensor, size: Any, x: Tensor, g: Tensor, *slots: Tensor) -> Sequence[Tensor]:
+        velocity = self.mass * slots[0] + g
+        return _descend(x, size, velocity), velocity
+
+
+class RMSProp(Optimizer):
+    """Divides the gradient by the root of `eps` plus a running mean of its square, which decays by `gamma`."""
+
+    slots = ("square",)
+
+    def __init__(
+        self, step_size: StepSize, gamma: float = 0.9, eps: float = 1e-8, *, max_norm: float | None = None
+    ) -> None:
+        super().__init__(step_size, max_norm=max_norm)
+        self.gamma, self.eps = checked(self, "gamma", gamma, 1), checked(self, "eps", eps, positive=True)
+
+    def _update(self, step: Tensor, size: Any, x: Tensor, g: Tensor, *slots: Tensor) -> Sequence[Tensor]:
+        square = self.gamma * slots[0] + (1 - self.gamma) * (g * g)
+        return _descend(x, size, g / np.sqrt(square + self.eps)), square
+
+
+class Adagrad(Optimizer):
+    """Divides the gradient by the root of the sum of its squares so far, and smooths the result by `momentum`."""
+
+    slots = ("total", "velocity")
+
+    def __init__(self, step_size: StepSize, momentum: float = 0.9, *, max_norm: float | None = None) -> None:
+        super().__init__(step_size, max_norm=max_norm)
+        self.momentum = checked(self, "momentum", momentum, 1)
+
+    def _update(self, step: Tensor, size: Any, x: Tensor, g: Tensor, *slots: Tensor) -> Sequence[Tensor]:
+        total = slots[0] + g * g
+        velocity = self.momentum * slots[1] + (1 - self.momentum) * where(total > 0.0, g / np.sqrt(total), 0.0)
+        return _descend(x, size, velocity), total, velocity

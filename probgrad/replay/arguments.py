@@ -63,7 +63,9 @@ class Arguments:
             if parts is None:
                 key.append((type(leaf), leaf) if isinstance(leaf, _BY_VALUE) else _Identity(leaf))
                 continue
-            self._dressers.append((position, parts.dress, slice(len(self.arrays), len(self.arrays) + len(parts.arrays))))
+            self._dressers.append(
+                (position, parts.dress, slice(len(self.arrays), len(self.arrays) + len(parts.arrays)))
+            )
             for array in parts.arrays:
                 array = array if is_addressable(array) else np.array(array)
                 self.arrays.append(array)

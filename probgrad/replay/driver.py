@@ -103,12 +103,22 @@ class _Version:
 
 
 class Replayer:
-    """Runs a step function, by a program whenever that is safe. `source` is the user's function, for warnings."""
+    """Runs a step function, by a program whenever that is safe. `source` is the user's function, for warnings.
+
+    A program and eager code differ by rounding. With `reproducible`, a recorded step is taken again by its program, so
+    that the bits of a result do not depend on which steps happened to be recorded.
+    """
 
     def __init__(
-        self, function: Callable[..., Any], source: Any, *, jit: bool | str = "auto", data_changes: bool = False
+        self,
+        function: Callable[..., Any],
+        source: Any,
+        *,
+        jit: bool | str = "auto",
+        data_changes: bool = False,
+        reproducible: bool = False,
     ) -> None:
-        self.function, self.source = function, source
+        self.function, self.source, self.reproducible = function, source, reproducible
         self.eager, self.strict, self.data_changes = jit is False, jit is True, data_changes
         self.latest: _Version | None = None
         self._versions: OrderedDict[Any, list[_Version]] = OrderedDict()
@@ -205,6 +215,7 @@ class Replayer:
         if self.eager:
             return self._eager(state, arguments)
         recorder = Recorder(data_changes=self.data_changes)
+        position = recorder.ambient.bit_generator.state if self.reproducible else None
         args, kwargs = arguments.wrapped(lambda array, weak: recorder.input(array, False, weak))
         with recording(recorder):
             outputs, layout = self._call([recorder.input(array, True) for array in state], args, kwargs)
@@ -224,7 +235,21 @@ class Replayer:
             self._misses += bool(known)
             known[:] = [version, *(each for each in known if each is not expected)][:MAX_VERSIONS]
             self.latest = version
-        return _one_step(outputs, layout, len(state))
+        again = None if position is None else self._take_again(position, state, arguments)
+        return again or _one_step(outputs, layout, len(state))
+
+    def _take_again(self, position: Any, state: State, arguments: Arguments) -> Steps | None:
+        """The step just recorded, from the generator's earlier `position`, by its program if it has one."""
+        version, bits = self.latest, current_generator().bit_generator
+        if version is None or version.generator is not None or (workspace := version.prepared(arguments)) is None:
+            return None
+        after, bits.state = bits.state, position
+        try:
+            steps = self._replay(version, workspace, state, 1)
+        finally:
+            version.machine.release(workspace)
+        bits.state = after
+        return steps if steps.taken else None
 
     def _give_up(self, obstacle: Obstacle) -> None:
         self._versions.clear()

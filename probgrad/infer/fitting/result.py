@@ -24,7 +24,7 @@ from probgrad.infer.fitting.options import (
 from probgrad.infer.fitting.sites import SiteInfo, marginal_log_likelihood
 from probgrad.infer.fitting.summary import ROWS, Summary
 from probgrad.infer.fitting.verdict import METHODS, Diagnostics
-from probgrad.infer.predictive import is_predicted, over_draws, read_log_likelihood
+from probgrad.infer.predictive import is_predicted, over_draws, predicted, read_log_likelihood
 from probgrad.model.handlers import Model, Trace
 from probgrad.replay.arguments import wrap_arguments
 
@@ -229,7 +229,7 @@ class Fit:
 
 
 def _read_predictions(sites: Trace, given: Collection[str]) -> dict[str, Tensor]:
-    return {name: site.value for name, site in sites.items() if is_predicted(site, given)}
+    return {name: predicted(site) for name, site in sites.items() if is_predicted(site, given)}
 
 
 def load(path: Path, model: Model) -> Fit:
