@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from probgrad.autograd.context import MODE, Mode, Seed, setting, using_generator
+from probgrad.autograd.context import MODE, Mode, Seed, current_generator, setting, using_generator
 from probgrad.autograd.convert import to_array
 from probgrad.autograd.tensor import Shape, Tensor, as_tensor
 from probgrad.infer.diagnose import naming_sites
@@ -79,7 +79,7 @@ def over_draws(
             function(*args, **kwargs)
 
     def run(function: Model, latents: Mapping[str, Tensor], enumeration: Enumeration | None = None) -> Trace:
-        with block(), trace() as sites, enumeration or nullcontext():
+        with trace() as sites, enumeration or nullcontext():
             given(function, latents)
         return sites
 
@@ -96,9 +96,12 @@ def over_draws(
         return read(sites, latents)
 
     def at(*point: Tensor) -> list[Tensor]:
+        bits = current_generator().bit_generator
+        position = bits.state
         try:
             results = once(dict(zip(draws, point)))
         except InvalidValueError:
+            bits.state = position
             with naming_sites():
                 once(dict(zip(draws, point)))
             raise
@@ -110,7 +113,7 @@ def over_draws(
 
     names: list[str] = []
     plans: list[Enumeration] = []
-    with setting(MODE, Mode(taping=False)):
+    with setting(MODE, Mode(taping=False)), block():
         mapped = Pointwise(at, [array[0] for array in draws.values()], model)
         outputs, _ = mapped(*draws.values()) if draws else mapped(count)  # type: ignore[arg-type]
     return dict(zip(names, outputs))

@@ -100,6 +100,7 @@ def _check_shape(site: Site) -> None:
     rank = len(shape) - len(fn.event_shape)
     seen = f"Site {site.name!r} observes shape {shape}, but its distribution has batch shape {_own_batch_shape(fn)}"
     seen += f" and event shape {fn.event_shape}" if fn.event_shape else ""
+    seen += "" if (keep := kept_entries(fn)) is None else f", and its mask has shape {keep.shape}"
     seen += "".join(f", in plate {frame.name!r} of shape {_plate_shape([frame])}" for frame in site.cond_indep_stack)
     try:
         joint = np.broadcast_shapes(shape, fn.batch_shape + fn.event_shape)
