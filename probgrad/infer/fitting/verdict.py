@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -9,7 +10,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from probgrad.infer.fitting.summary import entry_name
-from probgrad.infer.stages.weights import HEAVY_TAILS, tail_excess
+from probgrad.infer.stages.tails import heaviest_tail
+from probgrad.infer.stages.weights import HEAVY_TAILS
 
 METHODS = {
     "gaussian": "a variational Gaussian",
@@ -83,14 +85,13 @@ class Diagnostics:
 
 def check_sites(diagnostics: Diagnostics, draws: Mapping[str, np.ndarray]) -> Diagnostics:
     """Look for faults that a constraint or a deterministic site has made, which no unconstrained coordinate shows."""
-    worst, most = "", 1.0
     for name, array in draws.items() if diagnostics.reliable else ():
         if array.dtype.kind != "f" or not array.size:
             continue
-        low, high = array.min(), array.max()
-        if not np.isfinite(high - low) or (low >= 0 and high <= 1):  # a probability near 0 is skewed, and harmless
+        low, high = float(array.min()), float(array.max())
+        if not math.isfinite(high - low) or (low >= 0 and high <= 1):  # a probability near 0 is skewed, and harmless
             continue
-        excess = tail_excess(array.reshape(len(array), -1))
-        if excess.max() > most:
-            worst, most = entry_name(name, np.unravel_index(excess.argmax(), array.shape[1:])), excess.max()
-    return diagnostics.failed(HEAVY_TAILS, HEAVY_TAILS_ADVICE, worst) if worst else diagnostics
+        if (column := heaviest_tail(array.reshape(len(array), -1) / np.float64(high - low or 1))) is not None:
+            worst = entry_name(name, np.unravel_index(column, array.shape[1:]))
+            return diagnostics.failed(HEAVY_TAILS, HEAVY_TAILS_ADVICE, worst)
+    return diagnostics

@@ -13,6 +13,7 @@ from .gaussian import Gaussian
 from .importance import NORMAL, Batch, Mixture, draw_batch
 from .mean_field import as_candidate, fit_mean_fields, widened, with_correlations
 from .starts import find_candidates, finite_starts
+from .tails import missed_tail
 from .target import Array, Target
 from .weights import AMPLE_SHARE, HEAVY_TAILS, MAX_SPREAD_ERROR
 from .work import Progress, Work
@@ -127,6 +128,8 @@ def _run(work: Work, rng: np.random.Generator, num_draws: int, last_stage: Stage
         chosen = rng.permutation(size)[:num_draws] if stage == "gaussian" else batch.weights.resample(rng, num_draws)
         draws, chains = batch.points[chosen], None
         diagnostics = _judge_batch(batch, fits[0].converged, corrected=stage != "gaussian")
+        if diagnostics.reliable and (coordinate := missed_tail(work, rng, batch)) is not None:
+            diagnostics = replace(diagnostics, reliable=False, worst=coordinate, reason=HEAVY_TAILS)
     else:
         pooled = samples.draws.reshape(-1, work.dim)
         chosen = rng.permutation(np.resize(rng.permutation(len(pooled)), num_draws))

@@ -64,11 +64,6 @@ class Weights:
         return worst, ""
 
 
-def tail_excess(draws: Array) -> Array:
-    """Above 1 for each column of `draws` (n, D) whose tails are too heavy for them to show its variance."""
-    return spread_errors(draws, np.full(len(draws), 1 / len(draws))) / MAX_SPREAD_ERROR
-
-
 def spread_errors(points: Array, weights: Array) -> Array:
     """The standard error of each column's log standard deviation, for independent `points` (n, D) with `weights`.
 
