@@ -7,10 +7,10 @@ import numpy as np
 
 from probgrad.autograd.tensor import Tensor
 from probgrad.distributions import Distribution, MultivariateNormal, constraints
-from probgrad.infer import elbo
 from probgrad.infer.autoguide.base import AutoContinuous
 from probgrad.infer.autoguide.gaussian import AutoMultivariateNormal, AutoNormal
 from probgrad.infer.diagnose import naming_sites
+from probgrad.infer.elbo import Trace_ELBO, TraceEnum_ELBO
 from probgrad.infer.fitting.joint import Draws, Joint, Program, summed_log_density
 from probgrad.infer.fitting.options import Options
 from probgrad.infer.fitting.result import Posterior
@@ -117,7 +117,7 @@ def optimise(program: Program, guide: Model, sites: Trace, options: Options) -> 
     marked = any(site.is_latent and is_enumerated(site) for site in sites.values())
     batches = math.prod(size / batch for batch, size in subsampled_plates(sites).values())
     max_steps = options.max_steps or int(np.clip(EPOCHS * batches, MAX_STEPS, MOST_STEPS))
-    svi = TunedSVI(program.model, guide, elbo.TraceEnum_ELBO() if marked else elbo.Trace_ELBO(), options.rng)
+    svi = TunedSVI(program.model, guide, TraceEnum_ELBO() if marked else Trace_ELBO(), options.rng)
     return svi.optimise(program.args, program.kwargs, max_steps, options.bar)
 
 

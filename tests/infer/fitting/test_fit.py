@@ -119,7 +119,7 @@ def test_an_improper_posterior_names_the_site():
     [
         (lambda x: dist.Poisson(np.exp(x)), [1, -2], r"site 'y' is -inf at index \[1\].*outside its support"),
         (lambda x: dist.Normal(0.0, -(x**2)), 0.0, "site 'y'.*scale"),
-        (lambda x: dist.Normal(np.sqrt(x - x), 1.0), 0.0, "gradient"),
+        (lambda x: dist.Normal(np.sqrt(x - x), 1.0), 1.0, "gradient"),
     ],
 )
 def test_no_starting_point_says_why(likelihood, y, cause):
@@ -146,7 +146,7 @@ def test_latents_that_come_and_go_are_refused():
         if pg.sample("x", dist.Normal(0.0, 1.0)) > 0:
             pg.sample("extra", dist.Normal(0.0, 1.0))
 
-    with warnings.catch_warnings(action="ignore"), pytest.raises(ValueError, match="same latent sites.*'extra'"):
+    with warnings.catch_warnings(action="ignore"), pytest.raises(ValueError, match=r"same latent sites.*'extra'"):
         pg.fit(model, seed=0)
 
 
