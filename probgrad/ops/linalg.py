@@ -18,7 +18,7 @@ from probgrad.ops.contractions import cross
 from probgrad.ops.elementary import exp
 from probgrad.ops.factorisations import identity_like, lu, lu_slogdet, lu_solve
 from probgrad.ops.joining import block
-from probgrad.ops.shape import concatenate, moveaxis
+from probgrad.ops.shape import concatenate, moveaxis, squeeze
 from probgrad.ops.trigonometric import nonzero_or_one
 
 
@@ -51,11 +51,16 @@ def _solving(name: str, a: Any, b: Any, solve: Callable[[Tensor, Tensor], Tensor
     if b.ndim == 1:
         x = solve(a, reshape(b, (n, 1)))
         return reshape(x, x.shape[:-1])
-    if a.ndim > 2 or b.ndim == 2:
+    # Right-hand sides that share a matrix become its columns: one wide solve beats a stack of them.
+    shared = [axis for axis in range(-b.ndim, -2) if b.shape[axis] != 1 and (axis < -a.ndim or a.shape[axis] == 1)]
+    if not shared:
         return solve(a, b)
-    columns = moveaxis(b, -2, 0)  # one wide solve beats a stack of them, and its gradient needs no sum
-    x = solve(a, reshape(columns, (n, math.prod(columns.shape[1:]))))
-    return moveaxis(reshape(x, columns.shape), 0, -2)
+    rank, last = max(a.ndim, b.ndim), range(-len(shared), 0)
+    a, b = (reshape(each, (1,) * (rank - each.ndim) + each.shape) for each in (a, b))
+    columns = moveaxis(b, shared, last)
+    width = columns.shape[-1 - len(shared) :]
+    x = solve(squeeze(a, tuple(shared)), reshape(columns, (*columns.shape[: -len(width)], math.prod(width))))
+    return moveaxis(reshape(x, x.shape[:-1] + width), last, shared)
 
 
 def cholesky(a: Any, lower: bool = False, *, check_finite: bool = True) -> Tensor:

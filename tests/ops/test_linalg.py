@@ -126,3 +126,13 @@ def test_small_problems_do_not_import_scipy():
         "assert 'scipy.linalg' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize(
+    ("of_a", "of_b"), [((4,), (5, 4)), ((4, 1), (1, 5)), ((2, 1, 1), (5, 3)), ((1,), (5,)), ((4,), (0, 1)), ((4,), ())]
+)
+def test_right_hand_sides_that_share_a_matrix(of_a, of_b):
+    rng = np.random.default_rng(0)
+    a, b = rng.normal(size=(*of_a, 3, 3)) + 4 * np.eye(3), rng.normal(size=(*of_b, 3, 2))
+    assert_allclose(np.linalg.solve(pg.Tensor(a), b), np.linalg.solve(a, b), rtol=1e-11, strict=True)
+    assert pg.gradcheck(np.linalg.solve, (a, b))
