@@ -50,7 +50,7 @@ Elementwise.together("elementary.softplus_and_sigmoid", softplus, sigmoid)
 
 power_op: Elementwise = Elementwise(
     "power",
-    "elementary.power",
+    "powers.power",
     partials=(
         # Both are zero, not 0 * inf, where the result does not move: x^0 at x = 0, and 0^y.
         lambda out, x, y: y * power_op(where(equal(y, 0.0) & equal(x, 0.0), 1.0, x), y - 1.0),
@@ -76,7 +76,7 @@ def power(base: Any, exponent: Any) -> Tensor:
         exponent = as_tensor(exponent)
     floating = common_dtype((base, exponent)).kind == "f"
     if isinstance(base, Tensor) and type(exponent) in (int, float) and (base.dtype.kind == "f" or not floating):
-        if exponent in (2, 4, 6, 8):  # a few products vectorise, which libm's pow does not
+        if exponent in (2, 4, 6, 8):  # a few products are far cheaper than a logarithm and an exponential
             return square(power(base, exponent // 2))
         if exponent in (3, 5, 7):
             return multiply(power(base, exponent - 1), base)
@@ -92,8 +92,8 @@ def power(base: Any, exponent: Any) -> Tensor:
     return with_dtype(integer_power(base, exponent), common_dtype((base, exponent)))
 
 
-log2 = ufunc("log2", "elementary.log2", partials=(lambda out, x: divide(1 / _LN2, x),), domain=_POSITIVE, probes=_WIDE)
-log10 = ufunc("log10", "elementary.log10", partials=(lambda out, x: 1 / _LN10 / x,), domain=_POSITIVE, probes=_WIDE)
+log2 = ufunc("log2", "powers.log2", partials=(lambda out, x: divide(1 / _LN2, x),), domain=_POSITIVE, probes=_WIDE)
+log10 = ufunc("log10", "powers.log10", partials=(lambda out, x: 1 / _LN10 / x,), domain=_POSITIVE, probes=_WIDE)
 cbrt = ufunc("cbrt", "elementary.cbrt", partials=(lambda out, x: divide(1 / 3, out * out),), domain=_POSITIVE)
 implements("exp2")(lambda x, /: power_op(2.0, x))
 implements("float_power")(lambda base, exponent, /: power(astype(base, np.float64), exponent))

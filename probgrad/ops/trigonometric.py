@@ -69,6 +69,7 @@ tanh_slope: Elementwise = Elementwise(
     reference=lambda x: np.cosh(x) ** -2.0,
     probes=_WIDE,
 )
+Elementwise.together("trigonometric.tanh_and_slope", tanh, tanh_slope)
 arcsinh = _unary("arcsinh", lambda out, x: 1.0 / hypot(x, 1.0))
 arccosh = _unary("arccosh", lambda out, x: 1.0 / (sqrt(x - 1.0) * sqrt(x + 1.0)), domain=(1.2, 4.0))
 arctanh = _unary("arctanh", lambda out, x: 1.0 / _one_minus_square(x), domain=_INSIDE)

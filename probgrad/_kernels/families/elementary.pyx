@@ -1,4 +1,4 @@
-"""Exponentials, logarithms and powers."""
+"""Exponentials, logarithms and roots."""
 
 from libc cimport math as libm
 
@@ -26,10 +26,6 @@ cdef inline real sqrt(real x) noexcept nogil:
     return vecmath.sqrt(x)
 
 
-cdef inline real power(real base, real exponent) noexcept nogil:  # scalars: base, exponent
-    return <real>libm.pow(base, exponent)
-
-
 cdef inline real softplus(real x) noexcept nogil:
     return vecmath.softplus(x)
 
@@ -46,14 +42,6 @@ cdef inline void softplus_and_sigmoid(real x, real* value, real* slope) noexcept
 
 cdef inline real sigmoid_slope(real x) noexcept nogil:
     return vecmath.sigmoid_slope(x)
-
-
-cdef inline real log2(real x) noexcept nogil:
-    return <real>libm.log2(x)  # exact at powers of two, which log(x) / log(2) is not
-
-
-cdef inline real log10(real x) noexcept nogil:
-    return <real>libm.log10(x)
 
 
 cdef inline real cbrt(real x) noexcept nogil:

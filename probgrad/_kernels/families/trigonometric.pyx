@@ -104,8 +104,19 @@ cdef inline real tanh(real x) noexcept nogil:
 
 cdef inline real tanh_slope(real x) noexcept nogil:
     """1 / cosh(x)^2, which unlike 1 - tanh(x)^2 keeps its digits in the tails."""
-    cdef real tail = vecmath.exp(<real>-2 * vecmath.fabs(x))
+    cdef real tail = vecmath.exp_of_negative(<real>-2 * vecmath.fabs(x))
     return <real>4 * tail / ((<real>1 + tail) * (<real>1 + tail))
+
+
+cdef inline void tanh_and_slope(real x, real* value, real* slope) noexcept nogil:
+    """One exponential serves both: as expm1 near zero, where the value needs it, and as exp in the tails."""
+    cdef real k, low = vecmath.by_width(x, -105, -746), twice = <real>-2 * vecmath.fabs(x)
+    cdef real q = vecmath._reduced_expm1(low if twice < low else twice, &k)
+    cdef real scale = vecmath._two_to_the(k + (vecmath._rounder(x) + <real>64)) * <real>5.421010862427522e-20
+    cdef real tail = scale + scale * q
+    cdef real inverse = <real>1 / (<real>1 + tail)
+    value[0] = _with_sign_of(x, (scale * q + (scale - <real>1)) * inverse)
+    slope[0] = <real>4 * tail * inverse * inverse
 
 
 cdef inline real arcsinh(real x) noexcept nogil:
