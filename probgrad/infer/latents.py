@@ -9,14 +9,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from probgrad.autograd.context import no_grad, recording
-from probgrad.autograd.tensor import Shape, Tensor, as_float
+from probgrad.autograd.tensor import Shape, Tensor, as_float, wrap
 from probgrad.distributions import constraints
 from probgrad.distributions.transforms import IdentityTransform, Transform, biject_to
 from probgrad.infer.initialization import Strategy
 from probgrad.model.density import trace_log_density
-from probgrad.model.enumeration import is_enumerated
+from probgrad.model.enumeration import Enumeration, is_enumerated
 from probgrad.model.handlers import Model, Trace, block, trace
+from probgrad.model.plate import all_rows
 from probgrad.model.site import Handler, PlateFrame, Site, at_site
+from probgrad.ops.checks import deferred_checks
 from probgrad.replay.pointwise import REFUSALS
 
 ATTEMPTS = 100  # at finding a start with a finite density
@@ -111,6 +113,32 @@ def _latent(site: Site) -> Latent:
     return Latent(
         site.name, start, fixed, len(site.fn.batch_shape), site.fn.event_dim, site.cond_indep_stack, site.fn.support
     )
+
+
+def require_own_supports(
+    model: Model, args: Sequence[Any], kwargs: Mapping[str, Any], latents: Sequence[Latent]
+) -> None:
+    """Refuse a latent whose support depends on a summed-out site, for no one bijection serves all its values."""
+    if all(latent.transform is not None for latent in latents):
+        return
+    model, mapped = all_rows(model), constrain({latent.name: wrap(latent.start) for latent in latents})
+    for latent in latents:
+        if latent.transform is not None:
+            mapped.add(latent.name, latent.transform)
+    with recording(None), no_grad(), deferred_checks(), block():
+        with trace() as sites, mapped:
+            model(*args, **kwargs)
+        if not any(site.is_latent and is_enumerated(site) for site in sites.values()):
+            return
+        with trace() as sites, Enumeration(model, args, kwargs, mapped.values), mapped:
+            model(*args, **kwargs)
+        for latent in latents:
+            site = sites[latent.name]
+            if latent.transform is None and biject_to(site.fn.support)(latent.start).ndim > site.value.ndim:
+                raise ValueError(
+                    f"The support of site {site.name!r} depends on a site that is marked to be summed out. Give it a "
+                    "fixed support, and scale or shift it afterwards."
+                )
 
 
 class constrain(Handler):

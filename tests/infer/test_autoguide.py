@@ -158,6 +158,17 @@ def test_summaries_of_structured_and_moving_supports(make):
         assert_allclose(quantiles[name], np.quantile(draws, [0.2, 0.8], 0), atol=0.05)
 
 
+def test_a_support_may_not_depend_on_a_summed_out_site():
+    def model(weight):
+        z = pg.sample("z", dist.Bernoulli(0.5), infer={"enumerate": "parallel"})
+        top = pg.sample("top", dist.LogNormal(z, 1.0))
+        pg.sample("under", dist.Uniform(0.0, top + z if weight else top))
+
+    assert set(AutoNormal(model)(0)) == {"top", "under"}
+    with pytest.raises(ValueError, match="support of site 'under' depends on a site that is marked"):
+        AutoNormal(model)(1)
+
+
 def test_a_list_maps_each_part_under_the_values_of_the_others():
     def model():
         wide = pg.sample("wide", dist.Bernoulli(0.5))

@@ -13,7 +13,7 @@ from probgrad.autograd.context import Seed, current_generator, using_generator
 from probgrad.autograd.tensor import Shape, Tensor, wrap
 from probgrad.distributions import Delta, Distribution, constraints
 from probgrad.infer.initialization import Strategy, init_to_uniform
-from probgrad.infer.latents import Latent, constrain, find_latents
+from probgrad.infer.latents import Latent, constrain, find_latents, require_own_supports
 from probgrad.infer.pairing import SITE_BY_SITE
 from probgrad.infer.posterior import at_params, posterior_draws, repeat
 from probgrad.model.handlers import Model, block, substitute
@@ -81,6 +81,7 @@ class AutoGuide:
         # The generator stays where it is, so that a seeded fit is the same whether or not its guide has run before.
         with using_generator(int(copy.deepcopy(current_generator()).integers(1 << 63))):
             self.latents = self._find_latents(args, kwargs, self.model)
+            require_own_supports(self.model, args, kwargs, self.latents)
         self._arguments = args, kwargs
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> dict[str, Tensor]:
