@@ -9,7 +9,7 @@ import numpy as np
 from probgrad.autograd.context import taping
 from probgrad.autograd.sweep import Path, pull_back, unwatch, watch
 from probgrad.autograd.tensor import Tensor, as_tensor, wrap
-from probgrad.model.density import site_log_density
+from probgrad.model.density import scaled_total
 from probgrad.model.reparam import core_of
 from probgrad.model.site import Handler, Site, at_site
 from probgrad.ops.checks import deferred_checks, peek
@@ -74,9 +74,16 @@ class _Collect(Handler):
             self.sites.append(site)
 
 
+def _best_case(site: Site) -> Tensor:
+    """A site's log density at the likeliest values of any summed-out sites, some of which may well be impossible."""
+    terms = site.log_prob()
+    enumerated = terms.ndim - site.infer.get("plate_nesting", terms.ndim)
+    return terms.max(tuple(range(enumerated))) if enumerated > 0 else terms
+
+
 def explain_site(site: Site) -> str | None:
     """What is wrong with a site's log density, if it is not finite."""
-    terms = np.asarray(peek(site.log_prob()))
+    terms = np.asarray(peek(_best_case(site)))
     if np.isfinite(terms).all():
         return None
     index = tuple(map(int, np.unravel_index(np.argmin(np.isfinite(terms)), terms.shape)))
@@ -102,7 +109,7 @@ def find_non_finite(run: Callable[[Sequence[Tensor]], Any], params: Sequence[Ten
                 if message := next(filter(None, map(explain_site, seen.sites)), None):
                     return message
                 for site in seen.sites:
-                    term = site_log_density(site)
+                    term = scaled_total(_best_case(site), site.scale)
                     gradients = pull_back(Path([term], sources), [wrap(np.ones((), term.dtype))], keep=True)
                     if not all(is_usable(peek(gradient)) for gradient in gradients):
                         fault = "too large" if all(np.isfinite(peek(g)).all() for g in gradients) else "not finite"

@@ -41,7 +41,7 @@ class _Follow(replay):
         drawn = self.trace.get(site.name)
         if drawn is None or drawn.type != "sample" or not site.is_latent:
             return
-        if drawn.value.shape != site.fn.shape() and not site.infer.get("is_shape_checked"):
+        if drawn.value.shape != site.fn.shape() and "plate_nesting" not in site.infer:
             raise ShapeError(
                 f"Site {site.name!r} has shape {site.fn.shape()} in the model, but {drawn.value.shape} in the guide. "
                 f"Give it the same plates and the same .expand in both. {_RESIZED}"

@@ -9,7 +9,7 @@ import numpy as np
 
 from probgrad.autograd.context import setting
 from probgrad.autograd.primitives import add
-from probgrad.autograd.tensor import Tensor
+from probgrad.autograd.tensor import Tensor, as_float
 from probgrad.infer.elbo import ELBO, Differentiate, Estimate, Particle, log_densities
 from probgrad.infer.pairing import SITE_BY_SITE, run_guide, run_model
 from probgrad.infer.strata import Strata
@@ -116,7 +116,7 @@ def _single_draw(model: Model, guide: Model, args: Sequence[Any], kwargs: Mappin
                     "lie outside it, so a minibatch would bias the bound. Use all the rows, or Trace_ELBO."
                 )
     cost, gain = (
-        reduce(add, [term.by_row(plates) for term in log_densities(each, guide_sites).values()], 0.0)
+        reduce(add, [term.by_row(plates) for term in log_densities(each, guide_sites).values()], as_float(0.0))
         for each in (guide_sites, model_sites)
     )
     return _Draw(cost - gain, plates, {site.name: site for site in sites if site.type == "plate"})

@@ -187,7 +187,8 @@ class Enumeration(Handler):
     def before(self, site: Site) -> None:
         if site.type != "sample" or not self.variables:
             return
-        site.infer["is_shape_checked"] = True  # by the trial run, where no axis of a marked site could hide a fault
+        # Any axis beyond these is a marked site's. The trials, which had none, have checked the shapes.
+        site.infer["plate_nesting"] = self._rank
         if site.name in self.variables:
             ones = [1] * (-self._dims[self.variables[site.name]] - 1)
             support = _support(site)
@@ -250,7 +251,7 @@ class Enumeration(Handler):
         return total([scaled_total(each.values, each.scale) for each in self.terms(sites)])
 
     def marginals(self, sites: Trace) -> dict[str, Tensor]:
-        """The posterior probabilities of each marked site, given the others: its batch axes, then one for its values."""
+        """Each marked site's probabilities, given the unmarked sites: its batch axes, then one for its values."""
 
         def tilted(tilts: dict[str, Tensor]) -> Tensor:
             pairs = self.variables.items()
@@ -268,7 +269,7 @@ class Enumeration(Handler):
         return result
 
     def draw(self, sites: Trace) -> dict[str, Tensor]:
-        """One joint draw of the marked sites from their posterior, given the others."""
+        """One joint draw of the marked sites from their posterior, given the unmarked sites."""
         drawn = self._eliminate(sites).draw()
         return {
             name: take(_support(sites[name]), reshape(drawn[variable], self._batch_shapes[name]), 0)

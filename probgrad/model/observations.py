@@ -26,7 +26,7 @@ def observe(site: Site) -> None:
         site.value = data.data if isinstance(data, MaskedTensor) else as_tensor(data)
     except (TypeError, ValueError) as error:
         raise at_site(error, site.name) from None
-    if not site.infer.get("is_shape_checked"):
+    if "plate_nesting" not in site.infer:
         _check_shape(site)
     if isinstance(data, MaskedTensor):
         site.kwargs["missing"] = data.mask
@@ -75,7 +75,7 @@ def _masked(fn: Any, keep: Tensor, name: str) -> Any:
 
 def check_weights(site: Site, what: str, shape: Shape) -> None:
     """Refuse a scale or a mask of this shape if it would make a table of the site's log densities."""
-    if not shape or site.infer.get("is_shape_checked"):
+    if not shape or "plate_nesting" in site.infer:
         return
     own, plates = _own_batch_shape(site.fn), _plate_shape(site.cond_indep_stack)
     observed = site.value.shape[: max(site.value.ndim - site.fn.event_dim, 0)] if site.is_observed else ()

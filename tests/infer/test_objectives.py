@@ -157,6 +157,14 @@ def test_baselines_are_not_among_the_parameters():
     assert list(svi.run(3, None, "plain").params) == ["first", "logits"]
 
 
+def test_baselines_are_saved(tmp_path):
+    first, resumed = (SVI(coins, coins_guide, Adam(0.05), Trace_ELBO(), seed=seed) for seed in (0, 1))
+    first.run(30, 2, "plain")
+    first.save(tmp_path / "fit.npz")
+    resumed.load(tmp_path / "fit.npz")
+    assert np.array_equal(resumed.run(30, 2, "plain").losses, first.run(30, 2, "plain").losses)
+
+
 def pair():
     a = pg.sample("a", dist.Normal(1.0, 1.0))
     pg.sample("b", dist.Normal(a, 0.5))
@@ -319,6 +327,15 @@ def test_a_drawn_site_may_depend_on_a_summed_out_one():
         return -np.log(0.3 * stats.norm.pdf(x) + 0.7 * stats.norm.pdf(x, 2.0)).sum()
 
     Measured(model, guide, TraceEnum_ELBO(max_plate_nesting=2), steps=4).agrees_with(exact, Y)
+
+
+def test_an_impossible_value_of_a_summed_out_site_is_not_blamed():
+    def model():
+        z = pg.sample("z", dist.Categorical(np.array([0.0, 0.5, 0.5])), infer=MARK)
+        pg.sample("count", dist.Poisson(pg.param("rate", 1.0) + z), obs=-1)
+
+    with pytest.raises(FloatingPointError, match="log density of site 'count' is -inf"):
+        SVI(model, lambda: None, Adam(0.1), TraceEnum_ELBO()).step()
 
 
 def with_loc(body):
