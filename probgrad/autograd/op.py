@@ -11,8 +11,7 @@ from enum import Enum
 from typing import Any
 
 from probgrad.autograd import tape
-from probgrad.autograd.context import MODE
-from probgrad.autograd.tensor import Tensor, alias, as_tensor, next_order, wrap
+from probgrad.autograd.tensor import Tensor, as_tensor
 
 Params = Mapping[str, Any]
 NO_PARAMS: Params = tape.NO_PARAMS
@@ -77,34 +76,6 @@ class Op:
 
     apply = tape.apply
     publish = tape.publish
-
-    def _publish_several(self, inputs: tuple[Tensor, ...], params: Params, results: Any) -> tuple[Tensor, ...]:
-        outputs = tuple([wrap(result) for result in results])
-        taping, recorder, _ = MODE.get()
-        if recorder is not None:
-            recorder.record(self, inputs, params, outputs)
-        if not (taping and self.differentiable and any(tensor._entry is not None for tensor in inputs)):
-            return outputs
-        return Bundle(outputs, (next_order(), self, inputs, params)).unpack()
-
-
-PICK = Op("pick", lambda: None, registered=False)  # marks the tape entry of one output among several
-
-
-class Bundle:
-    """The tape's one entry for an op with several outputs. The outputs point to it, and it not to them: no cycle."""
-
-    __slots__ = ("_entry", "outputs")
-
-    def __init__(self, outputs: tuple[Tensor, ...], entry: Any) -> None:
-        self.outputs, self._entry = outputs, entry
-
-    def unpack(self) -> tuple[Tensor, ...]:
-        bundle: Any = self
-        return tuple(
-            alias(output, (next_order(), PICK, (bundle,), position)) if output.dtype.kind == "f" else output
-            for position, output in enumerate(self.outputs)
-        )
 
 
 class Opaque:

@@ -15,8 +15,8 @@ import numpy as np
 
 from probgrad.autograd.context import MODE, taping
 from probgrad.autograd.dispatch import implements
-from probgrad.autograd.op import NO_PARAMS, PICK, Bundle
 from probgrad.autograd.primitives import add, astype, broadcast_to, identity, sum_to_shape
+from probgrad.autograd.tape import NO_PARAMS, PICK, Bundle
 from probgrad.autograd.tensor import ARGUMENT, FREED, LEAF, alias, as_tensor, live_roots, next_order, root, wrap
 
 _FREED_ENTRY = root(FREED)
@@ -114,7 +114,7 @@ cdef class Path:
             _, op, inputs, params = entries.pop()
             g = gradients.pop(key(step), None)
             if g is not None and op is PICK:
-                parts = gradients.setdefault(key(inputs[0]), [None] * len(inputs[0].outputs))
+                parts = gradients.setdefault(key(inputs[0]), [None] * len(inputs[0].results))
                 parts[params] = g if parts[params] is None else add(parts[params], g)
             elif g is not None:
                 g, out = (tuple(g), step.unpack()) if type(step) is Bundle else (g, step)

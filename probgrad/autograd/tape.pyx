@@ -10,6 +10,7 @@ from probgrad.autograd.tensor import Tensor, as_tensor, next_order, wrap
 
 cnp.import_array()
 NO_PARAMS = {}
+PICK = "pick"  # in place of an op, marks the tape entry of one output among several
 
 
 cpdef publish(op, tuple inputs, params, result, weak):
@@ -28,11 +29,59 @@ cpdef publish(op, tuple inputs, params, result, weak):
     return out
 
 
+class Bundle:
+    """The tape's one entry for an op with several outputs. The outputs point to it, and it not to them: no cycle."""
+
+    __slots__ = ("_entry", "results")  # each result is an array, and its value in a recording
+
+    def unpack(self):
+        """The outputs again."""
+        outputs = []
+        for position, (array, node) in enumerate(self.results):
+            outputs.append(picked(wrap(array), self, position))
+            outputs[position]._node = node
+        return tuple(outputs)
+
+
+cdef picked(output, bundle, position):
+    if cnp.PyArray_ISFLOAT(<cnp.ndarray>output._array):
+        output._entry = (next_order(), PICK, (bundle,), position)
+    return output
+
+
+cdef tuple publish_several(op, tuple inputs, params, tuple results):
+    outputs, mode = tuple([wrap(np.asarray(result)) for result in results]), MODE.get()
+    if mode.recorder is not None:
+        mode.recorder.record(op, inputs, params, outputs)
+    if mode.taping and op.differentiable and any([tensor._entry is not None for tensor in inputs]):
+        bundle = Bundle()
+        bundle._entry = (next_order(), op, inputs, params)
+        bundle.results = [(output._array, output._node) for output in outputs]
+        for position, output in enumerate(outputs):
+            picked(output, bundle, position)
+    return outputs
+
+
+def source_of(op, tensors):
+    """The first input of the call of `op` whose outputs are just these tensors, if the tape shows one."""
+    entry = tensors[0]._entry
+    if entry is None or entry[1] is not PICK or not MODE.get().taping:
+        return None
+    bundle = entry[2][0]
+    if bundle._entry is None or bundle._entry[1] is not op or len(bundle.results) != len(tensors):
+        return None
+    for position, tensor in enumerate(tensors):
+        entry = tensor._entry
+        if entry is None or entry[1] is not PICK or entry[2][0] is not bundle or entry[3] != position:
+            return None
+    return bundle._entry[2][0]
+
+
 def apply(op, tuple inputs, params=NO_PARAMS, weak=False):
     """Run on tensors that already have the right dtypes."""
     result = op.value(*[tensor._array for tensor in inputs], **params)
     if type(result) is tuple:
-        return op._publish_several(inputs, params, result)
+        return publish_several(op, inputs, params, result)
     return publish(op, inputs, params, result, weak)
 
 

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from probgrad.autograd.kinds import promote
 from probgrad.autograd.op import Example, Op
 from probgrad.autograd.primitives import reshape
 from probgrad.autograd.sweep import zeros_like
+from probgrad.autograd.tape import source_of
 from probgrad.autograd.tensor import Shape, Tensor
 
 
@@ -18,8 +20,16 @@ def starts(shapes: Sequence[Shape]) -> list[int]:
     return list(itertools.accumulate(map(math.prod, shapes), initial=0))
 
 
+@lru_cache(maxsize=256)
+def _cuts(shapes: tuple[Shape, ...], whole: Shape) -> list[tuple[slice, Shape]]:
+    edges = starts(shapes)
+    if whole != (edges[-1],):
+        raise ValueError(f"A vector of shape {whole} cannot be cut into parts of shapes {list(shapes)}.")
+    return [(slice(*edge), shape) for edge, shape in zip(itertools.pairwise(edges), shapes)]
+
+
 def _unpack(flat: np.ndarray, shapes: tuple[Shape, ...]) -> tuple[np.ndarray, ...]:
-    return tuple([flat[a:b].reshape(shape) for (a, b), shape in zip(itertools.pairwise(starts(shapes)), shapes)])
+    return tuple([flat[cut].reshape(shape) for cut, shape in _cuts(shapes, flat.shape)])
 
 
 pack_op: Op = Op(
@@ -40,12 +50,13 @@ def pack(parts: Sequence[Tensor]) -> Tensor:
     """The entries of all the parts, end to end."""
     if len(parts) == 1:
         return reshape(parts[0], (parts[0].size,))
+    whole = source_of(unpack_op, parts)
+    if whole is not None:
+        return whole
     mixed = len({part._array.dtype for part in parts}) > 1
     return pack_op.apply(tuple(promote(*parts) if mixed else parts))
 
 
 def unpack(flat: Tensor, shapes: Sequence[Shape]) -> tuple[Tensor, ...]:
     """The inverse of `pack`."""
-    if flat.shape != (starts(shapes)[-1],):
-        raise ValueError(f"A vector of shape {flat.shape} cannot be cut into parts of shapes {list(shapes)}.")
     return (reshape(flat, shapes[0]),) if len(shapes) == 1 else unpack_op.apply((flat,), {"shapes": tuple(shapes)})

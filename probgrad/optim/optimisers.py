@@ -1,29 +1,33 @@
 """The update rules, with NumPyro's arguments. Every one also takes `max_norm`, to clip the gradient's norm."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from probgrad.autograd.kinds import Elementwise
+from probgrad.autograd.kinds import FLOAT64, Elementwise, with_dtype
 from probgrad.autograd.op import Example
-from probgrad.autograd.tensor import Tensor
+from probgrad.autograd.tensor import Tensor, as_tensor
 from probgrad.ops.logic import where
 from probgrad.optim.base import Optimizer, StepSize, checked
 
 
-def _adam_reference(
-    x: Any, g: Any, mean: Any, square: Any, p1: Any, p2: Any, size: Any, b1: Any, b2: Any, eps: Any
-) -> Any:
+@lru_cache(maxsize=64)
+def _settings(*numbers: float) -> tuple[Tensor, ...]:
+    return tuple(map(as_tensor, numbers))
+
+
+def _adam_reference(x: Any, g: Any, mean: Any, square: Any, step: Any, size: Any, b1: Any, b2: Any, eps: Any) -> Any:
     mean, square = b1 * mean + (1 - b1) * g, b2 * square + (1 - b2) * g**2
-    return x - size * mean / (1 - p1) / (np.sqrt(square / (1 - p2)) + eps), mean, square
+    return x - size * mean / (1 - b1 ** (step + 1)) / (np.sqrt(square / (1 - b2 ** (step + 1))) + eps), mean, square
 
 
 adam = Elementwise(
     "adam",
     "optimisers.adam",
     reference=_adam_reference,
-    examples=[Example((21,), (21,), (21,), np.linspace(0, 2, 21), 0.81, 0.98, 0.1, 0.9, 0.99, 1e-3)],
+    examples=[Example((21,), (21,), (21,), np.linspace(0, 2, 21), 4.0, 0.1, 0.9, 0.99, 1e-3)],
     order=0,
 )
 
@@ -47,9 +51,8 @@ class Adam(Optimizer):
         self.eps = checked(self, "eps", eps, positive=True)
 
     def _update(self, step: Tensor, size: Any, x: Tensor, g: Tensor, *slots: Tensor) -> Sequence[Tensor]:
-        logs = np.log(np.maximum([self.b1, self.b2], 1e-300))
-        powers = np.exp(step * logs + logs)
-        return adam(x, g, *slots, powers[0], powers[1], size, self.b1, self.b2, self.eps)  # type: ignore[index]
+        step, size = with_dtype(step, FLOAT64), with_dtype(size, FLOAT64)
+        return adam.apply((x, with_dtype(g, x.dtype), *slots, step, size, *_settings(self.b1, self.b2, self.eps)))
 
 
 class ClippedAdam(Adam):
