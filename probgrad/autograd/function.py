@@ -17,6 +17,7 @@ from probgrad.autograd.convert import to_array
 from probgrad.autograd.op import Op
 from probgrad.autograd.primitives import sum_to_shape
 from probgrad.autograd.sweep import zeros_like
+from probgrad.autograd.tape import publish_several
 from probgrad.autograd.tensor import Tensor, as_tensor, wrap
 from probgrad.autograd.tree import Structure, flatten, flatten_like, unflatten
 
@@ -72,7 +73,7 @@ class Function:
         positions = iter(range(len(inputs)))
         arguments = _Nest(structure, tuple([next(positions) if _is_array(x) else _Fixed(x) for x in leaves]))
         call, arrays = _run_forward(cls, arguments, [tensor._array for tensor in inputs])
-        return call.results.fill(inputs + _forward._publish_several(inputs, {"call": call}, arrays))
+        return call.results.fill(inputs + publish_several(_forward, inputs, {"call": call}, arrays))
 
 
 def _is_array(value: Any) -> bool:

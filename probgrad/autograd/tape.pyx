@@ -49,7 +49,8 @@ cdef picked(output, bundle, position):
     return output
 
 
-cdef tuple publish_several(op, tuple inputs, params, tuple results):
+cpdef tuple publish_several(op, tuple inputs, params, results):
+    """`publish`, for an op with any number of outputs."""
     outputs, mode = tuple([wrap(np.asarray(result)) for result in results]), MODE.get()
     if mode.recorder is not None:
         mode.recorder.record(op, inputs, params, outputs)

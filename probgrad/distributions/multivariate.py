@@ -2,7 +2,6 @@
 
 import math
 import operator
-import operator
 from typing import Any
 
 import numpy as np

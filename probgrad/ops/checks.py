@@ -66,12 +66,12 @@ class Check(Op):
         return ()
 
 
-_UNEXPLAINED = Opaque(InvalidValueError)
-check_all = Check("check_all", lambda x: x, Example(np.ones((2, 3), bool), explain=_UNEXPLAINED))
+UNEXPLAINED = Opaque(InvalidValueError)
+check_all = Check("check_all", lambda x: x, Example(np.ones((2, 3), bool), explain=UNEXPLAINED))
 check_between = Check(
     "check_between",
     lambda x, low, high: (x >= low) & (x <= high),
-    Example((2, 3), np.array(-9.0), np.array(9.0), explain=_UNEXPLAINED),
+    Example((2, 3), np.array(-9.0), np.array(9.0), explain=UNEXPLAINED),
 )
 
 
@@ -81,7 +81,7 @@ def _is_lower_cholesky(x: np.ndarray) -> np.ndarray:
 
 
 check_lower_cholesky = Check(
-    "check_lower_cholesky", _is_lower_cholesky, Example(np.tri(3), explain=_UNEXPLAINED), entrywise=False
+    "check_lower_cholesky", _is_lower_cholesky, Example(np.tri(3), explain=UNEXPLAINED), entrywise=False
 )
 
 

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from probgrad.autograd.kinds import ArrayKernel, Elementwise, View
-from probgrad.autograd.op import Effect, Opaque
+from probgrad.autograd.op import Effect
 from probgrad.autograd.primitives import Reduction, broadcast_op, broadcast_to, reshape
 from probgrad.autograd.tensor import Tensor
-from probgrad.ops.checks import Check, InvalidValueError
+from probgrad.ops.checks import Check
 from probgrad.ops.indexing import take_rows
 from probgrad.ops.products import matmul_op
 from probgrad.ops.shape import concatenate_op, embed
@@ -40,7 +40,7 @@ def run_batched(node: Node, inputs: Sequence[Tensor], stacked: Sequence[bool], l
 def _batched(node: Node, inputs: Sequence[Tensor], stacked: Sequence[bool], length: int) -> Tensor | tuple[Tensor, ...]:
     op, params, x = node.op, node.params, inputs[0]
     if isinstance(op, Check):
-        return op.apply(tuple(inputs), {"explain": Opaque(InvalidValueError)})
+        return op.apply(tuple(inputs), params)
     if isinstance(op, Reduction):
         return op.apply((x,), {"axes": tuple(axis + 1 for axis in params["axes"])})
     if isinstance(op, View) and op.batched is not None:

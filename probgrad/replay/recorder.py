@@ -14,6 +14,7 @@ from probgrad.autograd.context import MODE, current_generator
 from probgrad.autograd.op import NO_PARAMS, Effect, Op, Params
 from probgrad.autograd.primitives import broadcast_op, stop
 from probgrad.autograd.tensor import Tensor, wrap
+from probgrad.ops.checks import UNEXPLAINED, Check
 from probgrad.replay.graph import Graph, Node, Value, constant
 
 _LIBRARIES = (os.path.dirname(os.path.dirname(__file__)) + os.sep, os.path.dirname(np.__file__) + os.sep)
@@ -108,6 +109,8 @@ class Recorder:
             values = [value or self._outside(tensor) for value, tensor in zip(values, inputs)]
         if self.is_body and MODE.get().frozen:  # a body is differentiated later, from its graph
             values = [self._derive(stop, value, value.shape, NO_PARAMS) for value in values]
+        if type(op) is Check:
+            params = dict.fromkeys(params, UNEXPLAINED)  # a check's message would keep this step's arrays alive
         results = []
         for tensor in outputs:
             tensor._node = Value(tensor._array.shape, tensor._array.dtype, varying, token)

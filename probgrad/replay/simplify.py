@@ -16,7 +16,7 @@ from probgrad.ops.arithmetic import chain, divide, multiply, negative, subtract
 from probgrad.ops.indexing import scatter_add
 from probgrad.ops.logic import where
 from probgrad.ops.packing import pack_op, unpack_op
-from probgrad.ops.products import NEITHER, RIGHT, matmul_op
+from probgrad.ops.products import LEFT, NEITHER, RIGHT, matmul_op
 from probgrad.ops.shape import concatenate_op, embed
 from probgrad.replay.graph import Graph, Node, Value
 from probgrad.replay.rewrite import Rewriter, Rule, number
@@ -128,6 +128,15 @@ def _as_scaled(r: Rewriter, value: Value) -> tuple[Op, tuple[Value, ...], Value]
     return None
 
 
+def _keeps_zeros(node: Node, position: int, op: Op, scalar: Value) -> bool:
+    """Whether op(scalar, base) can be moved out of `node` even if the scalar is zero or infinite."""
+    known = number(scalar)
+    if len(node.inputs) == 1 or node.op is scatter_add or (known and np.isfinite(known)):
+        return True
+    gradient = LEFT if node.op is chain else node.params.get("gradient", NEITHER)
+    return gradient == (NEITHER if op is multiply else (LEFT, RIGHT)[position])
+
+
 def _scale_afterwards(r: Rewriter, node: Node) -> Value | None:
     """f(s x) = s f(x) for a linear f. A gradient's scalar factor so travels on until a sum has made the array short."""
     (out,) = node.outputs
@@ -140,8 +149,8 @@ def _scale_afterwards(r: Rewriter, node: Node) -> Value | None:
         op, scalar, base = scaled
         if scalar and node.op in (multiply, chain) and min(each.size for each in node.inputs) == 1:
             continue  # it would only swap two scalars, for ever
-        if scalar and op is multiply and not scalar[0].is_fixed and position != 0 and node.op is not multiply:
-            continue  # a scalar that may be infinite has to stay where the gradient's zeros can absorb it
+        if scalar and not _keeps_zeros(node, position, op, scalar[0]):
+            continue
         inputs = (*node.inputs[:position], base, *node.inputs[position + 1 :])
         return r.apply(op, *scalar, r.emit(node.op, inputs, out.shape, out.dtype, node.params))
     return None

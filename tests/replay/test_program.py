@@ -82,3 +82,19 @@ def test_an_index_is_checked_on_every_call():
     for bad in (3, -4, 2**62, -(2**63)):
         with pytest.raises(IndexError, match=str(bad)):
             f(np.ones(3), np.array([0, bad]))
+
+
+@pytest.mark.parametrize("weight", [0.0, np.inf, 2.0])
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda w, s, x: np.sum(np.sin(0.0 * np.sqrt(x * w))),
+        lambda w, s, x: s * np.sum(np.sqrt(x * w)),
+        lambda w, s, x: np.sum(np.where(x > 0, s * np.log(x) * w, 0.0)),
+        lambda w, s, x: s * np.sum(np.where(x > 0, np.log(x)[:, None] @ w[None], 0.0)),
+    ],
+)
+def test_moving_a_scalar_leaves_zero_gradients_zero(f, weight):
+    x, jitted = np.linspace(0, 1, 100), pg.jit(pg.grad(f))
+    for _ in range(3):
+        np.testing.assert_allclose(jitted(1.5, weight, x).numpy(), pg.grad(f)(1.5, weight, pg.Tensor(x)).numpy())
