@@ -239,10 +239,8 @@ class scope(Handler):
     def __init__(
         self, fn: Model | str | None = None, prefix: str = "", divider: str = "/", *, hide_types: Collection[str] = ()
     ) -> None:
-        if isinstance(fn, str):
-            fn, prefix = None, fn
-        super().__init__(fn)
-        self.prefix, self.divider, self.hide_types = prefix, divider, hide_types
+        super().__init__(None if isinstance(fn, str) else fn)
+        self.prefix, self.divider, self.hide_types = fn if isinstance(fn, str) else prefix, divider, hide_types
 
     def before(self, site: Site) -> None:
         if site.type not in self.hide_types:

@@ -35,7 +35,7 @@ adam = Elementwise(
 class Adam(Optimizer):
     """Adam (Kingma and Ba, 2015). `step_size` is a number, or a function of the step."""
 
-    slots = ("mean", "square")
+    slots: tuple[str, ...] = ("mean", "square")
 
     def __init__(
         self,

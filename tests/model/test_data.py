@@ -121,6 +121,8 @@ PANDAS_CALLS = [
     lambda df: df.loc[df.a > -9, "a"],
     lambda df: df[df.town != "z"].a.sort_index(),
     lambda df: df.iloc[::-1, 0],
+    lambda df: pd.factorize(df.g)[0] + pd.concat([df.a, df.g], axis=1).values[:, 0],
+    lambda df: (own := df.copy(), own.insert(0, "z", own.a * 2), own.z)[-1],
     lambda df: df[[name for name in df.columns if name in "ag"]].sum(axis=1),
 ]
 

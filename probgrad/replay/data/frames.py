@@ -11,6 +11,7 @@ import os
 import pickle
 from collections.abc import Callable, Hashable
 from contextlib import suppress
+from copy import deepcopy
 from functools import partial
 from typing import Any
 
@@ -38,8 +39,10 @@ class Labels:
     _original: Original
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
-            raise AttributeError(name)
+        if name.startswith("_"):  # pandas knows its own objects by private attributes, so pd.concat takes these too
+            if name.startswith("__") or name == "_kind" or not (name == "_mgr" or hasattr(self._kind, name)):
+                raise AttributeError(name)
+            return getattr(self._original(), name)
         if name in ("columns", "dtypes"):  # they are part of the program's key already
             with recording(None):
                 return getattr(self._original(), name)
@@ -48,6 +51,13 @@ class Labels:
         if name in self._names():
             return self[name]  # type: ignore[index]
         raise AttributeError(f"{self._kind.__name__} has no attribute or column {name!r}.")
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        raise TypeError(f"A model cannot edit the {self._kind.__name__} that it was given. Edit a .copy() of it.")
+
+    def copy(self) -> Any:
+        """The library's own object, which can be edited."""
+        return deepcopy(self._original())
 
     def _names(self) -> list[Any]:
         raise NotImplementedError
@@ -61,7 +71,7 @@ class Labels:
     def _original_rows(self, rows: Any) -> Any:
         original, rows = self._original(), _unlabel(rows)
         positions = np.arange(len(original))[rows if type(rows) is slice else np.asarray(rows)]
-        return getattr(original, "iloc", original)[positions]
+        return original.iloc[positions] if hasattr(original, "iloc") else original[positions]
 
 
 class _Indexer:
@@ -95,7 +105,9 @@ class Labelled(Labels, Tensor):
     def values(self) -> Tensor:
         return _plain(self)
 
-    def to_numpy(self, dtype: Any = None, copy: bool = False) -> Tensor:
+    def to_numpy(self, dtype: Any = None, copy: bool = False, **options: Any) -> Any:
+        if options:
+            return self._original().to_numpy(**options, **({} if dtype is None else {"dtype": dtype}))
         return self.values if dtype is None else self.values.astype(dtype)
 
     def astype(self, dtype: Any, copy: bool = True) -> Tensor:
@@ -225,7 +237,7 @@ def _fingerprint(source: Any) -> np.ndarray:
 
 
 def _parts(source: Any, array: np.ndarray, layout: Hashable, dress: Callable[..., Any]) -> Parts:
-    key = type(source), layout
+    key: Any = type(source), layout
     fingerprint = np.array(_fingerprint(source)) if key in _CONSULTED else np.zeros(4, np.int64)
 
     def original(watched: Tensor) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterator
 from functools import reduce
 from typing import Any
@@ -79,7 +80,7 @@ class MaskedTensor(NDArrayOperatorsMixin):
         if method != "__call__" or kwargs or ufunc.signature or ufunc.nout > 1:
             return getattr(ufunc, method)(*[x._whole() if type(x) is MaskedTensor else x for x in inputs], **kwargs)
         data = ufunc(*[x.data if type(x) is MaskedTensor else x for x in inputs])
-        mask = reduce(np.logical_or, [x.mask for x in inputs if type(x) is MaskedTensor])
+        mask = reduce(operator.or_, [x.mask for x in inputs if type(x) is MaskedTensor])
         return MaskedTensor(data, broadcast_to(mask, data.shape))
 
     def __array_function__(self, function: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
