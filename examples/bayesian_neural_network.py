@@ -1,6 +1,7 @@
 """A Bayesian neural network, fitted to 20,000 noisy points in minibatches of 128.
 
-The data have a gap and two ends. The network's uncertainty should be small where there are points, and grow elsewhere.
+The intervals are well calibrated where there are points, and widen in the gap between them. Beyond the ends they are
+too narrow, as a Gaussian guide over a network's weights usually is: the plot shows the truth leaving them.
 """
 
 import matplotlib.pyplot as plt

@@ -9,6 +9,7 @@ from __future__ import annotations
 import operator
 import os
 import pickle
+import sys
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 from copy import deepcopy
@@ -29,6 +30,7 @@ Columns = tuple[tuple[Any, np.dtype], ...]  # the name and own type of each colu
 
 # The layouts on which some recording has called the library. Only they are worth a fingerprint on every call.
 _CONSULTED: set[Hashable] = set()
+_PANDAS_STATE = ("_mgr", "_flags", "_attrs", "_name")  # private, and on the instance
 
 
 class Labels:
@@ -40,10 +42,10 @@ class Labels:
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):  # pandas knows its own objects by private attributes, so pd.concat takes these too
-            if name.startswith("__") or name == "_kind" or not (name == "_mgr" or hasattr(self._kind, name)):
+            if name.startswith("__") or name == "_kind" or not (name in _PANDAS_STATE or hasattr(self._kind, name)):
                 raise AttributeError(name)
             return getattr(self._original(), name)
-        if name in ("columns", "dtypes"):  # they are part of the program's key already
+        if name == "columns":  # they are part of the program's key already
             with recording(None):
                 return getattr(self._original(), name)
         if hasattr(self._kind, name):
@@ -131,9 +133,7 @@ class Labelled(Labels, Tensor):
         parts = [self.values[:, names.index(name)].astype(dtype) for name, dtype in columns]
         if not isinstance(key, str):
             return Named(stack(parts, 1), self._kind, lambda: self._original()[wanted], columns)
-        with recording(None):
-            kind = type(self._original()[key])
-        return Named(parts[0], kind, lambda: self._original()[key])
+        return Named(parts[0], _series_kind(self._kind), lambda: self._original()[key])
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         if method != "__call__" or kwargs or ufunc.signature or ufunc.nout > 1:
@@ -196,6 +196,12 @@ class Table(Labels):
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.array(to_array(self._original()), dtype)  # raises, and names the column
+
+
+def _series_kind(frame_kind: type) -> type:
+    """The class of a frame's columns."""
+    libraries = (sys.modules.get(each.__module__.partition(".")[0]) for each in reversed(frame_kind.__mro__))
+    return next((library.Series for library in libraries if library and hasattr(library, "Series")), frame_kind)
 
 
 def _picks_rows(key: Any) -> bool:
