@@ -12,7 +12,10 @@ import numpy as np
 from probgrad.autograd.context import MODE, Mode, Seed, current_generator, setting, using_generator
 from probgrad.autograd.convert import to_array
 from probgrad.autograd.tensor import Shape, Tensor, as_tensor
+from probgrad.infer.chunks import Chunk, Chunks, Draws
 from probgrad.infer.diagnose import naming_sites
+from probgrad.infer.keywords import refuse_shared_keywords
+from probgrad.infer.rows import SplitError
 from probgrad.model.enumeration import Enumeration, is_enumerated
 from probgrad.model.handlers import Model, Trace, block, trace
 from probgrad.model.observations import ShapeError
@@ -23,7 +26,7 @@ from probgrad.ops.logic import where
 from probgrad.replay.arguments import wrap_arguments
 from probgrad.replay.pointwise import Pointwise
 
-Draws = dict[str, np.ndarray]  # by site, with a leading axis of draws
+Read = Callable[[Trace, Mapping[str, Tensor]], Mapping[str, Tensor]]
 
 
 class _Given(Handler):
@@ -61,16 +64,19 @@ def over_draws(
     count: int,
     args: Sequence[Any],
     kwargs: Mapping[str, Any],
-    read: Callable[[Trace, Collection[str]], Mapping[str, Tensor]],
+    read: Read,
     *,
     guide: Model | None = None,
     params: Mapping[str, Any] | None = None,
+    chunk_size: int | None = None,
 ) -> Draws:
     """Run the model on all its rows `count` times, and stack what `read(sites, given)` takes from each run.
 
     The latents named in `given` took their values from a row of `draws`, or from a run of `guide`; others were drawn,
     from their posterior if they were summed out and the observations are there, and otherwise from the prior.
     """
+    if chunk_size is not None and len(chunks := Chunks(chunk_size, model, args, kwargs, params, guide)) > 1:
+        return _over_chunks(chunks, draws, count, read, params)
     args, kwargs = wrap_arguments(args, kwargs)
     fitted = {name: as_tensor(value) for name, value in (params or {}).items()}
 
@@ -119,6 +125,29 @@ def over_draws(
     return dict(zip(names, outputs))
 
 
+def _over_chunks(chunks: Chunks, draws: Draws, count: int, read: Read, params: Mapping[str, Any] | None) -> Draws:
+    """Latents that belong to no row are drawn first, so that every chunk sees the same ones."""
+    from_prior: set[str] = set()
+
+    def run(chunk: Chunk, reader: Read) -> Draws:
+        model, guide, args, kwargs, own = chunk
+        return over_draws(model, own, count, args, kwargs, reader, guide=guide, params=params)
+
+    def read_common(sites: Trace, given: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        drawn = {name: site for name, site in sites.items() if site.is_latent and not chunks.has_rows(name)}
+        from_prior.update(drawn.keys() - given.keys())
+        if (marked := [name for name in from_prior if is_enumerated(sites[name])]) and given:
+            raise SplitError(f"Site {marked[0]!r} was summed out over all the rows at once, so leave out chunk_size.")
+        values = {**given, **{name: site.value for name, site in drawn.items()}}
+        return {name: value for name, value in values.items() if name not in draws and not chunks.has_rows(name)}
+
+    def read_chunk(sites: Trace, given: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
+        return read(sites, {name: value for name, value in given.items() if name not in from_prior})
+
+    common = run(chunks.first(draws), read_common) if chunks.draws_common(draws) else {}
+    return chunks.map(lambda chunk: run(chunk, read_chunk), draws | common)
+
+
 def _flatten_draws(samples: Mapping[str, Any], batch_ndims: int) -> tuple[Draws, Shape]:
     """The samples with their leading axes as one, and the shape of those axes."""
     if not isinstance(samples, Mapping):
@@ -143,6 +172,7 @@ class Predictive:
     `num_samples` runs of `guide` at `params`; or, with neither, from the prior. The result has an array for each of
     `return_sites`: by default the deterministic sites, and the sample sites whose values were not given.
     With an integer `seed` every call makes the same draws, and with a NumPy Generator each carries on from the last.
+    With `chunk_size`, no more than that many rows of the data are read at once.
     """
 
     def __init__(
@@ -156,6 +186,7 @@ class Predictive:
         *,
         batch_ndims: int = 1,
         seed: Seed = None,
+        chunk_size: int | None = None,
     ) -> None:
         if not callable(model) or not (guide is None or callable(guide)):
             raise TypeError(f"Predictive: the model and the guide must be functions, not {model!r} and {guide!r}.")
@@ -169,13 +200,13 @@ class Predictive:
         elif num_samples not in (None, count := math.prod(self._shape)):
             warnings.warn(f"Predictive ignores num_samples={num_samples}: it was given {count} draws.", stacklevel=2)
         self.model, self.guide, self.params, self.return_sites, self.seed = model, guide, params, return_sites, seed
+        self.chunk_size = chunk_size
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> dict[str, np.ndarray]:
         count = math.prod(self._shape)
+        options: Any = {"guide": self.guide, "params": self.params, "chunk_size": self.chunk_size}
         with using_generator(self.seed):
-            draws = over_draws(
-                self.model, self._draws, count, args, kwargs, self._read, guide=self.guide, params=self.params
-            )
+            draws = over_draws(self.model, self._draws, count, args, kwargs, self._read, **options)
         return _unflatten_draws(draws, self._shape)
 
     def _read(self, sites: Trace, given: Collection[str]) -> dict[str, Tensor]:
@@ -210,12 +241,14 @@ def read_log_likelihood(sites: Trace, given: Collection[str]) -> dict[str, Tenso
 
 
 def log_likelihood(
-    model: Model, posterior_samples: Mapping[str, Any], /, *args: Any, **kwargs: Any
+    model: Model, posterior_samples: Mapping[str, Any], /, *args: Any, chunk_size: int | None = None, **kwargs: Any
 ) -> dict[str, np.ndarray]:
     """The log density of each observation at each draw, by observed site or factor, with a leading axis of draws.
 
     It covers all the rows of a subsampled plate, is never scaled, and is zero at masked entries.
-    For a model with parameters, pass `handlers.substitute(model, params)`.
+    For a model with parameters, pass `handlers.substitute(model, params)`. With `chunk_size`, no more than that many
+    rows of the data are read at once.
     """
+    refuse_shared_keywords("log_likelihood", model, args, chunk_size=chunk_size)
     draws, (count,) = _flatten_draws(posterior_samples, 1)
-    return over_draws(model, draws, count, args, kwargs, read_log_likelihood)
+    return over_draws(model, draws, count, args, kwargs, read_log_likelihood, chunk_size=chunk_size)

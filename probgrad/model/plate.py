@@ -30,7 +30,7 @@ class plate(Handler):
             raise ValueError(f"Plate {name!r}: dim counts from the right, so it must be negative, not {dim}.")
         site = Site("plate", name, kwargs={"size": self.size, "subsample_size": subsample_size})
         self.rows: Tensor | None = send(site, _choose_rows)  # None: all of them
-        self.name = site.name  # a scope may have changed it
+        self.name, self.size = site.name, site.kwargs["size"]  # a handler may have changed them
 
     def __enter__(self) -> Any:
         taken = {each.frame.dim: each.name for each in STACK.get() if isinstance(each, plate)}

@@ -32,7 +32,7 @@ log_gamma_slope = Elementwise(
 )
 
 
-class _SciPyOp(Op):
+class SciPyOp(Op):
     """A ufunc of `scipy.special`, with a `partial(out, *inputs)` for each input."""
 
     def __init__(self, name: str, *partials: Callable[..., Tensor], example: Example, function: Any = None) -> None:
@@ -64,16 +64,16 @@ def _gammainc_slope(a: Tensor, x: Tensor) -> Tensor:
 
 
 _GAMMA = Example(np.array([0.3, 2.0, 40.0]), np.array([[0.2], [0.9]]))
-gammainc = _SciPyOp(
+gammainc = SciPyOp(
     "gammainc", lambda out, a, x: _gammainc_slope(a, x), lambda out, a, x: _gamma_density(a, x), example=_GAMMA
 )
-gammaincc = _SciPyOp(
+gammaincc = SciPyOp(
     "gammaincc", lambda out, a, x: -_gammainc_slope(a, x), lambda out, a, x: -_gamma_density(a, x), example=_GAMMA
 )
-gammaincinv = _SciPyOp(
+gammaincinv = SciPyOp(
     "gammaincinv", lambda x, a, p: _quantile_slope(a, x), lambda x, a, p: 1.0 / _gamma_density(a, x), example=_GAMMA
 )
-gammainccinv = _SciPyOp(
+gammainccinv = SciPyOp(
     "gammainccinv", lambda x, a, p: _quantile_slope(a, x), lambda x, a, p: -1.0 / _gamma_density(a, x), example=_GAMMA
 )
 
@@ -112,14 +112,14 @@ betainc_slope = Op(
     examples=[Example(*_BETA.inputs, position=0)],
     order=0,
 )
-betainc = _SciPyOp(
+betainc = SciPyOp(
     "betainc",
     lambda out, a, b, x: betainc_slope(a, b, x, position=0),
     lambda out, a, b, x: betainc_slope(a, b, x, position=1),
     lambda out, a, b, x: _beta_density(a, b, x),
     example=_BETA,
 )
-betaincc = _SciPyOp(
+betaincc = SciPyOp(
     "betaincc",
     lambda out, a, b, x: -betainc_slope(a, b, x, position=0),
     lambda out, a, b, x: -betainc_slope(a, b, x, position=1),
@@ -130,8 +130,8 @@ _QUANTILE_SLOPES = (
     lambda x, a, b, p: -chain(betainc_slope(a, b, x, position=0), 1.0 / _beta_density(a, b, x)),
     lambda x, a, b, p: -chain(betainc_slope(a, b, x, position=1), 1.0 / _beta_density(a, b, x)),
 )
-betaincinv = _SciPyOp("betaincinv", *_QUANTILE_SLOPES, lambda x, a, b, p: 1.0 / _beta_density(a, b, x), example=_BETA)
-betainccinv = _SciPyOp(
+betaincinv = SciPyOp("betaincinv", *_QUANTILE_SLOPES, lambda x, a, b, p: 1.0 / _beta_density(a, b, x), example=_BETA)
+betainccinv = SciPyOp(
     "betainccinv", *_QUANTILE_SLOPES, lambda x, a, b, p: -1.0 / _beta_density(a, b, x), example=_BETA
 )
 
@@ -175,14 +175,14 @@ def _stdtrit(df: np.ndarray, p: np.ndarray) -> np.ndarray:
 
 
 _STUDENT = Example(np.array([0.8, 3.0, 20.0]), np.array([[0.2], [0.9]]))
-stdtr = _SciPyOp(
+stdtr = SciPyOp(
     "stdtr",
     lambda out, df, t: -_student_quantile_slope(df, t) * _student_density(df, t),
     lambda out, df, t: _student_density(df, t),
     example=_STUDENT,
     function=_stdtr,
 )
-stdtrit = _SciPyOp(
+stdtrit = SciPyOp(
     "stdtrit",
     lambda t, df, p: _student_quantile_slope(df, t),
     lambda t, df, p: 1.0 / _student_density(df, t),

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from probgrad._kernels import KernelFailure
+from probgrad.autograd.convert import BORROW_FROM
 from probgrad.autograd.dispatch import implements
 from probgrad.autograd.kinds import INT64, ArrayKernel, with_dtype
 from probgrad.autograd.op import Example
@@ -27,8 +28,9 @@ def _scatter_reference(values: np.ndarray, index: np.ndarray, rows: int) -> np.n
 
 class _TakeRows(ArrayKernel):
     def _run(self, source: np.ndarray, index: np.ndarray) -> Any:  # type: ignore[override]
-        if source.ndim == 2 and not (source.flags.c_contiguous and source.flags.aligned):
-            return source[index]  # the kernel would need a dense copy of a source that may be far larger than the rows
+        # The kernel would need a dense copy of a source that may be far larger than the rows.
+        if index.ndim == 1 and not (source.flags.c_contiguous and source.flags.aligned):
+            return np.ascontiguousarray(source[..., index, :])
         return super()._run(source, index)
 
 
@@ -61,9 +63,17 @@ def _as_index(index: Any) -> Tensor:
     return with_dtype(index, INT64)
 
 
+def _is_mostly_unread(x: Tensor, axis: int, index: Tensor) -> bool:
+    """Whether this is a minibatch of a large array, whose other rows must be left alone: it may be a memory map."""
+    return x.size >= BORROW_FROM and 4 * index.size <= x.shape[axis]
+
+
 def _gather(x: Tensor, index: Tensor) -> Tensor:
     """x[index] for an integer tensor."""
     rest = x.shape[1:]
+    if x.ndim > 2 and _is_mostly_unread(x, 0, index) and not x._array.flags.c_contiguous:  # reshaping could copy it
+        rows = take_rows.apply((moveaxis(x, 0, -2), ravel(index)))
+        return reshape(moveaxis(rows, -2, 0), index.shape + rest)
     rows = take_rows.apply((reshape(x, (len(x), math.prod(rest))), ravel(index)))
     return reshape(rows, index.shape + rest)
 
@@ -174,6 +184,10 @@ def getitem(x: Tensor, key: Any) -> Tensor:
 
 def _gather_axes(x: Tensor, indices: dict[int, Tensor], together: bool) -> Tensor:
     """Index several axes at once. The result's new axes replace them if they stood together, and otherwise lead."""
+    longest = max(indices, key=x.shape.__getitem__)
+    if len(indices) > 1 and _is_mostly_unread(x, longest, index := indices[longest]):
+        x = take(x, ravel(index), longest)
+        indices = indices | {longest: wrap(np.arange(index.size).reshape(index.shape))}
     others = [axis for axis in range(x.ndim) if axis not in indices]
     sizes = [x.shape[axis] for axis in indices]
     flat = next(iter(indices.values()))

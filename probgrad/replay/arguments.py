@@ -27,7 +27,7 @@ class _Identity:
         return isinstance(other, _Identity) and other.held is self.held
 
 
-def _is_leaf(item: Any) -> bool:
+def is_leaf(item: Any) -> bool:
     """Numeric lists are arrays, and a container with behaviour of its own is handed in as it is."""
     return is_number_list(item) or not (type(item) in (tuple, list, dict) or hasattr(item, "_fields"))
 
@@ -52,7 +52,7 @@ class Arguments:
     """The arguments of one call. Calls with equal `key` differ only in the values of their `arrays`."""
 
     def __init__(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
-        self._leaves, self._structure = flatten((tuple(args), dict(kwargs)), _is_leaf)
+        self._leaves, self._structure = flatten((tuple(args), dict(kwargs)), is_leaf)
         self._dressers: list[tuple[int, Callable[..., Any], slice]] = []  # for a leaf, from a run of the arrays
         self.arrays: list[np.ndarray] = []
         self.weak: list[bool] = []

@@ -17,7 +17,7 @@ from probgrad.autograd.tensor import Tensor, wrap
 from probgrad.ops.checks import UNEXPLAINED, Check
 from probgrad.replay.graph import Graph, Node, Value, constant
 
-_LIBRARIES = (os.path.dirname(os.path.dirname(__file__)) + os.sep, os.path.dirname(np.__file__) + os.sep)
+LIBRARIES = (os.path.dirname(os.path.dirname(__file__)) + os.sep, os.path.dirname(np.__file__) + os.sep)
 _INSTALLED = (f"{os.sep}site-packages{os.sep}", os.path.dirname(os.__file__) + os.sep)
 
 _ADVICE = {
@@ -50,7 +50,7 @@ class Obstacle(NamedTuple):
     def here(cls, reason: str) -> Obstacle:
         frames, frame = [], sys._getframe(1)
         while frame is not None:
-            if not frame.f_code.co_filename.startswith(_LIBRARIES):
+            if not frame.f_code.co_filename.startswith(LIBRARIES):
                 frames.append(frame)
             frame = frame.f_back  # type: ignore[assignment]
         own = (each for each in frames if not any(part in each.f_code.co_filename for part in _INSTALLED))

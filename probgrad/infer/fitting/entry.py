@@ -8,11 +8,12 @@ import numpy as np
 from probgrad.autograd.context import Seed
 from probgrad.infer.fitting import guided
 from probgrad.infer.fitting.joint import Joint, Program
-from probgrad.infer.fitting.options import Options, check_model, fitting, refuse_shared_keywords
+from probgrad.infer.fitting.options import Options, check_model, fitting
 from probgrad.infer.fitting.result import Fit, Posterior, Training
 from probgrad.infer.fitting.staged import by_stages
 from probgrad.infer.fitting.target import CompiledTarget
 from probgrad.infer.fitting.tuning import Optimum
+from probgrad.infer.keywords import refuse_shared_keywords
 from probgrad.infer.stages import Stage
 from probgrad.model.handlers import Model
 from probgrad.replay.arguments import wrap_arguments

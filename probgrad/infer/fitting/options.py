@@ -1,7 +1,6 @@
 """The options of `fit`, and checks on the arguments of its result's methods."""
 
-import inspect
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple, get_args
 
@@ -10,8 +9,7 @@ import numpy as np
 from probgrad.autograd.context import MODE, Mode, Seed, setting, using_generator
 from probgrad.infer.progress import Progress
 from probgrad.infer.stages import Stage
-from probgrad.model.handlers import Model, block
-from probgrad.model.site import Handler
+from probgrad.model.handlers import block
 
 NUM_DRAWS = 4000
 
@@ -53,27 +51,3 @@ def check_site_names(names: Collection[str], known: Collection[str]) -> None:
         raise TypeError(f"sites takes a list of names, not one string: sites=[{names!r}].")
     if unknown := [name for name in names if name not in known]:
         raise ValueError(f"sites names {unknown}, but this fit has {list(known)}.")
-
-
-def refuse_shared_keywords(caller: str, model: Model, args: Sequence[Any], /, **options: Any) -> None:
-    """Raise if an option was given whose name the model could have been meant to receive."""
-    for position, parameter in enumerate(_parameters(model)):
-        unfilled = parameter.kind is parameter.POSITIONAL_OR_KEYWORD and position >= len(args)
-        if (unfilled or parameter.kind is parameter.KEYWORD_ONLY) and options.get(parameter.name) is not None:
-            raise TypeError(
-                f"Both {caller} and the model take a keyword {parameter.name!r}, so it is unclear which is meant. "
-                "Rename the model's, or pass it by position."
-            )
-
-
-def needs_arguments(model: Model) -> bool:
-    return bool(_parameters(model))
-
-
-def _parameters(model: Model) -> list[inspect.Parameter]:
-    while isinstance(model, Handler) and model.fn is not None:
-        model = model.fn
-    try:
-        return list(inspect.signature(model).parameters.values())
-    except (TypeError, ValueError):  # it has no signature to read
-        return []

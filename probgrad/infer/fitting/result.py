@@ -12,19 +12,16 @@ import numpy as np
 from probgrad.autograd.context import Seed, using_generator
 from probgrad.autograd.tensor import Tensor
 from probgrad.infer.archive import FileFormatError, Path, read_archive, refusal, write_archive
+from probgrad.infer.chunks import Chunk, Chunks
 from probgrad.infer.fitting import views
 from probgrad.infer.fitting.joint import Draws, Program
-from probgrad.infer.fitting.options import (
-    check_count,
-    check_model,
-    check_site_names,
-    needs_arguments,
-    refuse_shared_keywords,
-)
+from probgrad.infer.fitting.options import check_count, check_model, check_site_names
 from probgrad.infer.fitting.sites import SiteInfo, marginal_log_likelihood
 from probgrad.infer.fitting.summary import ROWS, Summary
 from probgrad.infer.fitting.verdict import METHODS, Diagnostics
+from probgrad.infer.keywords import needs_arguments, refuse_shared_keywords
 from probgrad.infer.predictive import is_predicted, over_draws, predicted, read_log_likelihood
+from probgrad.infer.rows import SplitError
 from probgrad.model.handlers import Model, Trace
 from probgrad.replay.arguments import wrap_arguments
 
@@ -49,6 +46,7 @@ class Training(NamedTuple):
     args: Any
     kwargs: Any
     guide: Model | None = None  # for the local latents that were not stored
+    is_remote: bool = False  # the data are Dask arrays, to be fetched only when that is asked for
 
 
 class Fit:
@@ -89,7 +87,7 @@ class Fit:
         rows, (stored, _, infos, *_) = self._pick(rng, n, "n"), self._posterior
         known = [name for name, info in infos.items() if info.is_drawn]
         if sites is None:
-            affordable = [name for name in known if self._training and infos[name].size * len(rows) <= MAX_UNASKED]
+            affordable = [name for name in known if self._has_data and infos[name].size * len(rows) <= MAX_UNASKED]
             sites = [name for name in known if name in stored or name in affordable]
         check_site_names(sites, known)
         draws = {name: stored[name][rows] for name in sites if name in stored}
@@ -116,31 +114,50 @@ class Fit:
         ]
         return Summary(draws, prob, max_rows, notes + self._footer())
 
-    def predict(self, /, *args: Any, num_draws: int | None = None, seed: Seed = None, **kwargs: Any) -> Draws:
+    def predict(
+        self,
+        /,
+        *args: Any,
+        num_draws: int | None = None,
+        seed: Seed = None,
+        chunk_size: int | None = None,
+        **kwargs: Any,
+    ) -> Draws:
         """Run the model on these arguments at each draw, or at `num_draws` of them. Leave out the observations.
 
         Returns the sites that this draws, and the deterministic ones, each with a leading axis of draws.
+        With `chunk_size`, no more than that many rows of the data are read at once.
         """
-        refuse_shared_keywords("predict", self.model, args, num_draws=num_draws, seed=seed)
+        refuse_shared_keywords("predict", self.model, args, num_draws=num_draws, seed=seed, chunk_size=chunk_size)
         rng = self._generator if seed is None else np.random.default_rng(seed)
         with using_generator(rng):
-            return self._run(("latent",), self._pick(rng, num_draws), args, kwargs, _read_predictions)
+            return self._run(("latent",), self._pick(rng, num_draws), args, kwargs, _read_predictions, None, chunk_size)
 
-    def log_likelihood(self, /, *args: Any, num_draws: int | None = None, **kwargs: Any) -> Draws:
+    def log_likelihood(
+        self, /, *args: Any, num_draws: int | None = None, chunk_size: int | None = None, **kwargs: Any
+    ) -> Draws:
         """The log density of each observation at each draw, or at `num_draws` of them, by observed site or factor.
 
         With no arguments it scores the training data. Summed-out sites that belong to one row are summed out here too.
+        With `chunk_size`, no more than that many rows of the data are read at once.
         """
-        refuse_shared_keywords("log_likelihood", self.model, args, num_draws=num_draws)
+        refuse_shared_keywords("log_likelihood", self.model, args, num_draws=num_draws, chunk_size=chunk_size)
         guide = None
         if not (args or kwargs) and (self._training or needs_arguments(self.model)):
-            args, kwargs, guide = self._needs_training("log_likelihood()", "Pass it the model's arguments")
+            args, kwargs, guide, _ = self._needs_training("log_likelihood()", "Pass it the model's arguments")
         rows, infos = self._pick(self._generator, num_draws), self._posterior.sites
+
+        def marginal(chunk: Chunk) -> Draws:
+            program = Program(chunk.model, *wrap_arguments(chunk.args, chunk.kwargs), self.params)
+            return marginal_log_likelihood(program, chunk.draws, len(rows), infos)
+
         with using_generator(self._generator):
-            if any(info.role == "assignment" for info in infos.values()):
-                program = Program(self.model, *wrap_arguments(args, kwargs), self.params)
-                return marginal_log_likelihood(program, self._given(("latent",), rows), len(rows), infos)
-            return self._run(("latent",), rows, args, kwargs, read_log_likelihood, guide)
+            if not any(info.role == "assignment" for info in infos.values()):
+                return self._run(("latent",), rows, args, kwargs, read_log_likelihood, guide, chunk_size)
+            draws = self._given(("latent",), rows)
+            if chunk_size is None:
+                return marginal(Chunk(self.model, None, args, kwargs, draws))
+            return Chunks(chunk_size, self.model, args, kwargs, self.params).map(marginal, draws)
 
     def plot(self, sites: Collection[str] | None = None, *, max_panels: int = 12) -> Any:
         """A matplotlib figure of the marginals, or of those of `sites`, and of the optimiser's trace."""
@@ -158,7 +175,7 @@ class Fit:
         if log_likelihood is None:
             size = sum(info.size for info in infos.values() if info.role == "observed")
             whole = all(name in draws for name, info in infos.items() if info.role == "latent")
-            log_likelihood = self._training is not None and whole and 0 < size * self.num_draws <= MAX_UNASKED
+            log_likelihood = self._has_data and whole and 0 < size * self.num_draws <= MAX_UNASKED
         terms = self.log_likelihood() if log_likelihood else {}
         terms = {name: array for name, array in terms.items() if name in infos}  # a factor is no observation
         return views.to_arviz(draws, terms, shape, {name: info.plates for name, info in infos.items()})
@@ -186,6 +203,10 @@ class Fit:
         check_count(name, count, least=0 if name == "n" else 1)
         return rng.permutation(np.resize(rng.permutation(self.num_draws), count))
 
+    @property
+    def _has_data(self) -> bool:
+        return self._training is not None and not self._training.is_remote
+
     def _needs_training(self, what: str, instead: str) -> Training:
         if self._training is None:
             raise ValueError(f"{what} needs the training data, which this fit does not hold. {instead}.")
@@ -196,7 +217,14 @@ class Fit:
         return {name: array[rows] for name, array in draws.items() if infos[name].role in roles}
 
     def _run(
-        self, roles: Collection[str], rows: np.ndarray, args: Any, kwargs: Any, read: Any, guide: Any = None
+        self,
+        roles: Collection[str],
+        rows: np.ndarray,
+        args: Any,
+        kwargs: Any,
+        read: Any,
+        guide: Any = None,
+        chunk_size: int | None = None,
     ) -> Draws:
         draws, infos = self._given(roles, rows), self._posterior.sites
         fitted = [name for name, info in infos.items() if name in draws or info.role == "param"]
@@ -209,16 +237,26 @@ class Fit:
             return read(sites, given)
 
         try:
-            return over_draws(self.model, draws, len(rows), args, kwargs, checked, guide=guide, params=self.params)
+            return over_draws(
+                self.model,
+                draws,
+                len(rows),
+                args,
+                kwargs,
+                checked,
+                guide=guide,
+                params=self.params,
+                chunk_size=chunk_size,
+            )
         except ValueError as error:
-            if not self._path or isinstance(error, FileFormatError):
+            if not self._path or isinstance(error, (FileFormatError, SplitError)):
                 raise
             raise refusal(
                 self._path, f"it does not suit this model and these arguments. {error}".rstrip(".")
             ) from error
 
     def _recompute(self, names: list[str], rows: np.ndarray, rng: np.random.Generator) -> Draws:
-        args, kwargs, guide = self._needs_training(f"Sampling {names}", "Use predict with the model's arguments")
+        args, kwargs, guide, _ = self._needs_training(f"Sampling {names}", "Use predict with the model's arguments")
 
         def read(sites: Trace, given: Collection[str]) -> dict[str, Tensor]:
             return {name: sites[name].value for name in names}

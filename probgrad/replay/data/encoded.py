@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
 
 from probgrad.autograd.context import MODE
 from probgrad.autograd.convert import BORROW_FROM, to_array
@@ -45,7 +46,23 @@ class Encoded(Tensor):
 
     def __getitem__(self, index: Any) -> Tensor:
         index = (*index, slice(None)) if type(index) is tuple else (index, slice(None))
-        return decode(self._raw[index], stored=self._stored)
+        return self._part(self._raw[index])
+
+    def __array_function__(self, function: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if function is np.take and args[0] is self:
+            return self.take(*args[1:], **kwargs)
+        return super().__array_function__(function, types, args, kwargs)
+
+    def take(self, indices: Any, axis: int | None = None, **options: Any) -> Tensor:  # type: ignore[override]
+        """As `numpy.take`."""
+        if axis is None and self.ndim > 1:
+            return super().take(indices, **options)
+        return self._part(self._raw.take(indices, normalize_axis_index(axis or 0, self.ndim), **options))
+
+    def _part(self, raw: Tensor) -> Tensor:
+        """A large slice, such as some of the columns, may yet have only a few of its rows read."""
+        is_large_view = raw.size >= BORROW_FROM and np.may_share_memory(raw._array, self._raw._array)
+        return Encoded(self._stored, raw) if is_large_view else decode(raw, stored=self._stored)
 
 
 def needs_decoding(array: np.ndarray) -> bool:

@@ -1,0 +1,95 @@
+"""What a distributed fit refuses at the start: arrays that do not line up, and sites that it cannot carry."""
+
+import inspect
+import math
+import reprlib
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from probgrad.infer.rows import SplitError, is_inside
+from probgrad.model.enumeration import is_enumerated
+from probgrad.model.handlers import Model, Trace
+from probgrad.replay.arguments import is_leaf
+
+
+def checked_client(client: Any) -> Any:
+    try:
+        import distributed
+    except ImportError as error:
+        raise ImportError('probgrad.distributed needs Dask: pip install "dask[array,distributed]".') from error
+    if client is None:
+        try:
+            return distributed.get_client()
+        except ValueError:
+            raise ValueError("There is no Dask client. Start one, and pass it as client=.") from None
+    if not isinstance(client, distributed.Client) or client.asynchronous:
+        raise TypeError(f"client must be a synchronous dask.distributed.Client, not {client!r}.")
+    return client
+
+
+def is_sharded(leaf: Any) -> bool:
+    return hasattr(type(leaf), "__dask_graph__")
+
+
+def check_chunks(model: Model, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+    try:
+        named: Mapping[Any, Any] = inspect.signature(model).bind(*args, **kwargs).arguments
+    except (TypeError, ValueError):
+        named = {**dict(enumerate(args)), **kwargs}
+    arrays = [pair for name, value in named.items() for pair in _sharded_within(repr(name), value)]
+    if not arrays:
+        raise ValueError("None of the arguments is a Dask array. For data in one process, use probgrad.fit.")
+    first, leader = arrays[0]
+    for name, array in arrays:
+        if not hasattr(type(array), "numblocks"):
+            raise TypeError(
+                f"Argument {name} is a Dask {type(array).__name__}, not an array. Use .to_dask_array(lengths=True)."
+            )
+        if any(map(math.isnan, array.shape)):
+            raise SplitError(f"Argument {name} has chunks of unknown size. Call .compute_chunk_sizes() on it.")
+        if not array.ndim or not len(array):
+            raise SplitError(f"Argument {name} has shape {array.shape}, and so no rows. Pass it with .compute().")
+        if len(array) != len(leader):
+            raise SplitError(
+                f"Argument {name} has shape {array.shape}, and {first} has shape {leader.shape}, but every Dask "
+                "array must have the same rows along its first axis. Pass any other whole, with .compute()."
+            )
+        if max(array.numblocks[1:], default=1) > 1:
+            raise SplitError(
+                f"Argument {name} is chunked along other axes than its rows, in {array.numblocks} blocks. "
+                f"Use .rechunk({dict.fromkeys(range(1, array.ndim), -1)})."
+            )
+        if array.chunks[0] != leader.chunks[0]:
+            raise SplitError(
+                f"Arguments {first} and {name} are chunked differently, into {reprlib.repr(leader.chunks[0])} and "
+                f"{reprlib.repr(array.chunks[0])} rows. Use .rechunk({{0: other.chunks[0]}}) on one of them."
+            )
+
+
+def _sharded_within(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    if is_sharded(value):
+        yield name, value
+    elif not is_leaf(value):
+        for key, item in value.items() if type(value) is dict else enumerate(value):
+            yield from _sharded_within(f"{name}[{key!r}]", item)
+
+
+def check_sites(sites: Trace, plate: str) -> None:
+    for name, site in sites.items():
+        if site.type == "param":
+            raise SplitError(
+                f"Site {name!r} is a parameter, which a distributed fit cannot optimise. Give it a prior, or fix it."
+            )
+        if site.is_latent and is_inside(site, plate) and not is_enumerated(site):
+            raise SplitError(
+                f"Site {name!r} is a latent inside the sharded plate {plate!r}, so every round would carry a value for "
+                "each row. If it is data, pass it in. If it is discrete, mark it infer={'enumerate': 'parallel'}. "
+                "Otherwise integrate it out, or use probgrad.fit on minibatches."
+            )
+        if site.is_latent and is_enumerated(site) and not is_inside(site, plate):
+            raise SplitError(
+                f"Site {name!r} is summed out from outside the sharded plate {plate!r}, and that sum could tie the "
+                "chunks together. Fit once for each of its values."
+            )
+    if not any(site.is_latent for site in sites.values()):
+        raise ValueError("fit found nothing to infer: the model has no latent site.")

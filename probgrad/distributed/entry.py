@@ -1,0 +1,99 @@
+"""`fit` over Dask: check the arguments, prove that the rows can be split, and run the usual stages on their sum."""
+
+import itertools
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from probgrad.autograd.context import Seed
+from probgrad.distributed.checks import check_chunks, check_sites, checked_client, is_sharded
+from probgrad.distributed.shard import Problem, Shard
+from probgrad.distributed.target import ShardedTarget
+from probgrad.infer.fitting.joint import Joint
+from probgrad.infer.fitting.options import check_model, fitting
+from probgrad.infer.fitting.result import Fit, Training
+from probgrad.infer.fitting.staged import by_stages
+from probgrad.infer.keywords import refuse_shared_keywords
+from probgrad.infer.rows import MOST_TRIAL_ROWS, RowArguments, Survey, survey
+from probgrad.infer.stages import Stage
+from probgrad.model.handlers import Model
+
+
+def fit(
+    model: Model,
+    /,
+    *args: Any,
+    plate: str = "rows",
+    client: Any = None,
+    seed: Seed = None,
+    progress: bool | None = None,
+    max_steps: int | None = None,
+    num_draws: int | None = None,
+    last_stage: Stage | None = None,
+    **model_kwargs: Any,
+) -> Fit:
+    """`probgrad.fit`, for Dask arrays that are chunked by rows. Each chunk is scored on the worker that holds it.
+
+    Args:
+        model: The same function as for one process. Its other arguments go whole to every worker.
+        plate: The name of the plate that has one entry for each row. It is never subsampled here.
+        client: A `dask.distributed.Client`; by default, the current one.
+        seed: As for `probgrad.fit`, like `progress`, `max_steps`, `num_draws` and `last_stage`.
+
+    Raises:
+        SplitError: The chunks' densities would not add up to that of the whole data. The cause is named.
+        FitError: The posterior is improper, or its density is nowhere finite.
+    """
+    check_model("fit", model)
+    given = {"seed": seed, "progress": progress, "max_steps": max_steps, "num_draws": num_draws}
+    refuse_shared_keywords("fit", model, args, client=client, last_stage=last_stage, **given)
+    if callable(model_kwargs.get("guide")):
+        raise TypeError("A distributed fit takes no guide. To fit one, use probgrad.fit on minibatches.")
+    with (
+        fitting(seed, progress, max_steps, num_draws, last_stage) as options,
+        sharded(model, args, model_kwargs, plate, client) as joint,
+    ):
+        posterior = by_stages(joint.target, joint, options, partial_plates={plate: joint.size})
+    posterior.diagnostics.warn(stacklevel=2)
+    return Fit(model, posterior, Training(args, model_kwargs, is_remote=True), options.rng)
+
+
+class ShardedJoint(Joint):
+    """The model on a few rows, which knows its sites and coordinates. `target` is the density of all `size` rows."""
+
+    target: ShardedTarget
+    size: int
+
+    def explain_failure(self) -> str:
+        found = filter(None, self.target.on_each(Shard.explain_failure))
+        return next(found, "each chunk has a finite density somewhere, but not all of them at once")
+
+
+@contextmanager
+def sharded(
+    model: Model, args: Sequence[Any], kwargs: Mapping[str, Any], plate: str, client: Any
+) -> Iterator[ShardedJoint]:
+    """The model's density, with its shards on the workers for the length of the block."""
+    client = checked_client(client)
+    check_chunks(model, args, kwargs)
+    arguments, arrays = RowArguments.split(args, kwargs, is_sharded)
+    problem = Problem(model, arguments, plate, len(arrays[0]), os.getpid())
+    heads = client.compute([array[:MOST_TRIAL_ROWS] for array in arrays], sync=True)
+    found = survey(arguments.trial(model, plate, problem.size, heads), plate, scaled=True)
+    check_sites(found.sites, plate)
+    rows = np.arange(_unmistakable_count(found, problem.size)) % len(heads[0])
+    joint = ShardedJoint(problem.program([head[rows] for head in heads]))
+    with ShardedTarget(client, problem, arrays, joint.dim) as target:
+        target.on_each(Shard.check_additive, MOST_TRIAL_ROWS)
+        joint.target, joint.size = target, problem.size
+        yield joint
+
+
+def _unmistakable_count(found: Survey, size: int) -> int:
+    """A number of rows that is the length of no other axis, which is how a fit tells the sites that have them."""
+    shapes = [found.values.get(name) or site.value.shape for name, site in found.sites.items() if site.type != "plate"]
+    taken = {size, *itertools.chain(*shapes)}
+    return next(count for count in itertools.count(MOST_TRIAL_ROWS) if count not in taken)

@@ -1,0 +1,131 @@
+"""What a worker holds: one chunk of rows, and the programs that score it."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from probgrad.autograd.context import MODE, Mode, setting, using_generator
+from probgrad.autograd.tensor import Tensor, wrap
+from probgrad.infer.fitting.joint import Joint, Program
+from probgrad.infer.fitting.target import CompiledTarget
+from probgrad.infer.rows import RowArguments, SplitError, chunk_of, is_inside
+from probgrad.infer.stages.target import Array
+from probgrad.model.density import scaled_total, site_log_density, total
+from probgrad.model.handlers import Model, block
+from probgrad.replay.arguments import wrap_arguments
+from probgrad.replay.pointwise import REFUSALS
+from probgrad.replay.threads import set_num_threads
+
+
+class Problem(NamedTuple):
+    """All that the chunks have in common."""
+
+    model: Model
+    arguments: RowArguments
+    plate: str
+    size: int  # of the plate, over all the chunks
+    client_pid: int
+
+    def program(self, parts: Sequence[Any]) -> Program:
+        """The model on the rows in `parts`, which has a piece of each sharded array."""
+        program = Program(self.model, *wrap_arguments(*self.arguments.filled(parts)))
+        return program.under(chunk_of(self.plate, self.size, len(parts[0])))
+
+    def densities(self, joint: Joint, point: Tensor) -> tuple[Tensor, Tensor]:
+        """The log density in two parts: that of the plate's rows, and all the rest."""
+        sites, place = joint.run(point)
+        sides: dict[bool, list[Tensor]] = {True: [], False: list(place.log_jacobians.values())}
+        if joint.enumeration:
+            for table in joint.enumeration.terms(sites):
+                inside = any(frame.name == self.plate for frame in table.plates)
+                sides[inside].append(scaled_total(table.values, table.scale))
+        else:
+            for site in sites.values():
+                if site.type == "sample":
+                    sides[is_inside(site, self.plate)].append(site_log_density(site))
+        return total(sides[True]), total(sides[False])
+
+
+@contextmanager
+def _isolated() -> Iterator[None]:
+    """A worker in the client's own process inherits its handlers and generator, which are not ours to use."""
+    with setting(MODE, Mode()), using_generator(0), block(), np.errstate(all="ignore"):
+        yield
+
+
+class Shard:
+    """The part of the log density that the rows from `start` on contribute. The first shard adds all the other terms.
+
+    It is a function of its arguments alone, so Dask may move it, spill it or make it again on another worker.
+    """
+
+    def __init__(self, problem: Problem, start: int, *parts: Any) -> None:
+        if os.getpid() != problem.client_pid:
+            set_num_threads(1)  # Dask decides how many chunks run at once
+        self.problem, self.start, self.parts = problem, start, parts
+        self._lock = threading.Lock()
+        with _isolated():
+            try:
+                self.joint = Joint(problem.program(parts))
+            except Exception as error:
+                error.add_note(f"This arose in {self}. Any index above counts from the first of those.")
+                raise
+        self._target = CompiledTarget(self._density, self.joint.dim, problem.model)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Shard, (self.problem, self.start, *self.parts)
+
+    def __sizeof__(self) -> int:
+        """Tells the scheduler that it is cheaper to send work to the rows than the reverse."""
+        return sum(part.nbytes for part in self.parts)
+
+    def __repr__(self) -> str:
+        return f"the chunk of rows {self.start} to {self.start + len(self.parts[0]) - 1}"
+
+    def _density(self, point: Tensor) -> Tensor:
+        rows, rest = self.problem.densities(self.joint, point)
+        return rows if self.start else rows + rest
+
+    def evaluate(self, points: Array, gradients: bool) -> tuple[Array, ...]:
+        with self._lock, _isolated():
+            return self._target.value_and_grad(points) if gradients else (self._target.log_density(points),)
+
+    def explain_failure(self) -> str | None:
+        """Why this chunk's density is not finite, if it is finite at none of a few points."""
+        values, gradients = self.evaluate(np.random.default_rng(0).uniform(-1, 1, (8, self.joint.dim)), True)
+        if np.isfinite(values + gradients.sum(axis=1)).any():
+            return None
+        with _isolated():
+            return f"in {self}, {self.joint.explain_failure()}"
+
+    def check_additive(self, few: int) -> None:
+        """The trials saw `few` rows, and so cannot have met a branch on there being many. A real chunk can."""
+        with _isolated():
+            if len(self.parts[0]) > few and not self._adds_up(np.s_[:few, few:]):
+                raise SplitError(
+                    f"The rows of plate {self.problem.plate!r} cannot be split into chunks: {self} does not score "
+                    "the same in two pieces as in one. Do not branch on the number of rows."
+                )
+
+    def _adds_up(self, cuts: Sequence[slice]) -> bool:
+        pieces = [Joint(self.problem.program([each[rows] for each in self.parts])) for rows in cuts]
+        if any(piece.dim != self.joint.dim for piece in pieces):
+            return False
+        point = wrap(np.random.default_rng(0).uniform(-1, 1, self.joint.dim))
+        try:
+            whole, head, tail = (np.array(self.problem.densities(each, point)) for each in (self.joint, *pieces))
+        except REFUSALS:
+            return True
+        slack = 1e-6 * (abs(head) + abs(tail))  # terms of float32 data alone are rounded to float32
+        return not (abs(whole - [head[0] + tail[0], head[1]]) > slack).any()
+
+
+def evaluate_all(shards: Sequence[Shard], points: Array, gradients: bool) -> list[tuple[Array, ...]]:
+    """One task of a round."""
+    return [shard.evaluate(points, gradients) for shard in shards]
