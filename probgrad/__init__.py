@@ -1,6 +1,9 @@
 """Fast variational inference on NumPy that is right or says that it isn't."""
 
-from probgrad import linalg
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING
+
+from probgrad import linalg, special
 from probgrad import ops as _ops  # noqa: F401 (fills the dispatch table)
 from probgrad.autograd.checking import gradcheck
 from probgrad.autograd.context import no_grad
@@ -9,15 +12,45 @@ from probgrad.autograd.jacobians import hessian, hvp, jacobian
 from probgrad.autograd.primitives import sum_leftmost
 from probgrad.autograd.tensor import Tensor
 from probgrad.autograd.transforms import grad, jvp, stop_gradient, value_and_grad, vjp
-from probgrad.infer.fitting import Fit, FitError, FitWarning, fit, load
-from probgrad.model.density import log_density
-from probgrad.model.module import module
-from probgrad.model.plate import plate, subsample
-from probgrad.model.primitives import deterministic, factor, param, sample
-from probgrad.replay.driver import ReplayWarning
-from probgrad.replay.jit import jit
-from probgrad.replay.scan import scan
-from probgrad.replay.threads import get_num_threads, set_num_threads
+
+# The layers above the autograd load when they are first used, so a script pays only for those that it needs.
+_LAZY = {
+    "infer.fitting": ("Fit", "FitError", "FitWarning", "fit", "load"),
+    "model.density": ("log_density",),
+    "model.module": ("module",),
+    "model.plate": ("plate", "subsample"),
+    "model.primitives": ("deterministic", "factor", "param", "sample"),
+    "replay.driver": ("ReplayWarning",),
+    "replay.jit": ("jit",),
+    "replay.scan": ("scan",),
+    "replay.threads": ("get_num_threads", "set_num_threads"),
+}
+_SUBMODULES = ("distributed", "distributions", "handlers", "infer", "nn", "optim")
+
+if TYPE_CHECKING:
+    from probgrad.infer.fitting import Fit, FitError, FitWarning, fit, load
+    from probgrad.model.density import log_density
+    from probgrad.model.module import module
+    from probgrad.model.plate import plate, subsample
+    from probgrad.model.primitives import deterministic, factor, param, sample
+    from probgrad.replay.driver import ReplayWarning
+    from probgrad.replay.jit import jit
+    from probgrad.replay.scan import scan
+    from probgrad.replay.threads import get_num_threads, set_num_threads
+else:
+
+    def __getattr__(name: str) -> object:
+        if name in _SUBMODULES:
+            return _import_module(f"{__name__}.{name}")
+        for home, names in _LAZY.items():
+            if name in names:
+                return globals().setdefault(name, getattr(_import_module(f"{__name__}.{home}"), name))
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*__all__, *_SUBMODULES, "__version__"})
+
 
 __version__ = "0.1.0"
 __all__ = [
@@ -48,6 +81,7 @@ __all__ = [
     "sample",
     "scan",
     "set_num_threads",
+    "special",
     "stop_gradient",
     "subsample",
     "sum_leftmost",
