@@ -48,6 +48,27 @@ recurrence: ArrayKernel = ArrayKernel(
     vjp=_recurrence_vjp,
     examples=[Example(shape, shape, reverse=reverse) for shape in _SHAPES for reverse in (False, True)],
 )
+
+
+def _coupled_vjp(g: Tensor, out: Tensor, needs: Any, links: Tensor, terms: Tensor, reverse: bool) -> Any:
+    back = coupled_recurrence(links.swapaxes(-3, -2), g, reverse=not reverse)
+    if not needs[0]:
+        return None, back
+    earlier, later = slice(None, -1), slice(1, None)
+    target, source = (earlier, later) if reverse else (later, earlier)
+    return chain(back[..., :, None, target], out[..., None, :, source]), back
+
+
+coupled_recurrence: ArrayKernel = ArrayKernel(
+    "coupled_recurrence",
+    "sequences.coupled_recurrence",
+    vjp=_coupled_vjp,
+    examples=[
+        Example((d, d, n), (d, n + 1), reverse=reverse)
+        for d, n in [(2, 4), (3, 2), (4, 1), (5, 2), (2, 0)]
+        for reverse in (False, True)
+    ],
+)
 cumprod_op = ArrayKernel(
     "cumprod",
     "sequences.cumprod",

@@ -20,8 +20,10 @@ from probgrad.autograd.tree import flatten, flatten_like, unflatten
 from probgrad.ops.checks import deferred_checks, immediate_checks
 from probgrad.ops.shape import stack
 from probgrad.replay.batching import SMALL, can_batch, run_batched
+from probgrad.replay.coupled import solve_coupled
 from probgrad.replay.graph import Graph, Node, Value, loop_groups
 from probgrad.replay.loop import Traced, evaluate, run_loop, trace_body
+from probgrad.replay.passes import drop_unused
 from probgrad.replay.recurrence import solve_recurrence
 
 NO_DRAWS = (
@@ -191,9 +193,18 @@ class _Split:
         if MODE.get().taping and any(tensor._entry is not None for group in operands for tensor in group):
             wanted = list(dict.fromkeys([*wanted, *self.olds]))  # the derivative will need each step's carry
         body = Graph([*fixed, *self.olds, *rows], nodes, [*self.news, *wanted])
-        outputs = solve_recurrence(body, *operands, self.length, self.reverse) or run_loop(
-            body, *operands, self.length, self.reverse
-        )
+        loop = (body, *operands, self.length, self.reverse)
+        outputs = solve_recurrence(*loop)
+        if outputs is None and all(map(self._can_batch, nodes)) and (solved := solve_coupled(*loop)):
+            finals, befores, afters = solved
+            made = {value for node in nodes for value in node.outputs}
+            self.stacked.update(zip(self.olds, befores))
+            self.stacked.update((new, stack) for new, stack in zip(self.news, afters) if new in made)
+            rest = [node for node in nodes if node.outputs[0] not in self.stacked]
+            for node in drop_unused(Graph(body.inputs, rest, wanted)).nodes:
+                self._apply(node)
+            return finals
+        outputs = outputs or run_loop(*loop)
         self.stacked.update(zip(wanted, outputs[len(self.carry) :]))
         return outputs[: len(self.carry)]
 

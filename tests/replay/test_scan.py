@@ -74,7 +74,40 @@ def inner_gradient(scan, w, xs, reverse):
     return scan(lambda c, x: (c - 0.1 * slope(c, x), c), w[1], xs, reverse=reverse)
 
 
+def level_and_trend(scan, w, xs, reverse):
+    def step(carry, x):
+        level, trend = carry
+        new = np.where(x[1] > 0, level + trend, w[0, 0] * x[0] + (1 - w[0, 0]) * (level + trend))
+        return (new, w[0, 1] * (new - level) - trend / (2 + w[0, 2])), level + trend
+
+    last, ys = scan(step, (w[1, 0], w[1, 1]), xs, reverse=reverse)
+    return np.stack(last), ys
+
+
+def state_space(scan, w, xs, reverse):
+    return scan(lambda z, x: (w @ z[::-1] - z @ w * x + z.sum(), z), xs[0], xs, reverse=reverse)
+
+
+def lagged(scan, w, xs, reverse):
+    def step(carry, x):
+        lags, previous, unchanged = carry
+        new = lags @ w[0] + previous * w[1, 1] + unchanged
+        return (np.concatenate([new[None], lags[:-1]]), x[0], unchanged), new
+
+    (lags, previous, unchanged), ys = scan(step, (w[2], w[1, 0], w[1, 2]), xs, reverse=reverse)
+    return lags + previous * unchanged, ys
+
+
+def predator_and_prey(scan, w, xs, reverse):
+    def step(z, x):
+        return z + 0.1 * np.stack([(w[0, 0] - w[0, 1] * z[1]) * z[0], (x[0] * z[0] - w[0, 2]) * z[1]]), z
+
+    return scan(step, w[1, :2], xs, reverse=reverse)
+
+
+COUPLED = [level_and_trend, state_space, lagged]
 BODIES = [garch, smoothing, hidden_markov, recurrent_network, nested, counting, partly_constant, inner_gradient]
+BODIES += [*COUPLED, predator_and_prey]
 
 
 @pytest.mark.parametrize("reverse", [False, True])
@@ -164,3 +197,16 @@ def test_branching_on_the_carry_runs_in_python():
 def test_mistakes_are_named(f, xs, message):
     with pytest.raises((TypeError, ValueError, RuntimeError), match=message):
         pg.scan(f, np.zeros(2), xs)
+
+
+@pytest.mark.parametrize("case", [*COUPLED, predator_and_prey])
+def test_what_is_affine_in_a_few_numbers_needs_no_loop(case):
+    jitted = pg.jit(pg.grad(lambda w, xs: np.sum(case(pg.scan, w, xs, False)[1] ** 2)))
+    for _ in range(3):
+        jitted(np.full((3, 3), 0.1, np.float32), np.full((37, 3), 0.1, np.float32))
+    assert jitted.program.count("coupled_recurrence(") == (2 if case in COUPLED else 1)
+
+
+def test_an_infinity_in_one_carry_stays_out_of_the_others():
+    last, _ = pg.scan(lambda c, x: ((c[0] + x, 0.5 * c[1] + x), None), (-np.inf, 0.0), np.ones(3))
+    assert_allclose(last, [-np.inf, 1.75])

@@ -7,6 +7,7 @@ from probgrad._kernels.vecmath cimport chain
 
 cdef enum:
     RUN = 8  # the length of the runs that are sorted by insertion before merging
+    MOST_COUPLED = 8
 
 
 cdef inline number _combined(number a, number b, bint multiply) noexcept nogil:
@@ -84,6 +85,58 @@ cdef int recurrence(
             else:
                 for j in range(at, at + width):
                     out[j] = terms[j] + chain(out[j - step], links[j + link])
+    return OK
+
+
+cdef inline void _couple(
+    Py_ssize_t d, Py_ssize_t n, bint reverse, bint absorbing, const real* links, const real* terms, real* out,
+) noexcept nogil:
+    cdef real state[MOST_COUPLED]
+    cdef real total, weight
+    cdef Py_ssize_t _, i, j, link, at = n if reverse else 0
+    for i in range(d):
+        state[i] = out[i * (n + 1) + at] = terms[i * (n + 1) + at]
+    for _ in range(n):
+        link = at - reverse
+        at = link + 1 - reverse
+        for i in range(d):
+            total = terms[i * (n + 1) + at]
+            for j in range(d):
+                weight = links[(i * d + j) * n + link]
+                if not (absorbing and (weight == 0 or state[j] == 0)):
+                    total += weight * state[j]
+            out[i * (n + 1) + at] = total
+        for i in range(d):
+            state[i] = out[i * (n + 1) + at]
+
+
+cdef int coupled_recurrence(
+    Py_ssize_t d,
+    Py_ssize_t n,
+    Py_ssize_t reverse,
+    const real* links,  # [d, d, n]
+    const real* terms,  # [d, n + 1]
+    real* out,  # [d, n + 1]
+) noexcept nogil:
+    """Each column is its term plus a matrix times its neighbour; matrix t joins columns t and t + 1.
+
+    A zero, in either factor, absorbs an infinity or a NaN in the other.
+    """
+    cdef Py_ssize_t i, end = 0 if reverse else n
+    if d > MOST_COUPLED:
+        return INVALID
+    if d == 2:  # with a constant size, the inner loops unroll
+        _couple(2, n, reverse != 0, False, links, terms, out)
+    elif d == 3:
+        _couple(3, n, reverse != 0, False, links, terms, out)
+    elif d == 4:
+        _couple(4, n, reverse != 0, False, links, terms, out)
+    else:
+        _couple(d, n, reverse != 0, False, links, terms, out)
+    for i in range(d):  # a NaN, once made, reaches the far end
+        if out[i * (n + 1) + end] != out[i * (n + 1) + end]:
+            _couple(d, n, reverse != 0, True, links, terms, out)
+            break
     return OK
 
 
