@@ -15,6 +15,7 @@ from probgrad.distributions.transforms import biject_to
 from probgrad.infer.latents import is_identity
 from probgrad.model.primitives import initial_value
 from probgrad.model.site import Handler, Site
+from probgrad.ops.checks import deferred_checks
 from probgrad.ops.packing import unpack
 
 # A param site whose name begins so is a statistic that an objective keeps, such as a running mean. It is stored and
@@ -53,11 +54,17 @@ def _shared_constraint(parameter: Parameter) -> Any:
     return constraint if isinstance(constraint, constraints.Interval) and constraint.name else None
 
 
+def _has_computed_bounds(constraint: Any) -> bool:
+    bounds = [value for value in vars(constraints.entrywise(constraint)).values() if isinstance(value, Tensor)]
+    return any(bound._entry is not None or bound._node is not None for bound in bounds)
+
+
 class Layout:
     """Where each parameter lies. Those with the same simple constraint are neighbours, and form a group."""
 
     def __init__(self, parameters: Mapping[str, Parameter]) -> None:
         self.parameters = dict(parameters)
+        self.bounds_move = False  # whether some constraint was seen to depend on other parameters or on the arguments
         blocks: dict[tuple[bool, np.dtype], dict[Any, list[str]]] = {}
         for name, parameter in parameters.items():
             groups = blocks.setdefault((name.startswith(RUNNING), parameter.dtype), {})
@@ -101,6 +108,13 @@ class Layout:
                 if not name.startswith(RUNNING) and self.parameters[name].constraint is not None
             }
 
+    def is_degenerate(self, blocks: Sequence[np.ndarray]) -> bool:
+        """Whether some parameter has overflowed, or has been rounded onto the edge of its constraint."""
+        with recording(None), no_grad(), deferred_checks():
+            values = self.constrained(blocks).items()
+            inverses = [biject_to(self.parameters[name].constraint).inv(wrap(value)) for name, value in values]
+            return not all(np.isfinite(each.numpy()).all() for each in inverses)
+
     def supply(self, blocks: Sequence[Tensor]) -> Handler:
         """The handler that gives param sites their values from `blocks`."""
         ready: dict[str, Tensor] = {}
@@ -127,6 +141,7 @@ class _Supply(Handler):
                 raise UnknownParameter(site)
             if site.kwargs["init"] is not None:  # its bounds may have moved since it was declared
                 parameters[name] = parameters[name]._replace(constraint=site.kwargs["constraint"])
+                self.layout.bounds_move |= _has_computed_bounds(site.kwargs["constraint"])
             self.ready[name] = biject_to(parameters[name].constraint)(self.raw[name])
         site.value = self.ready[name]
 

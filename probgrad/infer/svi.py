@@ -5,14 +5,14 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from probgrad.autograd.context import MODE, Mode, Seed, no_grad, recording, setting, using_generator
-from probgrad.autograd.tensor import Tensor
+from probgrad.autograd.tensor import Tensor, wrap
 from probgrad.autograd.transforms import value_and_grad
 from probgrad.infer.archive import Path
 from probgrad.infer.checkpoint import Checkpoint, constraint_name
@@ -21,10 +21,11 @@ from probgrad.infer.elbo import ELBO, Estimate, Particle
 from probgrad.infer.parameters import RUNNING, Discover, Layout, Parameter, UnknownParameter, declare
 from probgrad.infer.progress import Progress
 from probgrad.model.handlers import Model
-from probgrad.ops.checks import InvalidValueError, peek, require_between
+from probgrad.ops.checks import InvalidValueError, deferred_checks, peek, require_between
 from probgrad.optim import Optimizer
 from probgrad.replay.arguments import Arguments
 from probgrad.replay.driver import Replayer, Steps
+from probgrad.replay.pointwise import REFUSALS
 
 
 class SVIRunResult(NamedTuple):
@@ -75,6 +76,7 @@ class SVI:
         self._shares_generator = self._generator is seed
         self._replayer = Replayer(self._step, model, jit=jit, reproducible=True)
         self._snapshot: _Snapshot | None = None
+        self._previous: tuple[_Snapshot, int] | None = None  # the one before it, and the steps between them
         self._loaded: Checkpoint | None = None  # waits for the first arguments, with which the model can be run
 
     @property
@@ -210,12 +212,36 @@ class SVI:
                 self._start(arguments)
             elif self._shares_generator:  # the caller may have drawn from it since
                 self._snapshot = self._snapshot._replace(position=self._generator.bit_generator.state)
-            try:
-                with using_generator(self._generator):
+            on_entry = self._snapshot
+            with using_generator(self._generator):
+                try:
                     yield
-            except BaseException:
-                self._rewind()
-                raise
+                except BaseException as error:
+                    self._rewind()
+                    if isinstance(error, (InvalidValueError, NonFiniteError)):
+                        self._undo_divergence(error, None if self._snapshot is on_entry else arguments)
+                    raise
+                finally:
+                    if self._current.layout.bounds_move:
+                        self._refresh_bounds(arguments)
+
+    def _undo_divergence(self, error: Exception, arguments: Arguments | None) -> None:
+        """If the last update itself ruined a parameter, go back on it. `arguments` are its own, if they are at hand."""
+        if self._previous is None or not self._current.layout.is_degenerate(self._blocks(self._current.state)[0]):
+            return
+        (self._snapshot, taken), self._previous = self._previous, None
+        self._rewind()
+        if arguments is not None:
+            for steps in self._replayer.run(taken - 1, self._current.state, arguments):
+                self._commit(steps)
+        undone = f"The last update had sent a parameter out of range, so the fit is back at step {self.num_steps}."
+        error.args = (f"{error.args[0]} {undone}",)
+
+    def _refresh_bounds(self, arguments: Arguments) -> None:
+        """Run the model and the guide, since only they know the constraints that go with the present parameters."""
+        run = partial(self.loss.surrogate, self.model, self.guide, *arguments.wrapped())
+        with using_generator(0), no_grad(), deferred_checks(), suppress(UnknownParameter, *REFUSALS):
+            self._at(run, [wrap(block) for block in self._blocks(self._current.state)[0]])
 
     def _next_step(self, arguments: Arguments) -> Steps:
         while True:
@@ -226,6 +252,8 @@ class SVI:
 
     def _commit(self, steps: Steps) -> np.ndarray:
         layout, _, _, late = self._current
+        if steps.taken:
+            self._previous = self._current, steps.taken
         self._snapshot = _Snapshot(layout, steps.state, self._generator.bit_generator.state, late)
         return steps.results
 
@@ -240,7 +268,7 @@ class SVI:
 
     def _set(self, layout: Layout, step: int, columns: Sequence[Mapping[str, np.ndarray]], late: Sequence[str]) -> None:
         state = [np.array(float(step)), *(block for column in columns for block in layout.join(column))]
-        self._snapshot = _Snapshot(layout, state, self._generator.bit_generator.state, late)
+        self._snapshot, self._previous = _Snapshot(layout, state, self._generator.bit_generator.state, late), None
 
     def _add(self, new: Mapping[str, tuple[Parameter, np.ndarray]]) -> None:
         """Make room in the state for new parameters."""

@@ -1,5 +1,6 @@
 """Handing a function's arguments in as tensors, and telling which calls can share a program."""
 
+from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -29,7 +30,7 @@ class _Identity:
 
 def is_leaf(item: Any) -> bool:
     """Numeric lists are arrays, and a container with behaviour of its own is handed in as it is."""
-    return is_number_list(item) or not (type(item) in (tuple, list, dict) or hasattr(item, "_fields"))
+    return is_number_list(item) or not (type(item) in (tuple, list, dict, OrderedDict) or hasattr(item, "_fields"))
 
 
 def _as_it_is(tensor: Tensor) -> Tensor:

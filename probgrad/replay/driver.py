@@ -235,7 +235,9 @@ class Replayer:
             self._misses += bool(known)
             known[:] = [version, *(each for each in known if each is not expected)][:MAX_VERSIONS]
             self.latest = version
-        again = None if position is None else self._take_again(position, state, arguments)
+        # Among more kinds of arguments than are kept, a new program would most likely be lowered for this step alone.
+        crowded = expected is None and len(self._versions) >= MAX_SIGNATURES
+        again = None if position is None or crowded else self._take_again(position, state, arguments)
         return again or _one_step(outputs, layout, len(state))
 
     def _take_again(self, position: Any, state: State, arguments: Arguments) -> Steps | None:

@@ -113,6 +113,18 @@ def test_parameters_start_where_told_and_keep_to_their_constraints(constraint, s
     assert_allclose(svi.run(3000).params["x"], expected, atol=0.02)
 
 
+@pytest.mark.parametrize("jit", [True, False])
+def test_a_bound_may_be_another_parameter(jit):
+    def ordered():
+        low = pg.param("low", 0.0)
+        high = pg.param("high", 1.0, constraints.greater_than(low))
+        pg.factor("f", -((low - 5) ** 2) - (high - 7) ** 2)
+
+    svi = svi_of(ordered, no_guide, Adam(0.2), jit=jit)
+    params = svi.run(12).params
+    assert_allclose((params["low"] - 5) ** 2 + (params["high"] - 7) ** 2, svi.evaluate())
+
+
 def test_results_are_the_callers_own():
     svi = svi_of()
     before = float(svi.run(3, Y).params["loc"])
@@ -171,6 +183,18 @@ def test_a_non_finite_loss_names_the_step_and_the_site_and_keeps_the_parameters(
     with pytest.raises(NonFiniteError, match=r"step 11\b.*site 'edge' is -inf.*outside its support"):
         svi.run(50)
     assert svi.num_steps == 11 and svi.params["x"] == pytest.approx(11)
+
+
+@pytest.mark.parametrize("by_run", [True, False])
+def test_an_update_that_overflows_a_parameter_is_undone(by_run):
+    def runaway():
+        pg.factor("f", np.log(pg.param("x", 1.0, constraints.positive)))
+
+    svi = svi_of(runaway, no_guide, SGD(20.0))
+    with pytest.raises(NonFiniteError, match=r"step 36.*site 'f'.*back at step 35"):
+        for _ in range(50):
+            svi.run(50) if by_run else svi.step()
+    assert_allclose(svi.params["x"], np.exp(700))
 
 
 @pytest.mark.parametrize(("term", "fault"), [(np.sqrt, "not finite"), (lambda x: 1e200 * x, "too large")])

@@ -231,6 +231,15 @@ def test_masks_within_events_and_on_counts():
         score(joint, partly)
 
 
+def test_numpy_ma_sees_the_mask():
+    y, gaps = with_gaps(0)
+
+    def model(y):
+        pg.factor("f", y.mean() + np.std(y) + np.ma.count(y))
+
+    assert_allclose(pg.log_density(model, (y,), {}, {}), Y[~gaps].mean() + Y[~gaps].std() + np.sum(~gaps))
+
+
 def test_masked_covariates_are_refused():
     with pytest.raises(TypeError, match="filled"):
         losses(whole, np.ma.masked_equal(X, 0), Y)

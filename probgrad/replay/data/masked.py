@@ -38,13 +38,15 @@ class MaskedTensor(NDArrayOperatorsMixin):
     """
 
     def __init__(self, data: Tensor, mask: Tensor) -> None:
-        self.data = self._data = data  # numpy.ma's functions look for the private names
-        self.mask = self._mask = mask
+        self.data, self.mask = data, mask
         self.shape, self.ndim, self.size, self.dtype = data.shape, data.ndim, data.size, data.dtype
 
     __getitem__, reshape, transpose = _on_both("__getitem__"), _on_both("reshape"), _on_both("transpose")
     ravel, flatten, squeeze = _on_both("ravel"), _on_both("flatten"), _on_both("squeeze")
     T = property(transpose)
+    # The names that numpy.ma's functions look for.
+    _data = property(lambda self: np.asarray(self.data))
+    _mask = property(lambda self: np.asarray(self.mask))
 
     def __len__(self) -> int:
         return len(self.data)
@@ -66,7 +68,7 @@ class MaskedTensor(NDArrayOperatorsMixin):
         return self.data
 
     def _as_numpy(self) -> np.ma.MaskedArray:
-        return np.ma.MaskedArray(np.asarray(self.data), np.asarray(self.mask))
+        return np.ma.MaskedArray(self._data, self._mask)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(np.ma.MaskedArray, name):
@@ -74,7 +76,7 @@ class MaskedTensor(NDArrayOperatorsMixin):
         return getattr(self._as_numpy(), name)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        return np.array(self._whole(), dtype, copy=copy)
+        return np.array(self._as_numpy(), dtype, copy=copy, subok=True)  # numpy.ma's functions must see the mask
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:  # type: ignore[override]
         if method != "__call__" or kwargs or ufunc.signature or ufunc.nout > 1:
