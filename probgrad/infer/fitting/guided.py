@@ -7,7 +7,7 @@ import numpy as np
 
 from probgrad.autograd.tensor import Tensor
 from probgrad.distributions import Distribution, MultivariateNormal, constraints
-from probgrad.infer.autoguide.base import AutoContinuous
+from probgrad.infer.autoguide.base import AutoContinuous, AutoGuide
 from probgrad.infer.autoguide.gaussian import AutoMultivariateNormal, AutoNormal
 from probgrad.infer.diagnose import naming_sites
 from probgrad.infer.elbo import Trace_ELBO, TraceEnum_ELBO
@@ -18,7 +18,7 @@ from probgrad.infer.fitting.sites import complete, describe, worth_storing
 from probgrad.infer.fitting.staged import explained
 from probgrad.infer.fitting.summary import entry_name
 from probgrad.infer.fitting.target import CompiledTarget
-from probgrad.infer.fitting.tuning import MAX_STEPS, Optimum, TunedSVI
+from probgrad.infer.fitting.tuning import Optimum, TunedSVI
 from probgrad.infer.fitting.verdict import Diagnostics, check_sites
 from probgrad.infer.initialization import init_to_feasible, init_to_median
 from probgrad.infer.latents import find_latents
@@ -33,12 +33,15 @@ from probgrad.model.plate import all_rows
 from probgrad.model.primitives import param
 from probgrad.model.site import Handler
 from probgrad.ops.checks import deferred_checks
+from probgrad.replay.arguments import Arguments
 from probgrad.replay.pointwise import REFUSALS, Pointwise
 
 MAX_ROWS = 100_000  # in the subsampled plates of a model that is still scored whole
 MAX_LOCALS = 5000  # ... and entries of the latents in those plates
+MAX_BYTES = 2**27  # ... and bytes of its arguments
 PILOT_ROWS = 20_000
 MAX_JOINT_DIM = 30  # of a full-rank guide that has no pilot fit to start from
+MAX_STEPS = 100_000  # by default
 EPOCHS = 300  # passes over the data that a subsampled fit may take by default, within MOST_STEPS
 MOST_STEPS = 1_000_000
 
@@ -55,7 +58,9 @@ def whole(program: Program, sites: Trace, guide: Model | None = None) -> Program
         return program
     infos = [info for info in describe(sites).values() if info.partial]
     rows = max([size for _, size in subsampled_plates(sites).values()] + [each.size for each in infos])
-    if rows > MAX_ROWS or sum(info.size for info in infos if info.role == "latent") > MAX_LOCALS:
+    locals_ = sum(info.size for info in infos if info.role == "latent")
+    size = sum(array.nbytes for array in Arguments(program.args, program.kwargs).arrays)
+    if rows > MAX_ROWS or locals_ > MAX_LOCALS or size > MAX_BYTES:
         return None
     program = program.under(all_rows())
     try:
@@ -135,6 +140,9 @@ def first_run(program: Program, guide: Model) -> Trace:
 
 def by_guide(program: Program, guide: Model, sites: Trace, optimum: Optimum, options: Options) -> Posterior:
     """Draws from a fitted guide, corrected by their importance weights if those pass the check."""
+    if isinstance(guide, AutoGuide):  # a Laplace approximation gets its spread only now
+        with substitute(data=program.params):
+            guide = guide._fitted(program.args, program.kwargs)
     full = whole(program, sites, guide)
     if full is not None:
         program, guide = full, all_rows(guide)
@@ -175,7 +183,7 @@ def _judge(draws: Draws, log_ratios: np.ndarray | None, options: Options) -> tup
     rows, passed = np.arange(options.num_draws), Diagnostics("svi", True)
     unchecked = replace(passed, checked=False)
     if log_ratios is None:
-        reason = "the model subsamples data that are too large to score whole, as importance sampling needs"
+        reason = "the model subsamples, and is too large to score on all its rows as importance sampling needs"
         return rows, unchecked.failed(reason, "To check the model, fit it to fewer rows without subsampling.")
     if not draws:
         return rows, passed

@@ -91,8 +91,8 @@ class Joint:
             self.program.trace(substitute(data={name: site.value for name, site in self.sites.items()}))
         if repr(bits.state) != position:
             raise ValueError(
-                "The model draws random numbers outside a sample statement, so its density is noisy. Make them a latent "
-                "site, turn dropout off, or pass guide= to fit it by SVI."
+                "The model draws random numbers outside a sample statement, so its density is noisy. Make them a "
+                "latent site, turn dropout off, or pass guide= to fit it by SVI."
             )
 
     def run(self, point: Tensor) -> tuple[Trace, constrain]:

@@ -17,7 +17,7 @@ from probgrad.infer.fitting import views
 from probgrad.infer.fitting.joint import Draws, Program
 from probgrad.infer.fitting.options import check_count, check_model, check_site_names
 from probgrad.infer.fitting.sites import SiteInfo, marginal_log_likelihood
-from probgrad.infer.fitting.summary import ROWS, Summary
+from probgrad.infer.fitting.summary import ROWS, Summary, parameter_line
 from probgrad.infer.fitting.verdict import METHODS, Diagnostics
 from probgrad.infer.keywords import needs_arguments, refuse_shared_keywords
 from probgrad.infer.predictive import is_predicted, over_draws, predicted, read_log_likelihood
@@ -106,12 +106,8 @@ class Fit:
         if sites is not None:
             check_site_names(sites, draws)
             draws = {name: draws[name] for name in sites}
-        fitted = {name: self.params[name] for name, info in self._posterior.sites.items() if info.role == "param"}
-        notes = [
-            f"{name} = {np.array2string(value, precision=4, threshold=6, max_line_width=10**6)} (parameter)"
-            for name, value in fitted.items()
-            if value.ndim < 2
-        ]
+        fitted = [name for name, info in self._posterior.sites.items() if info.role == "param"]
+        notes = [parameter_line(name, self.params[name]) for name in fitted[:max_rows]]
         return Summary(draws, prob, max_rows, notes + self._footer())
 
     def predict(
@@ -195,6 +191,8 @@ class Fit:
         write_archive(path, "Fit", VERSION, meta, arrays | {"trace": trace})
 
     def _footer(self) -> list[str]:
+        if not any(info.role in ("latent", "assignment") for info in self._posterior.sites.values()):
+            return ["Point estimates: the model has no latent sites.", str(self.diagnostics)]
         return [f"{self.num_draws:,} draws from {METHODS[self.stage]}.", str(self.diagnostics)]
 
     def _pick(self, rng: np.random.Generator, count: int | None, name: str = "num_draws") -> np.ndarray:

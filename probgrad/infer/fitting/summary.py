@@ -12,6 +12,12 @@ def entry_name(site: str, index: tuple[int, ...]) -> str:
     return f"{site}[{', '.join(map(str, index))}]" if index else site
 
 
+def parameter_line(name: str, value: np.ndarray) -> str:
+    if value.ndim > 1 or value.size > 6:
+        return f"{name}: a parameter of shape {value.shape}"
+    return f"{name} = {np.array2string(value, formatter={'all': '{:.6g}'.format})} (parameter)"
+
+
 class Summary(Mapping[str, dict[str, np.ndarray]]):
     """Posterior statistics. Print it for a table, or index it: `summary["w"]["mean"]` has the shape of site `w`."""
 

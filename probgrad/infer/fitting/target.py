@@ -1,4 +1,4 @@
-"""A log density written in ops, as the stages' `Target`: batches of points and whole trajectories run in the executor."""
+"""A log density written in ops, as the stages' `Target`: batches and whole trajectories run in the executor."""
 
 import math
 from collections.abc import Callable, Sequence

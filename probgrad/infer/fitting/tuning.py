@@ -1,25 +1,30 @@
 """SVI with nothing to tune. `docs/fit-method.md` explains the rules.
 
 Adam runs in windows of steps. Each coordinate has its own step size, which is revised between windows from how that
-coordinate moved, and the answer is the average of the last window.
+coordinate moved, and the answer is the average of the last windows.
 """
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from probgrad.autograd.tensor import Tensor
+from probgrad.autograd.context import current_generator, using_generator
+from probgrad.autograd.tensor import Tensor, wrap
 from probgrad.infer.diagnose import NonFiniteError
 from probgrad.infer.elbo import ELBO
+from probgrad.infer.fitting.target import CompiledTarget
 from probgrad.infer.progress import Progress
+from probgrad.infer.stages import climb
+from probgrad.infer.stages.driver import MAX_DENSE_DIM
 from probgrad.infer.svi import SVI
 from probgrad.model.handlers import Model
+from probgrad.ops.packing import unpack
 from probgrad.optim.optimisers import Adam
 from probgrad.replay.pointwise import REFUSALS
 
-MAX_STEPS = 100_000
 FIRST_STEP_SIZE = 0.02
 FIRST_WINDOW = 100
 LAST_WINDOW = 2000  # at least
@@ -27,7 +32,11 @@ DRIFT = 4.0  # standard errors by which a mean gradient must differ from zero
 RELAXATIONS = 30  # times in a window that a settled coordinate should forget where it was
 MAX_JITTER = 0.05  # a step size times the size of its gradients: four times the loss that its noise costs
 SETTLED = 0.1  # the typical move between two windows' averages, in units that the loss's curvature sets
+LEVEL = 2.0  # standard errors by which the loss must fall to be still falling
 MAX_SETBACKS = 8
+WARM_UP = 1000  # steps of Adam on a loss with no noise
+
+PARAMS, MOMENTUM, _, STEP_SIZES, ORIGIN, *SUMS = range(9)  # the columns of the state: parameters, then slots
 
 
 class _WindowedAdam(Adam):
@@ -50,12 +59,17 @@ class _WindowedAdam(Adam):
 class _Window(NamedTuple):
     """What some consecutive steps showed. The arrays have an entry for each coordinate."""
 
+    length: int
     loss: float
     loss_error: float
     average: np.ndarray
     variance: np.ndarray
     noise: np.ndarray  # the root mean square of the gradient
     drift: np.ndarray  # the sign of the mean gradient where that is surely not zero, and zero elsewhere
+
+    def memory(self, step_sizes: np.ndarray) -> np.ndarray:
+        """How many steps each coordinate takes to forget where it was. A free random walk shows a third of `length`."""
+        return 2 * self.variance / step_sizes**2
 
     def gain_over(self, earlier: "_Window") -> float:
         """The fall in the loss, in standard errors."""
@@ -64,7 +78,8 @@ class _Window(NamedTuple):
     def move_from(self, earlier: "_Window", step_sizes: np.ndarray) -> float:
         """How far the average has moved. For the mean of a guide, the unit is a posterior standard deviation."""
         curvature = step_sizes * self.noise / (2 * self.variance + 1e-300)  # as a coordinate's jitter implies
-        return math.sqrt(np.mean((curvature * (self.average - earlier.average) ** 2)[self.variance > 0].tolist() or 0))
+        moving = self.variance > 0
+        return math.sqrt(np.sum(curvature * (self.average - earlier.average) ** 2, where=moving) / max(moving.sum(), 1))
 
 
 class Optimum(NamedTuple):
@@ -79,63 +94,93 @@ class TunedSVI(SVI):
     def __init__(self, model: Model, guide: Model, loss: ELBO, rng: np.random.Generator) -> None:
         super().__init__(model, guide, _WindowedAdam(), loss, seed=rng, progress=False)
 
-    def optimise(self, args: Sequence[Any], kwargs: Any, max_steps: int | None, bar: Progress) -> Optimum:
-        losses = [self.run(1, *args, **kwargs).losses]  # with no step size yet: it only finds the parameters
-        step_sizes = np.full_like(self._read(0), FIRST_STEP_SIZE)
-        steps_left, length, setbacks = (max_steps or MAX_STEPS) - 1, FIRST_WINDOW, 0
-        last, answer, converged = None, self._read(0), False
+    def optimise(self, args: Sequence[Any], kwargs: Any, max_steps: int, bar: Progress) -> Optimum:
+        losses = list(self.run(1, *args, **kwargs).losses)  # with no step size yet: it only finds the parameters
+        exact = self._is_exact(args, kwargs) and len(self._read(PARAMS)) <= MAX_DENSE_DIM
+        converged = self._descend(args, kwargs, min(max_steps, WARM_UP) if exact else max_steps, losses, bar)
+        if exact and len(losses) < max_steps:
+            converged = self._polish(args, kwargs, max_steps, losses)
+        return Optimum(self.params, np.array(losses), converged)
+
+    def _descend(self, args: Sequence[Any], kwargs: Any, max_steps: int, losses: list[float], bar: Progress) -> bool:
+        """Run windows until they settle, and leave the parameters at their average."""
+        answer = self._read(PARAMS)
+        step_sizes = np.full_like(answer, FIRST_STEP_SIZE)
+        steps_left, length, setbacks, converged = max_steps - len(losses), FIRST_WINDOW, 0, False
+        last: _Window | None = None  # the window before this one, unless there has been a setback since
         while steps_left and not converged:
             count = steps_left if steps_left < 1.5 * length else length
             steps_left -= count
             try:
-                losses.append(self._run_window(count, step_sizes, args, kwargs, bar))
+                window = self._run_window(count, step_sizes, args, kwargs, losses)
             except (NonFiniteError, *REFUSALS):
                 if (setbacks := setbacks + 1) > MAX_SETBACKS:
                     raise
-                step_sizes = self._retreat(answer, step_sizes)
+                step_sizes, last = self._retreat(answer, step_sizes), None
                 continue
-            window = self._summarise(losses[-1])
+            bar.advance(count, f"svi, loss {window.loss:.6g}")
+            if len(window.average) != len(answer):  # a branch of the model has declared a new parameter
+                answer, step_sizes, last = self._read(PARAMS), np.full_like(window.average, FIRST_STEP_SIZE), None
+                continue
             if last is not None and window.gain_over(last) < -6 and window.loss > last.loss + 1:
                 step_sizes, last = self._retreat(answer, step_sizes), None
                 continue
+            answer, level = window.average, False
             if last is not None:
-                level = window.gain_over(last) < 2
-                settled = level and not window.drift.any() and window.move_from(last, step_sizes) < SETTLED
-                converged = settled and count >= LAST_WINDOW
-                step_sizes = step_sizes * np.where(window.drift * last.drift > 0, 3.0, 1.0)
-                step_sizes = step_sizes * np.where(window.drift * last.drift < 0, 0.5, 1.0)
+                level = window.gain_over(last) < LEVEL
+                at_rest = not window.drift.any() and window.move_from(last, step_sizes) < SETTLED
+                converged = level and at_rest and count >= LAST_WINDOW
+                step_sizes = step_sizes * np.choose((window.drift * last.drift + 1).astype(int), [0.5, 1.0, 3.0])
                 if level:
-                    step_sizes = _annealed(step_sizes, window, count)
-                length = math.ceil(length * (1.4 if level else 1.05))
-            last, answer = window, window.average
-        self._write({0: answer})
-        return Optimum(self.params, np.concatenate(losses), converged)
+                    answer = np.average([last.average, answer], axis=0, weights=[last.length, count])
+                    step_sizes = _annealed(step_sizes, window)
+            last, length = window, math.ceil(length * (1.4 if level else 1.05))
+        self._write({PARAMS: answer})
+        return converged
+
+    def _loss_at(self, point: Tensor, args: Sequence[Any], kwargs: Any) -> Tensor:
+        blocks = unpack(point, [block.shape for block in self._blocks(self._current.state)[PARAMS]])
+        return self._at(partial(self.loss.surrogate, self.model, self.guide, args, kwargs), blocks)[1]
+
+    def _is_exact(self, args: Sequence[Any], kwargs: Any) -> bool:
+        """Whether the loss draws nothing, as for a maximum likelihood or a point-mass guide on all the data."""
+        with using_generator(0):
+            bits = current_generator().bit_generator
+            position = bits.state
+            self._loss_at(wrap(self._read(PARAMS)), args, kwargs)
+            return bits.state == position
+
+    def _polish(self, args: Sequence[Any], kwargs: Any, max_steps: int, losses: list[float]) -> bool:
+        """Finish by L-BFGS, which follows a ridge that Adam stalls on."""
+        point = self._read(PARAMS)
+        target = CompiledTarget(lambda point: -self._loss_at(point, args, kwargs), len(point), self.model)
+        ascent = climb(target, point, max_steps - len(losses))
+        losses += [-value for value in ascent.values]
+        self._write({PARAMS: ascent.point})
+        return ascent.converged
 
     def _run_window(
-        self, count: int, step_sizes: np.ndarray, args: Sequence[Any], kwargs: Any, bar: Progress
-    ) -> np.ndarray:
-        self._write({3: step_sizes, 4: self._read(0)} | {sum_: np.zeros_like(step_sizes) for sum_ in range(5, 9)})
+        self, count: int, step_sizes: np.ndarray, args: Sequence[Any], kwargs: Any, history: list[float]
+    ) -> _Window:
+        self._write({STEP_SIZES: step_sizes, ORIGIN: self._read(PARAMS)} | dict.fromkeys(SUMS, 0 * step_sizes))
         losses = self.run(count, *args, **kwargs).losses
-        bar.advance(count, f"svi, loss {losses.mean():.6g}")
-        return losses
-
-    def _summarise(self, losses: np.ndarray) -> _Window:
-        origin, *sums = map(self._read, range(4, 9))
-        offset, squared_offset, gradient, squared_gradient = (total / len(losses) for total in sums)
+        history += losses.tolist()
+        origin, *sums = map(self._read, (ORIGIN, *SUMS))
+        offset, squared_offset, gradient, squared_gradient = (total / count for total in sums)
         noise = np.sqrt(squared_gradient)
-        drift = np.sign(gradient) * (np.abs(gradient) * math.sqrt(len(losses)) > DRIFT * noise)
+        drift = np.sign(gradient) * (np.abs(gradient) * math.sqrt(count) > DRIFT * noise)
         # Differences measure the noise and leave out the trend.
-        loss_error = math.sqrt(np.sum(np.diff(losses) ** 2) / 2) / len(losses)
+        loss_error = math.sqrt(np.sum(np.diff(losses) ** 2) / 2) / count
         variance = np.maximum(squared_offset - offset**2, 0.0)
-        return _Window(losses.mean(), loss_error, origin + offset, variance, noise, drift)
+        return _Window(count, losses.mean(), loss_error, origin + offset, variance, noise, drift)
 
     def _retreat(self, position: np.ndarray, step_sizes: np.ndarray) -> np.ndarray:
         """Go back to `position`, without momentum, and return smaller step sizes."""
-        self._write({0: position, 1: np.zeros_like(position)})
+        self._write({PARAMS: position, MOMENTUM: np.zeros_like(position)})
         return step_sizes / 4
 
     def _read(self, column: int) -> np.ndarray:
-        """The parameters (column 0) or one of the optimiser's slots, as one vector."""
+        """The parameters or one of the optimiser's slots, as one vector."""
         return np.concatenate(self._blocks(self._current.state)[column], dtype=np.float64)
 
     def _write(self, vectors: dict[int, np.ndarray]) -> None:
@@ -147,9 +192,8 @@ class TunedSVI(SVI):
         self._snapshot = self._current._replace(state=state)
 
 
-def _annealed(step_sizes: np.ndarray, window: _Window, length: int) -> np.ndarray:
+def _annealed(step_sizes: np.ndarray, window: _Window) -> np.ndarray:
     """Smaller steps for coordinates that forget their past sooner than averaging needs, or that jitter too much."""
-    memory = 2 * window.variance / step_sizes**2  # in steps
-    shrinkage = np.clip(memory * RELAXATIONS / length, 0.3, 1.0)
+    shrinkage = np.clip(window.memory(step_sizes) * RELAXATIONS / window.length, 0.3, 1.0)
     shrinkage = np.minimum(shrinkage, np.where(step_sizes * window.noise > MAX_JITTER, 0.7, 1.0))
     return step_sizes * np.where((window.drift == 0) & (window.noise > 0), shrinkage, 1.0)

@@ -6,6 +6,7 @@ Implement `Target` (or subclass `BaseTarget`) and call `run_stages`. `psis` chec
 from .driver import Diagnostics, Result, Stage, best_gaussian, run_stages
 from .failures import ImproperPosteriorError, NoStartingPointError
 from .mixing import rhat_and_ess
+from .starts import climb
 from .target import BaseTarget, Metric, Target
 from .weights import MAX_CORRECTION, Weights, psis
 from .work import Progress
@@ -23,6 +24,7 @@ __all__ = [
     "Target",
     "Weights",
     "best_gaussian",
+    "climb",
     "psis",
     "rhat_and_ess",
     "run_stages",

@@ -7,12 +7,13 @@ import numpy as np
 
 from .failures import NoStartingPointError
 from .gaussian import DenseGaussian, mirrored
-from .lbfgs import maximise_each
-from .target import Array
+from .lbfgs import Ascent, Evaluation, maximise, maximise_each
+from .target import Array, Target
 from .work import Work
 
 NUM_STARTS = 8
 MAX_REDRAWS = 100
+MAX_CLIMBS = 10
 
 
 class Candidate(NamedTuple):
@@ -82,3 +83,23 @@ def laplace(work: Work, point: Array) -> DenseGaussian:
     stiffness[stiffness < 1e-50] = 1.0
     curvatures, axes = np.linalg.eigh(np.clip(hessian / stiffness / stiffness[:, None], -1e50, 1e50))
     return DenseGaussian(point, axes / np.sqrt(np.maximum(np.abs(curvatures), 1e-10)) / stiffness[:, None])
+
+
+def climb(target: Target, point: Array, max_steps: int) -> Ascent:
+    """The mode above `point`, by rounds of L-BFGS in the coordinates that the curvature makes round."""
+    work, result = Work(target, max_steps), Ascent(point)
+    with np.errstate(all="ignore"):
+        for _ in range(MAX_CLIMBS):
+            shape = laplace(work, result.point)
+
+            def whitened(z: Array, shape: DenseGaussian = shape) -> Evaluation:
+                values, gradients = work.value_and_grad(shape.at(z)[None])
+                return values[0], shape.whiten_gradient(gradients[0])
+
+            ascent = maximise(work, whitened, np.zeros(work.dim), 100, 1e-8)
+            result.point = shape.at(ascent.point)
+            result.values += ascent.values
+            result.converged = ascent.converged and ascent.values[-1] - ascent.values[0] < 1e-4
+            if result.converged or work.exhausted:
+                break
+    return result

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 import probgrad as pg
 import probgrad.distributions as dist
 from probgrad.distributions import constraints
-from probgrad.infer.autoguide import AutoMultivariateNormal, AutoNormal
+from probgrad.infer.autoguide import AutoLaplaceApproximation, AutoMultivariateNormal, AutoNormal
 from probgrad.infer.fitting import guided
 from tests.infer.fitting import known_models as known
 
@@ -19,6 +19,7 @@ pytestmark = pytest.mark.filterwarnings("error")
     [
         (known.regression(), AutoMultivariateNormal),
         (known.regression(500, batch=100), AutoMultivariateNormal),
+        (known.regression(), AutoLaplaceApproximation),
         (known.conjugates(), AutoMultivariateNormal),
         (known.mixture(), AutoNormal),
     ],
@@ -76,6 +77,12 @@ def test_parameters_alone_reach_the_maximum_likelihood():
     assert_allclose([fit.params["loc"], fit.params["scale"]], [y.mean(), y.std()], atol=0.05)
     assert_allclose(fit.predict()["y"].mean(), y.mean(), atol=1.5)
     assert "loc = 699." in str(fit.summary())
+
+
+def test_parameters_on_a_ridge_reach_least_squares():
+    x, y, _ = known.regression(300, raw=True).args
+    fit = pg.fit(lambda: pg.sample("y", dist.Normal(x @ pg.param("w", np.zeros(4)), 1.0), obs=y), seed=0)
+    assert_allclose(fit.params["w"], np.linalg.lstsq(x, y)[0], rtol=1e-4)
 
 
 def test_latents_are_drawn_given_the_fitted_parameters():
