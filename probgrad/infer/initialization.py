@@ -1,6 +1,6 @@
 """Where an automatic guide starts. A strategy is a function of a site; call it with options alone to set them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from typing import Any
 
@@ -63,7 +63,10 @@ def init_to_mean(site: Site | None = None) -> Any:
 
 
 def init_to_value(site: Site | None = None, values: Mapping[str, Any] | None = None) -> Any:
-    """Start at `values`, by site name, and as `init_to_uniform` does at any other site."""
+    """Start at `values`, by site name, and as `init_to_uniform` does at any other site.
+
+    A name that is not one of the model's latents is an error, unless `values` is a whole draw, with every latent in it.
+    """
     if site is None or isinstance(site, Mapping):
         return partial(init_to_value, values=values if site is None else site)
     if site.name not in (values or {}):
@@ -80,3 +83,9 @@ def init_to_value(site: Site | None = None, values: Mapping[str, Any] | None = N
             f"init_to_value: site {site.name!r} must start strictly inside {site.fn.support!r}, not at {value!r}."
         )
     return value
+
+
+def named_sites(strategy: Strategy) -> Collection[str]:
+    """The sites that a strategy has been given values for."""
+    is_by_value = isinstance(strategy, partial) and strategy.func is init_to_value
+    return (strategy.keywords["values"] or ()) if is_by_value else ()  # type: ignore[attr-defined]

@@ -12,7 +12,7 @@ from probgrad.autograd.context import no_grad, recording
 from probgrad.autograd.tensor import Shape, Tensor, as_float, wrap
 from probgrad.distributions import constraints
 from probgrad.distributions.transforms import IdentityTransform, Transform, biject_to
-from probgrad.infer.initialization import Strategy
+from probgrad.infer.initialization import Strategy, named_sites
 from probgrad.model.density import trace_log_density
 from probgrad.model.enumeration import Enumeration, is_enumerated
 from probgrad.model.handlers import Model, Trace, block, trace
@@ -113,6 +113,22 @@ def _latent(site: Site) -> Latent:
     return Latent(
         site.name, start, fixed, len(site.fn.batch_shape), site.fn.event_dim, site.cond_indep_stack, site.fn.support
     )
+
+
+def require_named_sites(
+    model: Model, args: Sequence[Any], kwargs: Mapping[str, Any], strategy: Strategy, latents: Sequence[Latent]
+) -> None:
+    """Refuse starting values that would be ignored: those of a misspelt site, or of one that is not latent."""
+    named, free = named_sites(strategy), [latent.name for latent in latents]
+    if set(named) <= set(free):
+        return
+    while isinstance(model, block) and model.fn is not None:  # guides of parts of a model may share their values
+        model = model.fn
+    _, sites = find_latents(model, args, kwargs, strategy, only=free)
+    is_whole_draw = set(named) >= set(free)
+    if ignored := [name for name in named if name not in sites or not (sites[name].is_latent or is_whole_draw)]:
+        known = [name for name, site in sites.items() if site.is_latent]
+        raise ValueError(f"init_to_value has values for {ignored}, but the model's latent sites are {known}.")
 
 
 def require_own_supports(

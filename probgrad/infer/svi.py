@@ -62,9 +62,10 @@ class SVI:
         progress: bool | None = None,
         jit: bool | str = "auto",
     ) -> None:
+        is_guide = callable(guide) and not isinstance(guide, type)
         for name, given, fits, example in (
             ("model", model, callable(model), "a function"),
-            ("guide", guide, callable(guide), "a function, or a guide such as AutoNormal(model)"),
+            ("guide", guide, is_guide, "a function, or a guide such as AutoNormal(model)"),
             ("optim", optim, isinstance(optim, Optimizer), "an optimiser such as Adam(0.01)"),
             ("loss", loss, isinstance(loss, ELBO), "an objective such as Trace_ELBO()"),
             ("jit", jit, jit is True or jit is False or jit == "auto", "True, False or 'auto'"),

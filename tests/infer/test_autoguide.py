@@ -263,3 +263,38 @@ def test_replay_agrees_with_eager(case):
     for name, value in eager.params.items():
         assert value.dtype == (np.float32 if "float32" in case else np.float64)
         assert_allclose(replayed.params[name], value, rtol=tolerance, atol=tolerance)
+
+
+def with_a_deterministic_site():
+    a, b = pg.sample("a", dist.Normal(0, 1)), pg.sample("b", dist.Normal(0, 1))
+    pg.deterministic("sum", a + b)
+
+
+@pytest.mark.parametrize("family", [AutoNormal, AutoDelta, AutoMultivariateNormal])
+@pytest.mark.parametrize("values", [{"c": 1.0}, {"sum": 1.0}, {"a": 1.0, "b": 1.0, "c": 1.0}])
+def test_a_starting_value_that_would_be_ignored_is_an_error(family, values):
+    guide = family(with_a_deterministic_site, init_loc_fn=init_to_value(values=values))
+    with pytest.raises(ValueError, match=r"values for \['(c|sum)'\], but the model's latent sites are \['a', 'b'\]"):
+        guide()
+
+
+def test_the_parts_of_a_list_may_start_from_one_whole_draw():
+    def start(values):
+        guide = AutoGuideList(with_a_deterministic_site)
+        for name in "ab":
+            guide.append(AutoDelta(block(guide.model, expose=[name]), init_loc_fn=init_to_value(values=values)))
+        return {name: float(value) for name, value in guide().items()}
+
+    assert start({"a": 1.0, "b": 2.0, "sum": 3.0}) == {"a": 1.0, "b": 2.0}
+    with pytest.raises(ValueError, match=r"values for \['c'\]"):
+        start({"a": 1.0, "c": 2.0})
+
+
+def test_a_shape_passed_by_position_is_not_taken_for_data():
+    with pytest.raises(TypeError, match=r"sample_shape=\(3,\)"):
+        AutoNormal(with_a_deterministic_site).sample_posterior({}, (3,))
+
+
+def test_svi_refuses_a_guides_class():
+    with pytest.raises(TypeError, match=r"such as AutoNormal\(model\)"):
+        SVI(with_a_deterministic_site, AutoNormal, Adam(0.1), Trace_ELBO())

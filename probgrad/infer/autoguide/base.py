@@ -13,7 +13,7 @@ from probgrad.autograd.context import Seed, current_generator, using_generator
 from probgrad.autograd.tensor import Shape, Tensor, wrap
 from probgrad.distributions import Delta, Distribution, constraints
 from probgrad.infer.initialization import Strategy, init_to_uniform
-from probgrad.infer.latents import Latent, constrain, find_latents, require_own_supports
+from probgrad.infer.latents import Latent, constrain, find_latents, require_named_sites, require_own_supports
 from probgrad.infer.pairing import SITE_BY_SITE
 from probgrad.infer.posterior import at_params, posterior_draws, repeat
 from probgrad.model.handlers import Model, block, substitute
@@ -56,6 +56,11 @@ class AutoGuide:
         self.latents: list[Latent] = []
         self._arguments: Any = None  # of its first call
 
+    @property
+    def _automatic(self) -> list[AutoGuide]:
+        """The automatic guides that this one is made of."""
+        return [self]
+
     def _draw(self, plates: Plates) -> dict[str, Tensor]:
         """Declare the parameters, and draw every latent in unconstrained space at auxiliary sites."""
         raise NotImplementedError
@@ -82,6 +87,8 @@ class AutoGuide:
         with using_generator(int(copy.deepcopy(current_generator()).integers(1 << 63))):
             self.latents = self._find_latents(args, kwargs, self.model)
             require_own_supports(self.model, args, kwargs, self.latents)
+            for part in self._automatic:
+                require_named_sites(self.model, args, kwargs, part.init_loc_fn, part.latents)
         self._arguments = args, kwargs
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> dict[str, Tensor]:
@@ -150,6 +157,11 @@ class AutoGuide:
 
         The model's arguments default to those of the guide's first call. `rng` is a NumPy Generator or a seed.
         """
+        if len(args) == 1 and not sample_shape and type(args[0]) is tuple and {*map(type, args[0])} == {int}:
+            raise TypeError(
+                f"The model gets what follows params. For that shape of draws, write sample_shape={args[0]}; "
+                "for the model's argument, use its keyword."
+            )
         with at_params(params, 0):
             args, kwargs = self._resolve(args, kwargs)
             guide = self._fitted(args, kwargs)

@@ -81,7 +81,9 @@ def rows_each(sizes: list[int], total: int | None) -> int:
 
 def _rounded(statistics: list[float]) -> list[str]:
     """To the second digit of the spread: more would be noise."""
-    _, sd, low, _, high = statistics
+    mean, sd, low, _, high = statistics
+    if sd < 1e-14 * abs(mean):  # a constant that rounding has blurred, such as a correlation matrix's diagonal
+        return [f"{each:.6g}" for each in (mean, 0, mean, mean, mean)]
     spread = min(sd, high - low) or sd
     if not (0 < spread < math.inf and np.isfinite(statistics).all()):
         return [f"{each:.6g}" for each in statistics]

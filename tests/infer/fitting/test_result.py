@@ -181,3 +181,8 @@ def test_a_bad_file_is_refused(fit, tmp_path, version, meta, arrays, cause):
 def test_bad_input(fit, call, message):
     with pytest.raises(ValueError, match=message):
         call(fit)
+
+
+def test_a_constant_blurred_by_rounding_prints_as_a_constant():
+    table = Summary({"one": 1 + 2.0**-52 * np.array([-1, 0, 1, 0])}, 0.9, None, [])
+    assert str(table).splitlines()[1].split() == ["one", "1", "0", "1", "1", "1"]
