@@ -4,6 +4,7 @@ Exponential smoothing and linear state-space models are such loops, and so is th
 carry. The body is followed entry by entry, which finds its matrix for all steps at once and never touches a zero.
 """
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
 from typing import Any
@@ -11,9 +12,10 @@ from typing import Any
 import numpy as np
 
 from probgrad.autograd.primitives import add, broadcast_op, broadcast_to, identity, reshape, reshape_op, sum_op
-from probgrad.autograd.tensor import Tensor, wrap
+from probgrad.autograd.tensor import Shape, Tensor, wrap
 from probgrad.ops.arithmetic import chain, divide, multiply, negative, subtract
 from probgrad.ops.cumulative import coupled_recurrence
+from probgrad.ops.indexing import scatter_add, take_rows
 from probgrad.ops.logic import where
 from probgrad.ops.products import LEFT, RIGHT, matmul_op
 from probgrad.ops.shape import concatenate, concatenate_op, crop, crop_op, embed, stack, transpose_op
@@ -70,6 +72,7 @@ def _is_small_and_affine(nodes: Sequence[Node], olds: Sequence[Value]) -> bool:
             or op in (add, subtract, negative, sum_op, where)
             or (op in (multiply, chain, matmul_op) and not all(on))
             or (op is divide and not on[1])
+            or (op in (take_rows, scatter_add) and [len(value.shape) for value in node.inputs] == [2, 1])
         )
         if not (linear and any(on)):
             return False
@@ -79,6 +82,8 @@ def _is_small_and_affine(nodes: Sequence[Node], olds: Sequence[Value]) -> bool:
         affine.add(node.outputs[0])
         if op is matmul_op:
             entries += node.outputs[0].size * node.inputs[0].shape[-1]
+        elif op in (take_rows, scatter_add):
+            entries += node.outputs[0].size * node.inputs[0].shape[0]
         elif op not in _MOVES:
             entries += largest
     return entries * size <= _MOST_COEFFICIENTS
@@ -86,6 +91,13 @@ def _is_small_and_affine(nodes: Sequence[Node], olds: Sequence[Value]) -> bool:
 
 def _each(function: Callable[..., Any], *arrays: np.ndarray) -> np.ndarray:
     return np.asarray(np.frompyfunc(function, len(arrays), 1)(*arrays), object)
+
+
+def _offsets(tensor: Tensor, shape: Shape) -> np.ndarray:
+    """The forms of a value of this shape that is free of the carry. `tensor` holds it, or a stack of it."""
+    steps, size = tensor.shape[: tensor.ndim - len(shape)], math.prod(shape)
+    flat = reshape(tensor, (*steps, size))
+    return _each(lambda at: {None: reshape(crop(flat, len(steps), at, 1), steps)}, np.arange(size).reshape(shape))
 
 
 def _plus(a: Form, b: Form) -> Form:
@@ -115,16 +127,26 @@ class _Forms:
 
     def of(self, value: Value) -> np.ndarray:
         if value not in self.known:
-            tensor = self.given[value] if value.array is None else wrap(value.array)
-            steps = tensor.shape[: tensor.ndim - len(value.shape)]
-            flat = reshape(tensor, (*steps, value.size))
-            positions = np.arange(value.size).reshape(value.shape)
-            self.known[value] = _each(lambda at: {None: reshape(crop(flat, len(steps), at, 1), steps)}, positions)
+            self.known[value] = _offsets(self._tensor(value), value.shape)
         return self.known[value]
 
     def follow(self, node: Node) -> None:
-        self.known[node.outputs[0]] = self._result(node, *map(self.of, node.inputs)).reshape(node.outputs[0].shape)
+        indexes = node.op in (take_rows, scatter_add)
+        result = self._indexed(node) if indexes else self._result(node, *map(self.of, node.inputs))
+        self.known[node.outputs[0]] = result.reshape(node.outputs[0].shape)
         self.affine.add(node.outputs[0])
+
+    def _tensor(self, value: Value) -> Tensor:
+        return self.given[value] if value.array is None else wrap(value.array)
+
+    def _indexed(self, node: Node) -> np.ndarray:
+        """A product with rows of the identity. Taking those rows is what checks the indices."""
+        (source, index), takes = node.inputs, node.op is take_rows
+        count, indices = (source if takes else node.outputs[0]).shape[0], self._tensor(index)
+        rows = take_rows(wrap(np.eye(count, dtype=source.dtype)), reshape(indices, (indices.size,)))
+        picks = _offsets(reshape(rows, (*indices.shape, count)), (index.size, count))
+        picks = (picks if takes else picks.T)[..., None]
+        return _summed(self._scaled(lambda each, pick: chain(pick, each), self.of(source), picks), [1])
 
     def _result(self, node: Node, *inputs: np.ndarray) -> np.ndarray:
         op, on_left = node.op, node.inputs[0] in self.affine

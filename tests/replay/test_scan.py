@@ -98,6 +98,14 @@ def lagged(scan, w, xs, reverse):
     return lags + previous * unchanged, ys
 
 
+def learning(scan, w, xs, reverse):
+    def step(values, x):
+        choice = np.argmax(x) - 1
+        return values.at[choice].add(w[0, 0] * (x[0] - values[choice])) + 0.1 * values[[2, 0, 0]], values[choice]
+
+    return scan(step, w[1], xs, reverse=reverse)
+
+
 def predator_and_prey(scan, w, xs, reverse):
     def step(z, x):
         return z + 0.1 * np.stack([(w[0, 0] - w[0, 1] * z[1]) * z[0], (x[0] * z[0] - w[0, 2]) * z[1]]), z
@@ -105,7 +113,7 @@ def predator_and_prey(scan, w, xs, reverse):
     return scan(step, w[1, :2], xs, reverse=reverse)
 
 
-COUPLED = [level_and_trend, state_space, lagged]
+COUPLED = [level_and_trend, state_space, lagged, learning]
 BODIES = [garch, smoothing, hidden_markov, recurrent_network, nested, counting, partly_constant, inner_gradient]
 BODIES += [*COUPLED, predator_and_prey]
 
@@ -210,3 +218,15 @@ def test_what_is_affine_in_a_few_numbers_needs_no_loop(case):
 def test_an_infinity_in_one_carry_stays_out_of_the_others():
     last, _ = pg.scan(lambda c, x: ((c[0] + x, 0.5 * c[1] + x), None), (-np.inf, 0.0), np.ones(3))
     assert_allclose(last, [-np.inf, 1.75])
+
+
+def test_a_bad_index_into_a_small_carry_is_reported():
+    def total(choices):
+        return pg.scan(lambda c, choice: (c + c[choice], None), np.ones(3), choices)[0]
+
+    jitted = pg.jit(total)
+    for _ in range(5):
+        assert_allclose(jitted(np.array([0, -1])), [4.0, 4.0, 4.0])
+    for function in (total, jitted):
+        with pytest.raises(IndexError):
+            function(np.array([0, 3]))
