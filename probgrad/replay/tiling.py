@@ -134,6 +134,9 @@ def _tile_rows(nodes: Sequence[Node], roles: Sequence[_Role], rows: int) -> int:
     size = TILE_BYTES // width if made else rows
     if width <= 128:  # kernels run along the rows, and their runs must stay long
         size = max(size, 256)
+    else:  # an axis before the rows cuts a tile into several runs
+        widest = max(made, key=_bytes).shape
+        size = max(size, 256 // math.prod(widest[widest.index(rows) + 1 :]))
     size = max(min(size, max(INPUT_BYTES // input_width, MIN_ROWS)), 1)
     partials = max([0, *(_bytes(node.outputs[0]) for node, role in zip(nodes, roles) if role.combine)])
     size = max(size, 4 * partials // input_width)
