@@ -45,6 +45,7 @@ matmul_op: Op = Op(  # of matrices or stacks of them, in one floating dtype
     reference=np.matmul,
     examples=[
         *(Example((m, k), (k, n)) for m, k, n in [(2, 3, 4), (40, 5, 1), (1, 37, 3), (3, 1, 2), (14, 13, 12)]),
+        *(Example((3, k), (k, n)) for k, n in [(2, 1), (3, 3), (9, 3), (3, 5)]),
         *(Example((2, 1, 2, 3), (4, 3, 2)), Example((2, 0), (0, 3)), Example((0, 2), (2, 3))),
     ],
 )

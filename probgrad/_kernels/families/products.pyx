@@ -34,6 +34,24 @@ cdef inline void _combine_rows(
             out[j] += w0 * row[j]
 
 
+cdef inline void _narrow(
+    Py_ssize_t m, Py_ssize_t k, Py_ssize_t n, bint transpose_a, bint transpose_b, const real* a, const real* b, real* c,
+) noexcept nogil:
+    """For a constant n of at most 4, so that a row of the result stays in registers."""
+    cdef Py_ssize_t i, j, p
+    cdef real weight
+    cdef real row[4]
+    for i in range(m):
+        for j in range(n):
+            row[j] = 0
+        for p in range(k):
+            weight = a[p * m + i] if transpose_a else a[i * k + p]
+            for j in range(n):
+                row[j] += weight * (b[j * k + p] if transpose_b else b[p * n + j])
+        for j in range(n):
+            c[i * n + j] = row[j]
+
+
 cdef int product(
     Py_ssize_t m,
     Py_ssize_t k,
@@ -48,7 +66,16 @@ cdef int product(
     cdef Py_ssize_t i, j, p
     cdef Py_ssize_t row_step = 1 if transpose_a else k, column_step = m if transpose_a else 1
     cdef real total
-    if n == 1 and (k == 1 or (transpose_a and m > 1)):
+    cdef bint shallow = k <= 8
+    if shallow and n == 1 and m <= 4:
+        _narrow(m, k, 1, transpose_a, transpose_b, a, b, c)
+    elif shallow and n == 2:
+        _narrow(m, k, 2, transpose_a, transpose_b, a, b, c)
+    elif shallow and n == 3:
+        _narrow(m, k, 3, transpose_a, transpose_b, a, b, c)
+    elif shallow and n == 4:
+        _narrow(m, k, 4, transpose_a, transpose_b, a, b, c)
+    elif n == 1 and (k == 1 or (transpose_a and m > 1)):
         _combine_rows(k, m, a, b, 1, c)
     elif n == 1:
         _dot_each_row(m, k, a, b, c)

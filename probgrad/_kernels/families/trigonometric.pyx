@@ -69,7 +69,20 @@ cdef inline real arccos(real x) noexcept nogil:
 
 
 cdef inline real arctan(real x) noexcept nogil:
-    return <real>libm.atan(x)
+    """A multiple of pi / 4, plus a Chebyshev fit to the arctangent of what is left, which is at most tan(pi / 8)."""
+    cdef double a = vecmath.fabs(x)
+    cdef bint small = a < 0.41421356237309503, large = a > 2.414213562373095
+    cdef double eighths = vecmath.blend[double](small, 0, vecmath.blend[double](large, 2, 1))
+    cdef double r = vecmath.blend[double](large, -1, a - eighths)
+    r /= vecmath.blend[double](small, 1, a + (2 - eighths))
+    cdef double z = r * r
+    cdef double z2 = z * z
+    cdef double p = (-0.05085383488842831 + z * 0.03922974453661223) - z2 * 0.019174543572021332
+    p = (-0.06664509989818045 + z * 0.058581362519061465) + z2 * p
+    p = (-0.0909090457366906 + z * 0.07692183087342026) + z2 * p
+    p = (-0.1428571428466518 + z * 0.11111111015146714) + z2 * p
+    p = (-0.3333333333333333 + z * 0.19999999999995513) + z2 * p
+    return _with_sign_of(x, <real>(eighths * 0.7853981633974483 + (r + (r * z * p + eighths * 3.061616997868383e-17))))
 
 
 cdef inline real arctan2(real y, real x) noexcept nogil:
