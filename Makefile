@@ -2,10 +2,12 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PEERS ?= .venv-peers
-SOURCES := setup.py pyproject.toml probgrad/_kernels/adapters.py \
-	$(wildcard probgrad/_kernels/*.p[xy][dx] probgrad/_kernels/*.h probgrad/_kernels/families/*.pyx)
+SOURCES := setup.py probgrad/_kernels/adapters.py $(shell find probgrad -name '*.pyx' -o -name '*.pxd' -o -name '*.h')
 
-.PHONY: demo test bench lint clean
+# A build in place serves this machine alone, so it needs only the best variant that this CPU can run.
+export PROBGRAD_VARIANTS ?= native
+
+.PHONY: demo test bench lint wheel clean
 
 demo: $(VENV)/.examples
 	$(BIN)/python examples/breast_cancer.py
@@ -19,18 +21,24 @@ bench: $(VENV)/.built $(PEERS)/.installed
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/cython-lint probgrad/_kernels
+	$(BIN)/cython-lint probgrad
 	$(BIN)/mypy
+
+# The sdist, and from it a wheel with every variant, in dist/.
+wheel: $(VENV)/.release
+	rm -rf dist
+	PROBGRAD_VARIANTS= $(BIN)/python -m build
 
 # The kernels are built in place, and again whenever their source changes.
 $(VENV)/.built: $(SOURCES)
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
-	@echo "Compiling the kernels; this takes a few minutes."
+	@echo "Compiling the kernels; this takes a minute or two."
+	find probgrad -name '*.so' -delete
 	$(BIN)/python -m pip install -q -e .
 	touch $@
 
 # One extra's packages, without building the project again.
-$(VENV)/.%: $(VENV)/.built
+$(VENV)/.%: $(VENV)/.built pyproject.toml
 	$(BIN)/python -c "import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))['project']['optional-dependencies']['$*'], sep='\n')" > $@.txt
 	$(BIN)/python -m pip install -q -r $@.txt
 	touch $@

@@ -43,7 +43,16 @@ def _checked(variant: str) -> str:
     return variant
 
 
-_variant = _checked(os.environ.get("PROBGRAD_CPU") or available_variants()[0])
+def _best_variant() -> str:
+    if variants := available_variants():
+        return variants[0]
+    raise ImportError(
+        f"probgrad's kernels were built for another CPU; this one runs {cpu_variants()}. "
+        "Build again on this machine, or with PROBGRAD_VARIANTS unset."
+    )
+
+
+_variant = _checked(os.environ.get("PROBGRAD_CPU") or _best_variant())
 
 
 @cache
