@@ -11,18 +11,19 @@ LEAF = "*"
 def flatten(tree: Any, is_leaf: Callable[[Any], bool] | None = None) -> tuple[list[Any], Structure]:
     """The leaves of `tree` in order, and its structure. None is an empty container."""
     leaves: list[Any] = []
+    return leaves, _visit(tree, is_leaf, leaves)
 
-    def visit(item: Any) -> Structure:
-        if item is None:
-            return None
-        if not isinstance(item, (tuple, list, dict)) or (is_leaf is not None and is_leaf(item)):
-            leaves.append(item)
-            return LEAF
-        if isinstance(item, dict):
-            return type(item), tuple(item), tuple([visit(child) for child in item.values()])
-        return type(item), None, tuple([visit(child) for child in item])
 
-    return leaves, visit(tree)
+def _visit(item: Any, is_leaf: Callable[[Any], bool] | None, leaves: list[Any]) -> Structure:
+    """Not a closure: a recursive one is a reference cycle, which would keep each batch of data alive."""
+    if item is None:
+        return None
+    if not isinstance(item, (tuple, list, dict)) or (is_leaf is not None and is_leaf(item)):
+        leaves.append(item)
+        return LEAF
+    if isinstance(item, dict):
+        return type(item), tuple(item), tuple([_visit(child, is_leaf, leaves) for child in item.values()])
+    return type(item), None, tuple([_visit(child, is_leaf, leaves) for child in item])
 
 
 def unflatten(structure: Structure, leaves: Iterable[Any]) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import os
 import threading
 from collections.abc import Iterator, Sequence
@@ -126,6 +127,13 @@ class Shard:
         return not (abs(whole - [head[0] + tail[0], head[1]]) > slack).any()
 
 
-def evaluate_all(shards: Sequence[Shard], points: Array, gradients: bool) -> list[tuple[Array, ...]]:
-    """One task of a round."""
-    return [shard.evaluate(points, gradients) for shard in shards]
+async def evaluate_held(keys: Sequence[Any], points: Array, gradients: bool, dask_worker: Any) -> dict[Any, Any]:
+    """One worker's part of a round: the replies of those shards that it holds, computed on its own threads."""
+    loop, held = asyncio.get_running_loop(), [key for key in keys if key in dask_worker.data]
+    free_threads = asyncio.Semaphore(dask_worker.state.nthreads)  # fetching a shard may load it from disk
+
+    async def evaluate(key: Any) -> tuple[Array, ...]:
+        async with free_threads:
+            return await loop.run_in_executor(dask_worker.executor, dask_worker.data[key].evaluate, points, gradients)
+
+    return dict(zip(held, await asyncio.gather(*map(evaluate, held))))

@@ -12,26 +12,27 @@ from typing import Any
 
 import numpy as np
 
-from probgrad.distributed.shard import Problem, Shard, evaluate_all
+from probgrad.distributed.shard import Problem, Shard, evaluate_held
 from probgrad.infer.stages import BaseTarget
 from probgrad.infer.stages.target import Array
 
-REGROUP_SECONDS = 1.0  # between asking the scheduler where the shards are
-MAX_REPLY = 1 << 25  # numbers that one round brings back to the client
+AWAKE_SECONDS = 5.0
+MAX_REQUEST = 1 << 20  # numbers that one round sends out
+MAX_REPLY = 1 << 25  # and that it brings back
 
 
 class ShardedTarget(BaseTarget):
     """A sum over the row chunks of `arrays`, each scored where it lies. Leaving its `with` block frees the workers.
 
-    The shards are ordinary task results and a round is ordinary tasks, so after the loss of a worker Dask itself
-    rebuilds and reruns what is missing. The client holds all the state of the fit.
+    The shards are ordinary task results, so Dask rebuilds those of a lost worker, and the client holds all the state
+    of the fit. A round asks every worker directly, at a third of the cost of tasks. A shard for which no answer comes,
+    whatever the reason, is asked again by a task, which waits for it to be rebuilt and raises any error.
     """
 
     def __init__(self, client: Any, problem: Problem, arrays: Sequence[Any], dim: int) -> None:
         self.client, self.dim = client, dim
         self.shards = _make_shards(client, problem, arrays)
-        self._groups: list[list[int]] = []
-        self._grouped_at = -np.inf
+        self._last_task = time.monotonic()
 
     def __enter__(self) -> ShardedTarget:
         return self
@@ -45,33 +46,35 @@ class ShardedTarget(BaseTarget):
         return self._gather([self.client.submit(method, shard, *args, pure=False) for shard in self.shards])
 
     def log_density(self, points: Array) -> Array:
-        return self._round(points, gradients=False)[0]
+        return self._rounds(points, gradients=False)[0]
 
     def value_and_grad(self, points: Array) -> tuple[Array, Array]:
-        most = max(MAX_REPLY // (len(self.shards) * (self.dim + 1)), 1)
-        rounds = [self._round(points[start : start + most], True) for start in range(0, len(points) or 1, most)]
-        values, gradients = map(np.concatenate, zip(*rounds))
+        values, gradients = self._rounds(points, gradients=True)
         return values, gradients
 
-    def _round(self, points: Array, gradients: bool) -> list[Array]:
-        groups = self._by_thread()
-        shards = [[self.shards[position] for position in group] for group in groups]
-        tasks = self.client.map(evaluate_all, shards, points=points, gradients=gradients, pure=False)
-        replies = dict(zip(itertools.chain(*groups), itertools.chain(*self._gather(tasks))))
-        # Adding in the order of the rows makes the result the same wherever the chunks happen to lie.
-        return [sum(parts[1:], parts[0]) for parts in zip(*(replies[position] for position in sorted(replies)))]
+    def _rounds(self, points: Array, gradients: bool) -> list[Array]:
+        """One round, unless the batch is too large to pass through the scheduler or to come back from every shard."""
+        numbers = min(MAX_REQUEST, MAX_REPLY // len(self.shards)) if gradients else MAX_REQUEST
+        most = numbers // (self.dim + 1) or 1
+        rounds = [self._round(points[start : start + most], gradients) for start in range(0, len(points) or 1, most)]
+        return [np.concatenate(parts) for parts in zip(*rounds)]
 
-    def _by_thread(self) -> list[list[int]]:
-        """The shards in groups, one for each thread of the worker that has them: a task costs milliseconds."""
-        if time.monotonic() - self._grouped_at > REGROUP_SECONDS:
-            holders, threads = self.client.who_has(self.shards), self.client.nthreads()
-            held: dict[Any, list[int]] = {}
-            for position, shard in enumerate(self.shards):  # one that is being rebuilt is a group by itself
-                held.setdefault(min(holders.get(shard.key) or [position]), []).append(position)
-            counts = {worker: min(threads.get(worker, 1), len(own)) for worker, own in held.items()}
-            self._groups = [held[worker][k::count] for worker, count in counts.items() for k in range(count)]
-            self._grouped_at = time.monotonic()
-        return self._groups
+    def _round(self, points: Array, gradients: bool) -> list[Array]:
+        self._stay_awake()
+        keys = [shard.key for shard in self.shards]
+        answers = self.client.run(evaluate_held, keys, points, gradients, on_error="ignore")
+        replies = {key: reply for answer in answers.values() for key, reply in answer.items()}
+        if missing := [shard for shard in self.shards if shard.key not in replies]:
+            tasks = [self.client.submit(Shard.evaluate, shard, points, gradients, pure=False) for shard in missing]
+            replies.update(zip([shard.key for shard in missing], self._gather(tasks)))
+        # Adding in the order of the rows makes the result the same wherever the chunks happen to lie.
+        return [sum(parts[1:], parts[0]) for parts in zip(*(replies[key] for key in keys))]
+
+    def _stay_awake(self) -> None:
+        """A scheduler that sees no tasks takes the cluster for idle, and may be set to shut it down."""
+        if time.monotonic() - self._last_task > AWAKE_SECONDS:
+            self.client.submit(int, pure=False).result()
+            self._last_task = time.monotonic()
 
     def _gather(self, tasks: list[Any]) -> list[Any]:
         try:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -115,6 +116,7 @@ class Chunks:
                 if name not in joined:
                     joined[name] = np.empty((*part.shape[:axis], self.size, *part.shape[axis + 1 :]), part.dtype)
                 joined[name][(*[slice(None)] * axis, slice(start, stop))] = part
+            gc.collect(1)  # a program's loops are reference cycles, which hold on to the chunk's rows
         return joined
 
     def _find_plate(self, model: Model, heads: Sequence[Any], longest: int) -> Site:

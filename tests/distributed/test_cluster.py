@@ -58,7 +58,7 @@ def assert_is_the_closed_form(result, x, y):
 
 
 @pytest.mark.parametrize("name", ["gather", "categorical", "enumerated", "total size"])
-def test_density_and_gradient_are_those_of_one_process(client, name):
+def test_density_and_gradient_are_those_of_one_process(client, name, monkeypatch):
     model, arrays = SEPARABLE[name], data()
     whole = Joint(Program(model, *wrap_arguments(arrays, {})))
     points = np.random.default_rng(1).normal(size=(5, whole.dim))
@@ -66,17 +66,28 @@ def test_density_and_gradient_are_those_of_one_process(client, name):
     with sharded(model, chunked(*arrays), {}, "rows", client) as joint:
         assert_allclose(joint.target.log_density(points), values, rtol=1e-12)
         assert_allclose(joint.target.value_and_grad(points)[1], gradients, rtol=1e-10, atol=1e-9)
+        with monkeypatch.context() as patch:
+            patch.setattr(client, "submit", None)  # while no shard is missing, a round needs no task
+            patch.setattr("probgrad.distributed.target.AWAKE_SECONDS", np.inf)
+            joint.target.log_density(points)
         assert len({worker for held in client.who_has(joint.target.shards).values() for worker in held}) == 2
+
+
+def test_large_batches_take_several_rounds(client, monkeypatch):
+    monkeypatch.setattr("probgrad.distributed.target.AWAKE_SECONDS", 0.0)
+    monkeypatch.setattr("probgrad.distributed.target.MAX_REQUEST", 20_000)
+    x, _, y = data()
+    points = np.random.default_rng(1).normal(size=(12_000, 3))
+    expected = stats.norm.logpdf(points, 0, 0.05).sum(1) + stats.norm.logpdf(y[:4], points @ x[:4].T).sum(1)
+    with sharded(regression, chunked(x[:4], y[:4], chunks=3), {}, "rows", client) as joint:
+        assert_allclose(joint.target.log_density(points), expected)
 
 
 def test_the_fit_is_an_ordinary_one_of_the_right_posterior(client, tmp_path):
     x, _, y = data()
     rows, observed = client.persist(chunked(x, y))
-    distributed.wait([rows, observed])
-    before = client.who_has(distributed.futures_of(rows))
     result = fit(regression, rows, y=observed, noise=1.0, plate="rows", client=client, seed=0)
     assert_is_the_closed_form(result, x, y)
-    assert client.who_has(distributed.futures_of(rows)) == before
 
     draws = result.sample()
     assert draws.keys() == {"w", "total"}

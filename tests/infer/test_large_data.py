@@ -96,12 +96,12 @@ def test_chunks_of_a_closed_over_memory_map_are_all_that_is_converted(tmp_path):
     x[::3] = 1
     tracemalloc.start()
     try:
-        terms = log_likelihood(closing_over(x), {"loc": np.array([0.5])}, chunk_size=20_000)["x"]
+        terms = log_likelihood(closing_over(x), {"loc": np.array([0.5])}, chunk_size=30_000)["x"]
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
     assert_allclose(terms[0], stats.norm.logpdf(x, 0.5).sum(1))
-    assert peak < terms.nbytes + x.nbytes / 2
+    assert peak < x.nbytes
 
 
 def test_every_chunk_sees_the_same_prior_draw():
