@@ -7,13 +7,16 @@ SOURCES := setup.py probgrad/_kernels/adapters.py $(shell find probgrad -name '*
 # A build in place serves this machine alone, so it needs only the best variant that this CPU can run.
 export PROBGRAD_VARIANTS ?= native
 
-.PHONY: demo test bench lint wheel clean
+.PHONY: demo test docs bench lint wheel clean
 
 demo: $(VENV)/.examples
 	$(BIN)/python examples/breast_cancer.py
 
 test: $(VENV)/.test
 	$(BIN)/python -m pytest -q
+
+docs: $(VENV)/.built
+	$(BIN)/python docs/make_api.py
 
 bench: $(VENV)/.built $(PEERS)/.installed
 	$(BIN)/python benchmarks/run.py --peers $(PEERS)/bin/python

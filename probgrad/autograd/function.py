@@ -59,10 +59,12 @@ class Function:
 
     @staticmethod
     def forward(ctx: Any, *args: Any) -> Any:
+        """Compute the result from ndarrays, and leave on `ctx` what `backward` needs."""
         raise NotImplementedError("A Function needs a static method forward(ctx, *args).")
 
     @staticmethod
     def backward(ctx: Any, *grads: Any) -> Any:
+        """From a gradient for each result, return one for each argument, or None for zero."""
         raise NotImplementedError("To be differentiated, a Function needs a static method backward(ctx, *grads).")
 
     @classmethod

@@ -119,14 +119,17 @@ class Tensor:
 
     @property
     def T(self) -> Tensor:
+        """As `numpy.ndarray.T`."""
         return TABLE[np.transpose](self)
 
     @property
     def mT(self) -> Tensor:
+        """With the last two axes swapped."""
         return TABLE[np.swapaxes](self, -1, -2)
 
     @property
     def real(self) -> Tensor:
+        """The tensor itself, since none is complex."""
         return self
 
     @property

@@ -178,6 +178,8 @@ class Distribution:
 
     def _draw_with(self, sample_shape: Any, rng: Seed) -> Tensor:
         if type(sample_shape) is not tuple or sample_shape:
+            if isinstance(rng, tuple) or isinstance(sample_shape, np.random.Generator):
+                raise TypeError(f"{type(self).__name__}: a draw takes its shape first: sample(sample_shape, rng=...).")
             sample_shape = as_shape(sample_shape)
             if min(sample_shape, default=0) < 0:
                 raise ValueError(f"{type(self).__name__}: sample_shape {sample_shape} has a negative size.")

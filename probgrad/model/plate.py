@@ -66,7 +66,7 @@ class plate(Handler):
         shape[frame.dim] = frame.size
         site.fn = site.fn.expand(tuple(shape))
 
-    def select(self, x: Tensor, event_dim: int) -> Tensor:
+    def _select(self, x: Tensor, event_dim: int) -> Tensor:
         axis = self.frame.dim - event_dim
         if x.ndim < -axis or (x.shape[axis] == 1 and self.size != 1):
             return x
@@ -120,5 +120,5 @@ def subsample(x: Any, event_dim: int) -> Tensor:
     x = as_data(x)
     for handler in STACK.get():
         if isinstance(handler, plate):
-            x = handler.select(x, event_dim)
+            x = handler._select(x, event_dim)
     return x

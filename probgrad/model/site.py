@@ -45,6 +45,7 @@ class Site:
 
     @property
     def is_latent(self) -> bool:
+        """Whether it is a sample site that is not observed."""
         return self.type == "sample" and not self.is_observed
 
     def log_prob(self) -> Tensor:

@@ -100,7 +100,7 @@ class PReLU(_Layer):
 
 class _Convolution(_Layer):
     dims: int
-    function: Callable[..., Tensor]
+    _function: Callable[..., Tensor]
 
     def _configure(self, in_channels: int, out_channels: int, groups: int, **sizes: Sizes) -> None:
         if groups < 1 or in_channels % groups or out_channels % groups:
@@ -141,7 +141,7 @@ class _Conv(_Convolution):
         if self.padding_mode != "zeros":
             pairs = list(zip(*conv_padding(padding, self.kernel_size, self.stride, self.dilation)))
             x, padding = F.pad(x, [amount for pair in pairs[::-1] for amount in pair], self.padding_mode), 0
-        return type(self).function(x, weight, bias, self.stride, padding, self.dilation, self.groups)
+        return type(self)._function(x, weight, bias, self.stride, padding, self.dilation, self.groups)
 
 
 class _ConvTranspose(_Convolution):
@@ -167,43 +167,43 @@ class _ConvTranspose(_Convolution):
 
     def forward(self, input: Any) -> Tensor:
         settings = self.stride, self.padding, self.output_padding, self.groups, self.dilation
-        return type(self).function(*self._operands(input), *settings)
+        return type(self)._function(*self._operands(input), *settings)
 
 
 class Conv1d(_Conv):
     """Convolution of (batch, channels, length)."""
 
-    dims, function = 1, F.conv1d
+    dims, _function = 1, F.conv1d
 
 
 class Conv2d(_Conv):
     """Convolution of (batch, channels, height, width)."""
 
-    dims, function = 2, F.conv2d
+    dims, _function = 2, F.conv2d
 
 
 class Conv3d(_Conv):
     """Convolution of (batch, channels, depth, height, width)."""
 
-    dims, function = 3, F.conv3d
+    dims, _function = 3, F.conv3d
 
 
 class ConvTranspose1d(_ConvTranspose):
     """Transposed convolution of (batch, channels, length)."""
 
-    dims, function = 1, F.conv_transpose1d
+    dims, _function = 1, F.conv_transpose1d
 
 
 class ConvTranspose2d(_ConvTranspose):
     """Transposed convolution of (batch, channels, height, width)."""
 
-    dims, function = 2, F.conv_transpose2d
+    dims, _function = 2, F.conv_transpose2d
 
 
 class ConvTranspose3d(_ConvTranspose):
     """Transposed convolution of (batch, channels, depth, height, width)."""
 
-    dims, function = 3, F.conv_transpose3d
+    dims, _function = 3, F.conv_transpose3d
 
 
 class LayerNorm(_Layer):

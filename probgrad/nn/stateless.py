@@ -14,7 +14,7 @@ from probgrad.nn.module import Module
 
 
 class _Stateless(Module):
-    function: Callable[..., Any]
+    _function: Callable[..., Any]
     __signature__: inspect.Signature  # of the settings, which become attributes
     has_modes: bool
 
@@ -31,7 +31,7 @@ class _Stateless(Module):
 
     def forward(self, *inputs: Any, **options: Any) -> Any:
         mode = {"training": self.training} if self.has_modes else {}
-        return type(self).function(*inputs, **self._settings() | mode | options)
+        return type(self)._function(*inputs, **self._settings() | mode | options)
 
     def extra_repr(self) -> str:
         return ", ".join(f"{name}={value!r}" for name, value in self._settings().items())
@@ -45,7 +45,7 @@ def _layer(name: str, function: Callable[..., Any], settings: Sequence[str] | No
         "__doc__": function.__doc__,
         "__module__": __name__,
         "__signature__": inspect.Signature([parameters[each] for each in settings]),
-        "function": function,
+        "_function": function,
         "has_modes": "training" in parameters,
     }
     return type(name, (_Stateless,), namespace)

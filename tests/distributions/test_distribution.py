@@ -136,3 +136,9 @@ def test_a_family_written_as_in_numpyro():
         Shifted(-1)
     with pytest.raises(NotImplementedError, match="no pathwise gradient"):
         Shifted(2).rsample()
+
+
+@pytest.mark.parametrize("arguments", [(0, (3,)), (np.random.default_rng(0), (3,)), (np.random.default_rng(0),)])
+def test_a_key_before_the_shape_is_refused(arguments):
+    with pytest.raises(TypeError, match="its shape first"):
+        dist.Normal().sample(*arguments)
