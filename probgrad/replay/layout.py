@@ -130,6 +130,12 @@ def run_axis(shape: Shape) -> int:
     return longest if shape[-1] < SHORT_RUN and shape[longest] >= 4 * shape[-1] else len(shape) - 1
 
 
+def is_slender(m: int, k: int, n: int) -> bool:
+    """Whether a product of matrices has one long side and two so short that BLAS would mostly be repacking them."""
+    shortest, middle, longest = sorted((m, k, n))
+    return shortest > 1 and middle < SHORT_RUN and shortest * middle <= 48 and longest >= 4 * SHORT_RUN
+
+
 def innermost(axis: int, rank: int) -> list[int]:
     """The order that moves one axis to the inside."""
     return [*(other for other in range(rank) if other != axis), axis]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import Any
 
-from probgrad.autograd.kinds import Elementwise, View
+from probgrad.autograd.kinds import ArrayKernel, Elementwise, View
 from probgrad.autograd.op import Effect
 from probgrad.autograd.primitives import reshape_op
 from probgrad.autograd.tensor import Shape
@@ -13,11 +13,13 @@ from probgrad.ops.shape import concatenate_op
 from probgrad.replay import lower_ops
 from probgrad.replay.emit import Emitter
 from probgrad.replay.graph import Graph, LoopOp, Node, Value, loop_groups
-from probgrad.replay.layout import Ref, Storage, dense_strides, external
+from probgrad.replay.layout import Ref, Storage, dense_strides, external, innermost, run_axis
 from probgrad.replay.lower_ops import places, put
 from probgrad.replay.passes import optimise
 from probgrad.replay.program import Program
 from probgrad.replay.tiling import tiled
+
+Order = Sequence[int] | None  # of the axes in memory, outermost first; None is C order
 
 
 def lower(graph: Graph, strides: Sequence[Shape | None], carried: int = 0) -> Program:
@@ -130,17 +132,29 @@ class _Scope:
             return _lower_loop(self.e, node, inputs)
         homes = [self.homes.get(value) for value in node.outputs]
         if node.op is tiled:
-            return _lower_tiled(self.e, node, inputs, homes)
+            return _lower_tiled(self.e, node, inputs, homes, self._tiled_orders(node))
         rule = lower_ops.view if isinstance(node.op, View) else lower_ops.rule_for(node.op)
         return rule(self.e, node, inputs, homes)
 
+    def _tiled_orders(self, node: Node) -> Sequence[Order]:
+        """The layout of each output: its long axis innermost, unless an op that needs C order makes or reads it."""
+        body = node.params["tile"]
+        makers, orders = body.producers(), []
+        for whole, part in zip(node.outputs, body.outputs):
+            ops = [makers[part].op, *(each.op for each in self.graph.nodes if whole in each.inputs)]
+            fixed = not whole.shape or any(isinstance(op, ArrayKernel) or op is reshape_op for op in ops)
+            orders.append(None if fixed else innermost(run_axis(whole.shape), len(whole.shape)))
+        return orders
 
-def _lower_tiled(e: Emitter, node: Node, inputs: Sequence[Ref], homes: Sequence[Ref | None]) -> Sequence[Ref]:
+
+def _lower_tiled(
+    e: Emitter, node: Node, inputs: Sequence[Ref], homes: Sequence[Ref | None], orders: Sequence[Order]
+) -> Sequence[Ref]:
     rows, size, axes, combine = (node.params[name] for name in ("rows", "size", "axes", "combine"))
     count, left = divmod(rows, size)
     outputs = [
-        e.new((count + bool(left), *value.shape), value.dtype) if op else home or e.new(value.shape, value.dtype)
-        for value, home, op in zip(node.outputs, homes, combine)
+        e.new((count + bool(left), *value.shape), value.dtype) if op else home or e.new(value.shape, value.dtype, order)
+        for value, home, op, order in zip(node.outputs, homes, combine, orders)
     ]
 
     def lower_tile(body: Graph, start: int, length: int, loop: Any) -> None:

@@ -14,12 +14,12 @@ from probgrad.autograd.primitives import Reduction, reinterpret, sum_op
 from probgrad.ops.checks import Check
 from probgrad.ops.indexing import take_rows
 from probgrad.ops.packing import pack_op, starts, unpack_op
-from probgrad.ops.products import NEITHER, matmul_op, product_kernel
+from probgrad.ops.products import LEFT, NEITHER, RIGHT, matmul_op, product_kernel
 from probgrad.ops.shape import concatenate_op, embed
 from probgrad.replay.emit import Emitter, elementwise_order
 from probgrad.replay.fuse import SumOfProducts
 from probgrad.replay.graph import Node
-from probgrad.replay.layout import SHORT_RUN, Ref, innermost, memory_order, merge_axes, run_axis
+from probgrad.replay.layout import SHORT_RUN, Ref, innermost, is_slender, memory_order, merge_axes, run_axis
 from probgrad.replay.program import Callback
 from probgrad.replay.recorder import guard
 
@@ -150,12 +150,30 @@ def _combine_rows(e: Emitter, op: Reduction, x: Ref, axes: Sequence[int], home: 
     return x
 
 
+def _flipped(ref: Ref) -> Ref:
+    rank = len(ref.shape)
+    return ref.transpose([*range(rank - 2), rank - 1, rank - 2])
+
+
+def _slender_product(e: Emitter, a: Ref, b: Ref, gradient: int) -> Ref:
+    """With the long axis innermost in every operand, which is also how elementwise neighbours lay theirs out."""
+    (m, k), n = a.shape[-2:], b.shape[-1]
+    if m > max(k, n):
+        other_side = {LEFT: RIGHT, RIGHT: LEFT}.get(gradient, NEITHER)
+        return _flipped(_slender_product(e, _flipped(b), _flipped(a), other_side))
+    out = e.new((*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), m, n), a.dtype)
+    dims = {"m": m, "k": k, "n": n, "transpose_a": False, "transpose_b": k > n, "gradient": gradient}
+    e.batched(kernel("products.product"), (a, _flipped(b) if k > n else b), [out], dims)
+    return out
+
+
 def _matmul(e: Emitter, node: Node, inputs: Sequence[Ref], homes: Homes) -> Sequence[Ref]:
     (m, k), n = inputs[0].shape[-2:], inputs[1].shape[-1]
+    if is_slender(m, k, n):
+        return [_slender_product(e, inputs[0], inputs[1], node.params.get("gradient", NEITHER))]
 
     def stored(ref: Ref) -> tuple[Ref, bool]:
-        rank = len(ref.shape)
-        flipped = ref.transpose([*range(rank - 2), rank - 1, rank - 2])
+        flipped = _flipped(ref)
         transposed = not ref.is_dense(2) and flipped.is_dense(2)
         rows, width = (flipped if transposed else ref).shape[-2:]
         # A tall, narrow matrix of data is worth turning over once, so that each step runs along its long side.

@@ -17,6 +17,7 @@ from probgrad.ops.products import matmul_op
 from probgrad.ops.shape import crop_op, transpose_op
 from probgrad.replay.fuse import SumOfProducts
 from probgrad.replay.graph import Graph, Node, Value
+from probgrad.replay.layout import is_slender
 from probgrad.replay.runs import take_runs
 
 TILE_BYTES = 6144  # of one intermediate, so that half a dozen fit a level 1 cache
@@ -63,7 +64,7 @@ def _role(node: Node, rows: int) -> _Role | None:
         return _Role(sliced) if node.params["window"][first] == (0, rows, 1) else None
     if isinstance(op, (Reduction, SumOfProducts)):
         return _Role(sliced) if out is not None else _partial(node, sliced, op if isinstance(op, Reduction) else sum_op)
-    if op is matmul_op and len(node.outputs[0].shape) == 2 and min(*inputs[0].shape, *inputs[1].shape) == 1:
+    if op is matmul_op and len(node.outputs[0].shape) == 2 and _is_thin(node):
         return _Role(sliced) if out is not None else _partial(node, sliced, sum_op)  # BLAS tiles the others itself
     if op in (take_rows, take_runs) and inputs[1].shape == (rows,) and len(inputs[0].shape) == 2 and out == 0:
         return _Role((False, *sliced[1:]))
@@ -72,6 +73,11 @@ def _role(node: Node, rows: int) -> _Role | None:
         in_core = (rows in value.shape[len(value.shape) - core :] for value, core in zip(inputs, cores))
         return None if any(in_core) else _Role(sliced)
     return None
+
+
+def _is_thin(product: Node) -> bool:
+    (m, k), (_, n) = (value.shape for value in product.inputs)
+    return min(m, k, n) == 1 or is_slender(m, k, n)
 
 
 def _partial(node: Node, sliced: tuple[bool, ...], combine: Op) -> _Role | None:
