@@ -54,10 +54,40 @@ def _length(leaf: Any) -> int:
     return len(leaf) if type(leaf) is list or len(getattr(leaf, "shape", ())) else 0
 
 
+def _heads(arrays: Sequence[Any]) -> list[Any]:
+    return [array[:MOST_TRIAL_ROWS] for array in arrays]
+
+
+def _run_to_plate(model: Model, args: Sequence[Any], kwargs: Mapping[str, Any], sizes: Sequence[int]) -> Site:
+    try:
+        with setting(MODE, Mode(taping=False)), using_generator(0), deferred_checks(), block(), _FindRows(sizes):
+            model(*args, **kwargs)
+    except _Found as found:
+        return found.args[0]
+    raise SplitError(
+        "chunk_size needs a plate of rows, but none of the model's subsamples or is as long as an argument. "
+        "Put the observations in one: with plate('rows', len(x))."
+    )
+
+
+def _find_rows(model: Model, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[RowArguments, list[Any], Site]:
+    """The arguments split by whether they have rows, and their plate. The longest are tried first, on a few rows."""
+    errors = []
+    leaves = RowArguments.split(args, kwargs, lambda leaf: True)[1]
+    for length in sorted({0, *map(_length, leaves)}, reverse=True):
+        rest, arrays = RowArguments.split(args, kwargs, lambda leaf: _length(leaf) == length > 0)  # noqa: B023
+        sizes = (length, min(length, MOST_TRIAL_ROWS)) if arrays else ()
+        try:
+            return rest, arrays, _run_to_plate(model, *wrap_arguments(*rest.filled(_heads(arrays))), sizes)
+        except (ValueError, IndexError) as error:
+            errors.append(error)
+    raise errors[-1]  # from the arguments as they were given
+
+
 class Chunks:
     """The rows of `model(*args, **kwargs)`, in runs of at most `chunk_size`.
 
-    They are those of the first plate that subsamples or is as long as the longest argument. A plate that subsamples is
+    They are those of the first plate that subsamples or is as long as an argument. A plate that subsamples is
     handed each run as its minibatch. For the other kind, the arguments of that length are cut.
     """
 
@@ -73,18 +103,17 @@ class Chunks:
         if not isinstance(chunk_size, (int, np.integer)) or isinstance(chunk_size, bool) or chunk_size < 1:
             raise ValueError(f"chunk_size must be a positive integer, not {chunk_size!r}.")
         self._model, self._guide, self._call = model, guide, (args, kwargs)
-        longest = max(map(_length, RowArguments.split(args, kwargs, lambda leaf: True)[1]), default=0)
-        self._rest, self._arrays = RowArguments.split(args, kwargs, lambda leaf: _length(leaf) == longest > 0)
         fitted = [substitute(function, params or {}) for function in (model, guide) if function is not None]
-        heads = [array[:MOST_TRIAL_ROWS] for array in self._arrays]
-        site = self._find_plate(fitted[0], heads, longest)
-        self.plate, self.size, self._cuts = site.name, longest, not site.kwargs["subsample_size"]
-        if not self._cuts:
+        self._rest, self._arrays, site = _find_rows(fitted[0], args, kwargs)
+        self.plate, self._cuts = site.name, not site.kwargs["subsample_size"]
+        if self._cuts:
+            self.size = len(self._arrays[0])
+        else:
             self._call = wrap_arguments(args, kwargs)
-            self.size = self._run_to_plate(fitted[0], *self._call, ()).kwargs["size"]
+            self.size = _run_to_plate(fitted[0], *self._call, ()).kwargs["size"]
         count = math.ceil(self.size / chunk_size) or 1
         self._bounds = [self.size * part // count for part in range(count + 1)]  # even, so that no row is left alone
-        surveys = [survey(self._trial(function, heads), self.plate) for function in fitted if count > 1]
+        surveys = [survey(self._trial(function), self.plate) for function in fitted if count > 1]
         self._values = {name: shape for each in surveys for name, shape in each.values.items()}
         self._terms = surveys[0].terms if surveys else {}
         latents = {name for each in surveys for name, site in each.sites.items() if site.is_latent}
@@ -119,25 +148,9 @@ class Chunks:
             gc.collect(1)  # a program's loops are reference cycles, which hold on to the chunk's rows
         return joined
 
-    def _find_plate(self, model: Model, heads: Sequence[Any], longest: int) -> Site:
-        sizes = (longest, min(longest, MOST_TRIAL_ROWS)) if heads else ()
-        return self._run_to_plate(model, *wrap_arguments(*self._rest.filled(heads)), sizes)
-
-    @staticmethod
-    def _run_to_plate(model: Model, args: Sequence[Any], kwargs: Mapping[str, Any], sizes: Sequence[int]) -> Site:
-        try:
-            with setting(MODE, Mode(taping=False)), using_generator(0), deferred_checks(), block(), _FindRows(sizes):
-                model(*args, **kwargs)
-        except _Found as found:
-            return found.args[0]
-        raise SplitError(
-            "chunk_size needs a plate of rows, but none of the model's subsamples or is as long as its longest "
-            "argument. Put the observations in one: with plate('rows', len(x))."
-        )
-
-    def _trial(self, function: Model, heads: Sequence[Any]) -> Callable[[Tensor], Any]:
+    def _trial(self, function: Model) -> Callable[[Tensor], Any]:
         if self._cuts:
-            return self._rest.trial(function, self.plate, self.size, heads)
+            return self._rest.trial(function, self.plate, self.size, _heads(self._arrays))
         args, kwargs = self._call
         return lambda rows: all_rows(substitute(function, {self.plate: rows % self.size}))(*args, **kwargs)
 

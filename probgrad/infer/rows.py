@@ -13,7 +13,7 @@ import numpy as np
 from probgrad.autograd import tensor
 from probgrad.autograd.context import MODE, Mode, recording, setting, using_generator
 from probgrad.autograd.op import Op, Params
-from probgrad.autograd.tensor import Tensor, as_tensor
+from probgrad.autograd.tensor import Tensor
 from probgrad.autograd.tree import flatten, unflatten
 from probgrad.infer.initialization import init_to_uniform
 from probgrad.model.handlers import Model, Trace, block, trace
@@ -110,7 +110,7 @@ class _Tracing(Recorder):
     def __init__(self) -> None:
         super().__init__(data_changes=True)
         self.origins: list[str] = []
-        self.site: str | None = None  # whose density is being worked out
+        self.site: str | None = None  # whose value or density is being worked out, once the model has run
 
     def record(self, op: Op, inputs: Sequence[Tensor], params: Params, outputs: Sequence[Tensor]) -> None:
         super().record(op, inputs, params, outputs)
@@ -119,6 +119,13 @@ class _Tracing(Recorder):
     def escape(self, tensor: Tensor, how: str) -> None:
         super().escape(tensor, how)
         self._note(how, how)
+
+    def value_of(self, site: str, tensor: Tensor) -> Value:
+        """What a site's value or density is to the recording, even if it is a constant."""
+        self.site = site
+        (value,) = self.finish([tensor]).outputs
+        self._note(None, site)
+        return value
 
     def _note(self, name: str | None, otherwise: str) -> None:
         if missing := len(self.nodes) - len(self.origins):
@@ -131,7 +138,7 @@ class _Tracing(Recorder):
                 called = code.co_name
             frame = frame.f_back
         if self.site is not None or frame is None:
-            return f"the density of site {self.site!r}"
+            return f"site {self.site!r}"
         path, line = frame.f_code.co_filename, frame.f_lineno
         source = linecache.getline(path, line).strip()
         name = name or {"getitem": "indexing", "apply": "Function"}.get(called, called)
@@ -145,7 +152,8 @@ class _Trial(Handler):
         super().__init__()
         for self.radius in (0.0, *[2.0] * 20):
             self.recorder, self.error = _Tracing(), None
-            self.terms: dict[str, Tensor] = {}
+            self.values: dict[str, Value] = {}
+            self.terms: dict[str, Value] = {}
             with setting(MODE, Mode(False, self.recorder)):
                 try:
                     self._run(run, count, scaled)
@@ -158,21 +166,21 @@ class _Trial(Handler):
         with deferred_checks(), block(), trace() as self.sites, self:
             try:
                 run(self.recorder.input(np.arange(count), varying=False))
+                named = (site for site in self.sites.values() if site.type != "plate")
+                self.values = {site.name: self.recorder.value_of(site.name, site.value) for site in named}
             finally:
                 self.model_nodes = len(self.recorder.nodes)
             for name, site in self.sites.items():
                 if site.type == "sample":
                     self.recorder.site = name
-                    self.terms[name] = site.scaled(site.log_prob()) if scaled else site.log_prob()
+                    terms = site.scaled(site.log_prob()) if scaled else site.log_prob()
+                    self.terms[name] = self.recorder.value_of(name, terms)
 
     def before(self, site: Site) -> None:
         if site.is_latent and site.value is None:
             with recording(None):
                 value = site.fn.sample() if site.fn.is_discrete else init_to_uniform(site, self.radius)
             site.value = self.recorder.input(value.numpy(), varying=True)
-
-    def node(self, value: Any) -> Value:
-        return self.recorder.finish([as_tensor(value)]).outputs[0]
 
 
 class Survey(NamedTuple):
@@ -224,9 +232,9 @@ def _compare(trials: Sequence[_Trial], counts: Sequence[int], plate: str) -> Sur
         except RowFault as found:
             raise _refusal(plate, first.recorder.origins[found.position], found.fault) from None
 
-    def template(name: str, value: Tensor, twin: Tensor) -> Template | None:
+    def template(name: str, value: Value, twin: Value) -> Template | None:
         try:
-            if not tracker.has_rows(first.node(value), second.node(twin)):
+            if not tracker.has_rows(value, twin):
                 return None
         except RowFault as found:
             raise _refusal(plate, f"site {name!r}", found.fault) from None
@@ -257,12 +265,14 @@ def _compare(trials: Sequence[_Trial], counts: Sequence[int], plate: str) -> Sur
         raise _refusal(plate, "part of the model", Fault.DIVERGES)
 
     found = Survey(first.sites, {}, {})
-    for name, site in first.sites.items():
-        if site.type != "plate" and (shape := template(name, site.value, second.sites[name].value)):
-            if site.type == "sample" and not is_inside(site, plate):
+    for name, value in first.values.items():
+        if shape := template(name, value, second.values[name]):
+            if name in first.terms and not is_inside(first.sites[name], plate):
                 raise outside(name)
             found.values[name] = shape
     follow(first.model_nodes, None)
+    if len(first.recorder.nodes) != len(second.recorder.nodes):
+        raise _refusal(plate, "part of a density", Fault.DIVERGES)
     for name, terms in first.terms.items():
         shape = template(name, terms, second.terms[name])
         if shape and not is_inside(first.sites[name], plate):

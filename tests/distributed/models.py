@@ -120,6 +120,11 @@ def prior_from_count(x, g, y):
         pg.sample("y", dist.Normal(loc, 1.0), obs=y)
 
 
+def counted_factor(x, g, y):
+    with pg.plate("rows", len(x)):
+        pg.factor("constant", float(len(x)))
+
+
 def trend_from_indices(x, g, y):
     slope = pg.sample("slope", dist.Normal(0.0, 1.0))
     with pg.plate("rows", len(x)) as rows:
@@ -171,5 +176,6 @@ INSEPARABLE = {
     "latent for each row": (with_mean(lambda x, g, w: vector("noise", len(x))), "site 'noise' is outside"),
     "observed outside": (observed_outside, "site 'y' is outside"),
     "prior from the count": (prior_from_count, r"site 'loc'.*len\(x\)"),
+    "factor from the count": (counted_factor, r"site 'constant'.*len\(x\)"),
     "trend": (trend_from_indices, "where a row stands"),
 }

@@ -144,6 +144,17 @@ def test_a_fit_gives_the_same_in_chunks(name):
     assert_allclose(chunked.get("mu", 0), whole.get("mu", 0))
 
 
+def test_the_rows_need_not_be_the_longest_argument():
+    def grouped(by_group, group):
+        level = pg.sample("w", dist.Normal(0.0, 1.0)) * by_group
+        with pg.plate("rows", len(group)):
+            pg.deterministic("mu", level[group])
+
+    by_group, group = np.linspace(0, 1, 1000), np.arange(0, 1000, 20)
+    predicted = Predictive(grouped, {"w": np.array([2.0])}, chunk_size=9)(by_group, group)
+    assert_allclose(predicted["mu"][0], 2 * by_group[group])
+
+
 def test_chunks_of_a_frame():
     import pandas
 
