@@ -298,3 +298,18 @@ def test_a_shape_passed_by_position_is_not_taken_for_data():
 def test_svi_refuses_a_guides_class():
     with pytest.raises(TypeError, match=r"such as AutoNormal\(model\)"):
         SVI(with_a_deterministic_site, AutoNormal, Adam(0.1), Trace_ELBO())
+
+
+@pytest.mark.parametrize("family", [AutoNormal, AutoMultivariateNormal])
+def test_a_new_guide_recovers_from_predicting_before_it_has_seen_the_observations(family):
+    def model(y=None):
+        pg.sample("y", dist.Normal(pg.sample("mu", dist.Normal(0, 1)), 1), obs=y)
+
+    params = SVI(model, family(model), Adam(0.1), Trace_ELBO(), seed=0).run(2, 1.0).params
+    guide = family(model)
+    predict = infer.Predictive(model, guide=guide, params=params, num_samples=3)
+    for attempt in (predict, partial(guide.sample_posterior, params, y=None)):
+        with pytest.raises(ValueError, match=r"latents \['mu', 'y'\].*training arguments"):
+            attempt()
+    guide(1.0)
+    assert predict()["y"].shape == (3,)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
@@ -92,9 +92,26 @@ class AutoGuide:
         self._arguments = args, kwargs
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> dict[str, Tensor]:
-        if self._arguments is None:
+        if self._arguments is not None:
+            return self._sample(args, kwargs, {})
+        with self._on_trial():
             self._setup(*wrap_arguments(args, kwargs))
-        return self._sample(args, kwargs, {})
+            return self._sample(args, kwargs, {})
+
+    @contextmanager
+    def _on_trial(self) -> Iterator[None]:
+        """Forget a first call that fails. If it was a prediction, it took the absent observations for latents."""
+        is_new = self._arguments is None
+        try:
+            yield
+        except ValueError as error:
+            if is_new and self._arguments is not None:
+                self._arguments = None
+                error.add_note(
+                    f"This {type(self).__name__} is new, and found the latents {[each.name for each in self.latents]} "
+                    "with these arguments. To use saved parameters, first call it once with the training arguments."
+                )
+            raise
 
     def _sample(self, args: Sequence[Any], kwargs: Mapping[str, Any], given: Params) -> dict[str, Tensor]:
         plates = self._plates(args, kwargs)
@@ -162,10 +179,11 @@ class AutoGuide:
                 f"The model gets what follows params. For that shape of draws, write sample_shape={args[0]}; "
                 "for the model's argument, use its keyword."
             )
-        with at_params(params, 0):
-            args, kwargs = self._resolve(args, kwargs)
-            guide = self._fitted(args, kwargs)
-        return posterior_draws(params, self.model, guide, args, kwargs, sample_shape, rng)
+        with self._on_trial():
+            with at_params(params, 0):
+                args, kwargs = self._resolve(args, kwargs)
+                guide = self._fitted(args, kwargs)
+            return posterior_draws(params, self.model, guide, args, kwargs, sample_shape, rng)
 
     def median(self, params: Params) -> dict[str, np.ndarray]:
         """Each latent at the centre of the guide, which for a single number is its median.
