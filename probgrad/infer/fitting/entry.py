@@ -76,21 +76,21 @@ def _automatically(program: Program, options: Options) -> tuple[Posterior, Model
         return _by_stages(joint if whole is program else Joint(whole), options), None
     optimum = guided.optimise(program, guided.automatic_guide(joint, options), joint.sites, options)
     params = {name: value for name, value in optimum.params.items() if name in joint.sites}
-    posterior = _by_stages(Joint(whole._replace(params=params)), options)
+    posterior = _by_stages(Joint(replace(whole, params=params)), options, quiet=True)
     if not joint.dim and joint.enumeration is None:
         posterior = posterior._replace(diagnostics=replace(posterior.diagnostics, stage="svi"))
     return _given_optimum(posterior, optimum, needed=True), None
 
 
-def _by_stages(joint: Joint, options: Options) -> Posterior:
+def _by_stages(joint: Joint, options: Options, quiet: bool = False) -> Posterior:
     joint.refuse_noise()
-    return by_stages(CompiledTarget(joint.log_density, joint.dim, joint.program.model), joint, options)
+    return by_stages(CompiledTarget(joint.log_density, joint.dim, joint.program.model, quiet), joint, options)
 
 
 def _with_guide(program: Program, guide: Model, options: Options) -> Posterior:
     sites = guided.first_run(program, guide)
     optimum = guided.optimise(program, guide, sites, options)
-    posterior = guided.by_guide(program._replace(params=optimum.params), guide, sites, optimum, options)
+    posterior = guided.by_guide(replace(program, params=optimum.params), guide, sites, optimum, options)
     return _given_optimum(posterior, optimum, needed=any(name in sites for name in optimum.params))
 
 
@@ -104,5 +104,7 @@ def _given_optimum(posterior: Posterior, optimum: Optimum, needed: bool) -> Post
             reason, advice = f"{diagnostics.reason}, and {unsettled}", f"Raise max_steps. {diagnostics.advice}"
             diagnostics = replace(diagnostics, reason=reason, advice=advice)
         elif needed:
-            diagnostics = diagnostics.failed(unsettled, "Raise max_steps, or start the parameters nearer.")
+            diagnostics = diagnostics.failed(
+                unsettled, "Raise max_steps, and check that the parameters have an optimum."
+            )
     return posterior._replace(diagnostics=diagnostics, trace=np.negative(optimum.losses))

@@ -23,8 +23,9 @@ from probgrad.infer.fitting.verdict import Diagnostics, check_sites
 from probgrad.infer.initialization import init_to_feasible, init_to_median
 from probgrad.infer.latents import find_latents
 from probgrad.infer.parameters import Discover
-from probgrad.infer.stages import ImproperPosteriorError, NoStartingPointError, best_gaussian
+from probgrad.infer.stages import ImproperPosteriorError, NoStartingPointError, best_gaussian, finds_more_mass
 from probgrad.infer.stages.driver import BATCH_SIZE, MAX_DENSE_DIM
+from probgrad.infer.stages.importance import log_mean_exp
 from probgrad.infer.stages.weights import psis
 from probgrad.model.density import trace_log_density
 from probgrad.model.enumeration import is_enumerated
@@ -100,20 +101,24 @@ def automatic_guide(joint: Joint, options: Options) -> Model:
         return _no_guide
     if joint.dim > MAX_DENSE_DIM or any(latent.is_subsampled for latent in joint.latents):
         return AutoNormal(model, init_loc_fn=init_to_median)
+    plain = (AutoNormal if joint.dim > MAX_JOINT_DIM else AutoMultivariateNormal)(model, init_loc_fn=init_to_median)
     if any(site.type == "param" for site in joint.sites.values()):  # a pilot at their first values would mislead
-        return (AutoNormal if joint.dim > MAX_JOINT_DIM else AutoMultivariateNormal)(model, init_loc_fn=init_to_median)
+        return plain
     # One large minibatch, held fixed, shows the posterior's scales and correlations, though not quite its place.
     plates = subsampled_plates(joint.sites)
     rows = {
         name: np.sort(options.rng.choice(size, min(size, max(batch, round(PILOT_ROWS ** (1 / len(plates))))), False))
         for name, (batch, size) in plates.items()
     }
-    pilot = Joint(joint.program.under(substitute(data=rows)))
     try:
-        gaussian = best_gaussian(CompiledTarget(pilot.log_density, pilot.dim, model), options.rng)
+        pilot = Joint(joint.program.under(substitute(data=rows)))
+    except (ValueError, IndexError):  # it has the size of a minibatch written into it
+        return plain
+    try:
+        gaussian = best_gaussian(CompiledTarget(pilot.log_density, pilot.dim, quiet=True), options.rng)
     except (NoStartingPointError, ImproperPosteriorError) as error:
         raise explained(error, pilot) from None
-    upper = np.linalg.qr(gaussian.colour(np.eye(pilot.dim)), mode="r")
+    upper = np.linalg.qr(gaussian.colour(np.eye(pilot.dim))).R
     return _Preconditioned(model, gaussian.mean, upper.T * np.sign(upper.diagonal()))
 
 
@@ -128,7 +133,7 @@ def optimise(program: Program, guide: Model, sites: Trace, options: Options) -> 
 
 def run_together(program: Program, guide: Model) -> tuple[Trace, Trace]:
     """The model's sites at one draw from the guide, and the guide's."""
-    drawn = program._replace(model=guide).trace(Handler())
+    drawn = replace(program, model=guide).trace(Handler())
     return program.trace(replay(trace=drawn)), drawn
 
 
@@ -152,6 +157,9 @@ def by_guide(program: Program, guide: Model, sites: Trace, optimum: Optimum, opt
     names = [name for name, site in sites.items() if site.is_latent and name in drawn and not infos[name].partial]
     draws, log_ratios = _draw(program, guide, sites, drawn, names, max(count, BATCH_SIZE), full is not None)
     rows, diagnostics = _judge(draws, log_ratios, options)
+    if diagnostics.reliable and log_ratios is not None and _misses_a_mode(program, sites, log_ratios, options):
+        advice = "Leave out guide=, or constrain the sites so that one mode remains."
+        diagnostics = diagnostics.failed("the posterior has a mode that the guide missed", advice)
     draws = {name: array[rows] for name, array in draws.items()}
     draws = complete(program, sites, draws, count, worth_storing(infos, count))
     return Posterior(draws, (1, count), infos, optimum.params, check_sites(diagnostics, draws), -optimum.losses)
@@ -164,7 +172,7 @@ def _draw(
     enumeration = program.enumeration(values, sites) if weighted else None
 
     def once() -> list[Tensor]:
-        drawn = program._replace(model=guide).trace(Handler())
+        drawn = replace(program, model=guide).trace(Handler())
         values = [drawn[name].value for name in names]
         if not weighted:
             return values
@@ -183,7 +191,7 @@ def _judge(draws: Draws, log_ratios: np.ndarray | None, options: Options) -> tup
     rows, passed = np.arange(options.num_draws), Diagnostics("svi", True)
     unchecked = replace(passed, checked=False)
     if log_ratios is None:
-        reason = "the model subsamples, and is too large to score on all its rows as importance sampling needs"
+        reason = "the model subsamples, and cannot cheaply be scored on all its rows as importance sampling needs"
         return rows, unchecked.failed(reason, "To check the model, fit it to fewer rows without subsampling.")
     if not draws:
         return rows, passed
@@ -201,6 +209,25 @@ def _judge(draws: Draws, log_ratios: np.ndarray | None, options: Options) -> tup
     passed = replace(passed, khat=weights.khat, ess=weights.ess, worst_site=_entry_at(draws, worst))
     advice = "The guide does not match the posterior. Try a richer one, or leave out guide= for fit's own method."
     return rows, passed.failed(reason, advice, passed.worst_site) if reason else passed
+
+
+def _misses_a_mode(program: Program, sites: Trace, log_ratios: np.ndarray, options: Options) -> bool:
+    """Weights see only where the guide goes, so the first two stages look elsewhere, if the model allows them."""
+    latents = [site for site in sites.values() if site.is_latent and not is_enumerated(site)]
+    if (
+        any(site.fn.is_discrete for site in latents)
+        or not 0 < sum(site.value.size for site in latents) <= MAX_DENSE_DIM
+    ):
+        return False
+    try:
+        joint = Joint(program)
+        joint.refuse_noise()
+        target = CompiledTarget(joint.log_density, joint.dim, quiet=True)
+        return finds_more_mass(target, options.rng, log_mean_exp(log_ratios))
+    except ImproperPosteriorError as error:
+        raise explained(error, joint) from None
+    except ValueError:  # only SVI can run this model
+        return False
 
 
 def _entry_at(draws: Draws, column: int) -> str:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -27,13 +28,14 @@ Draws = dict[str, np.ndarray]  # by site, with a leading axis of draws
 _CHANGING_SITES = "fit needs the same latent sites, in the same shapes, on every run of the model"
 
 
-class Program(NamedTuple):
+@dataclass(frozen=True)
+class Program:
     """A model with its arguments, as `wrap_arguments` gives them, and the fitted values of its parameters."""
 
     model: Model
     args: Sequence[Any]
     kwargs: Mapping[str, Any]
-    params: Mapping[str, np.ndarray] = {}
+    params: Mapping[str, np.ndarray] = field(default_factory=dict)
 
     def __call__(self) -> None:
         with substitute(data=self.params):
@@ -41,7 +43,7 @@ class Program(NamedTuple):
 
     def under(self, handler: Handler) -> Program:
         """The same, with every run inside `handler`."""
-        return self._replace(model=handler(self.model))
+        return replace(self, model=handler(self.model))
 
     def trace(self, handler: Handler, enumeration: Enumeration | None = None) -> Trace:
         """The sites of one run, in which `handler` gives the latents their values."""

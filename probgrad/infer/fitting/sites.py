@@ -48,7 +48,7 @@ def describe(sites: Trace, partial_plates: Mapping[str, int] | None = None) -> d
 
     def info(site: Site) -> SiteInfo:
         plates, seen = _plates_by_axis(site), site.value.shape
-        shape = tuple(full_sizes.get(plate, size) for plate, size in zip(plates, seen))  # type: ignore[arg-type]
+        shape = tuple(full_sizes.get(plate, size) if plate else size for plate, size in zip(plates, seen))
         if site.type == "deterministic":  # it can be made of a minibatch's rows outside their plate
             shape = tuple(by_length.get(size, size) for size in seen)
         role = "observed" if site.is_observed else "latent" if site.is_latent else site.type

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 
 ROWS = 60  # in a printed table; the largest sites are cut short to fit
 
 
-def entry_name(site: str, index: tuple[int, ...]) -> str:
+def entry_name(site: str, index: tuple[Any, ...]) -> str:
     return f"{site}[{', '.join(map(str, index))}]" if index else site
 
 

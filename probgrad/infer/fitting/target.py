@@ -18,11 +18,12 @@ from probgrad.replay.pointwise import REFUSALS, Pointwise
 class CompiledTarget(BaseTarget):
     """`density(point) -> scalar` on R^dim. A point at which it fails a parameter check or a factorisation scores -inf.
 
-    Each program is built when a stage first needs it. `source` is the user's function, for a `ReplayWarning` to name.
+    Each program is built when a stage first needs it. `source` is the user's function, for a `ReplayWarning` to name;
+    `quiet` leaves that warning to someone else.
     """
 
-    def __init__(self, density: Callable[[Tensor], Tensor], dim: int, source: Any = None) -> None:
-        self.density, self.dim, self.source = density, dim, source
+    def __init__(self, density: Callable[[Tensor], Tensor], dim: int, source: Any = None, quiet: bool = False) -> None:
+        self.density, self.dim, self.source, self.quiet = density, dim, source, quiet
         self._with_gradient = value_and_grad(density)
         self._programs: dict[Any, Pointwise] = {}
 
@@ -53,7 +54,7 @@ class CompiledTarget(BaseTarget):
         """The stacked outputs of `function`, whose first is the value. Only that, if no point can be recorded at."""
         for point in points if key not in self._programs else ():
             try:
-                self._programs[key] = Pointwise(function, [point], self.source, quiet=bool(self._programs))
+                self._programs[key] = Pointwise(function, [point], self.source, self.quiet or bool(self._programs))
                 break
             except REFUSALS:
                 continue

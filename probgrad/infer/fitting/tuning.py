@@ -25,7 +25,7 @@ from probgrad.ops.packing import unpack
 from probgrad.optim.optimisers import Adam
 from probgrad.replay.pointwise import REFUSALS
 
-FIRST_STEP_SIZE = 0.02
+FIRST_STEP_SIZE = 0.01
 FIRST_WINDOW = 100
 LAST_WINDOW = 2000  # at least
 DRIFT = 4.0  # standard errors by which a mean gradient must differ from zero
@@ -153,7 +153,7 @@ class TunedSVI(SVI):
     def _polish(self, args: Sequence[Any], kwargs: Any, max_steps: int, losses: list[float]) -> bool:
         """Finish by L-BFGS, which follows a ridge that Adam stalls on."""
         point = self._read(PARAMS)
-        target = CompiledTarget(lambda point: -self._loss_at(point, args, kwargs), len(point), self.model)
+        target = CompiledTarget(lambda point: -self._loss_at(point, args, kwargs), len(point), quiet=True)
         ascent = climb(target, point, max_steps - len(losses))
         losses += [-value for value in ascent.values]
         self._write({PARAMS: ascent.point})

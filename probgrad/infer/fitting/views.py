@@ -51,7 +51,8 @@ def _plot_marginal(axes: Any, name: str, values: np.ndarray) -> None:
     if len(distinct) <= 30:
         axes.vlines(distinct, 0, counts, linewidth=4)
     else:
-        axes.hist(values, np.linspace(*np.quantile(values, [0.002, 0.998]), 36), histtype="stepfilled")
+        low, high = np.quantile(values, [0.002, 0.998])
+        axes.hist(values, np.linspace(low, high, 36), histtype="stepfilled")
 
 
 def _plot_trace(axes: Any, trace: np.ndarray) -> None:
@@ -71,21 +72,23 @@ def to_arviz(
     plates: Mapping[str, tuple[str | None, ...]],
 ) -> Any:
     arviz = _optional("arviz", "to_arviz")
+    is_tree = not arviz.__version__.startswith("0.")
     taken = {"chain", "draw", *plates}  # to xarray, variables and dimensions share their names
+
+    def legal(name: str) -> str:
+        return name.replace("/", ".") if is_tree else name  # in a tree, a slash is a path
 
     def dimension(site: str, axis: int) -> str:
         plate = plates[site][axis] if axis < len(plates[site]) else None
         return f"{site}_dim_{axis}" if plate is None else f"{plate}_dim" if plate in taken else plate
 
     groups = {
-        title: {name: array.reshape(shape + array.shape[1:]) for name, array in group.items()}
+        title: {legal(name): array.reshape(shape + array.shape[1:]) for name, array in group.items()}
         for title, group in (("posterior", draws), ("log_likelihood", log_likelihood))
         if group
     }
     dims = {
-        name: [dimension(name, axis) for axis in range(array.ndim - 1)]
+        legal(name): [legal(dimension(name, axis)) for axis in range(array.ndim - 1)]
         for name, array in {**draws, **log_likelihood}.items()
     }
-    if arviz.__version__.startswith("0."):
-        return arviz.from_dict(**groups, dims=dims)
-    return arviz.from_dict(groups, dims=dims)
+    return arviz.from_dict(groups, dims=dims) if is_tree else arviz.from_dict(**groups, dims=dims)

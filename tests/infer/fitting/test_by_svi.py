@@ -51,6 +51,33 @@ def test_a_guide_that_cannot_match_is_reported():
         assert not pg.fit(model, guide=AutoNormal(model), seed=0).diagnostics.reliable
 
 
+def test_a_mode_that_the_guide_misses_is_reported():
+    def model():
+        pg.sample("y", dist.Normal(pg.sample("x", dist.Normal(0.0, 3.0)) ** 2, 0.5), obs=9.0)
+
+    with pytest.warns(pg.FitWarning, match="a mode that the guide missed"):
+        pg.fit(model, guide=AutoNormal(model), seed=0)
+
+
+def test_an_unbounded_likelihood_is_reported():
+    def model():
+        pg.sample("y", dist.Normal(pg.param("loc", 0.0), pg.param("scale", 1.0, constraints.positive)), obs=np.ones(3))
+
+    with pytest.warns(pg.FitWarning, match="have an optimum"):
+        pg.fit(model, seed=0)
+
+
+def test_a_model_that_only_runs_on_a_minibatch_is_still_fitted():
+    def model(y):
+        mean = pg.sample("mean", dist.Normal(0.0, 100.0))
+        with pg.plate("rows", len(y), subsample_size=10) as rows:
+            pg.sample("y", dist.Normal(mean * np.ones(10), 1.0), obs=y[rows])
+
+    with pytest.warns(pg.FitWarning, match="unchecked"):
+        fit = pg.fit(model, np.linspace(1, 5, 100), seed=0)
+    assert known.Known(model, (), {"mean": (3.0, 0.1)}).error(fit) < 0.25
+
+
 def test_a_point_estimate_is_not_called_reliable():
     def model():
         pg.sample("x", dist.Normal(2.0, 1.0))
