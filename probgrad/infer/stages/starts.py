@@ -99,10 +99,10 @@ def climb(target: Target, point: Array, max_steps: int) -> Ascent:
             ascent = maximise(work, whitened, np.zeros(work.dim), 100, 1e-8)
             result.point = shape.at(ascent.point)
             result.values += ascent.values
-            # A run also stops gaining where its numbers overflow, but there the slope is still steep.
-            value, slope = whitened(ascent.point)
-            level = value > -math.inf and slope @ slope < 1e-2
-            result.converged = ascent.converged and level and value - ascent.values[0] < 1e-4
+            result.converged = ascent.converged and ascent.values[-1] - ascent.values[0] < 1e-4
             if result.converged or work.exhausted:
                 break
+        # A run also stops gaining where its numbers overflow, and then it has invalid neighbours.
+        around = result.point + mirrored(np.diag(1e-5 * np.maximum(1.0, np.abs(result.point))))
+        result.converged &= bool(np.isfinite(work.value_and_grad(around)[0]).all())
     return result
