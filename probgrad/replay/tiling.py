@@ -41,6 +41,12 @@ def _axis(value: Value, rows: int) -> int | None:
     return value.shape.index(rows) if value.shape.count(rows) == 1 else None
 
 
+def _share_an_axis(inputs: Sequence[Value], cores: Sequence[int], rows: int) -> bool:
+    """Whether the inputs' rows line up in broadcasting. If they cross, every tile of one must meet all of the other."""
+    places = {len(v.shape) - core - v.shape.index(rows) for v, core in zip(inputs, cores) if rows in v.shape}
+    return len(places) == 1
+
+
 def _first_long(value: Value) -> int:
     return next((size for size in value.shape if size >= MIN_ROWS), 0)
 
@@ -56,13 +62,13 @@ def _role(node: Node, rows: int) -> _Role | None:
     if isinstance(op, Elementwise) or op in (broadcast_op, transpose_op, reinterpret):
         return _Role(sliced)
     if isinstance(op, Check):
-        return _Role(sliced) if op.entrywise else None
+        return _Role(sliced) if op.entrywise and _share_an_axis(inputs, [0] * len(inputs), rows) else None
     out = _axis(node.outputs[0], rows) if node.outputs else None
     if op is reshape_op and out is not None:
         return _Role(sliced) if math.prod(inputs[0].shape[:first]) == math.prod(node.outputs[0].shape[:out]) else None
     if op is crop_op and first is not None:
         return _Role(sliced) if node.params["window"][first] == (0, rows, 1) else None
-    if isinstance(op, (Reduction, SumOfProducts)):
+    if isinstance(op, (Reduction, SumOfProducts)) and _share_an_axis(inputs, [0] * len(inputs), rows):
         return _Role(sliced) if out is not None else _partial(node, sliced, op if isinstance(op, Reduction) else sum_op)
     if op is matmul_op and len(node.outputs[0].shape) == 2 and _is_thin(node):
         return _Role(sliced) if out is not None else _partial(node, sliced, sum_op)  # BLAS tiles the others itself
@@ -71,7 +77,7 @@ def _role(node: Node, rows: int) -> _Role | None:
     if isinstance(op, ArrayKernel) and op.effect is not Effect.DRAW:
         cores = [len(operand.shape) for operand in op.kernel.signature.inputs]
         in_core = (rows in value.shape[len(value.shape) - core :] for value, core in zip(inputs, cores))
-        return None if any(in_core) else _Role(sliced)
+        return None if any(in_core) or not _share_an_axis(inputs, cores, rows) else _Role(sliced)
     return None
 
 
