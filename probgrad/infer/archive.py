@@ -130,7 +130,7 @@ def _read_array(archive: Any, name: str, kinds: str) -> np.ndarray:
         if np.lib.format.read_magic(member) != (1, 0):
             raise ValueError(f"{name} is not in version 1.0 of the .npy format")
         shape, fortran_order, dtype = np.lib.format.read_array_header_1_0(member)
-        if dtype.kind not in kinds:
+        if dtype.kind not in kinds or (dtype.kind == "f" and dtype.char not in "fd"):
             raise ValueError(f"{name} has dtype {dtype}")
         size = archive.getinfo(name).file_size - member.tell()
         if math.prod(shape) * dtype.itemsize != size:

@@ -23,6 +23,13 @@ class _Call:
     function: Callable[..., Any]
     structure: Structure
     leaves: tuple[Any, ...]
+    spelling: str  # of the leaves, since 1, 1.0 and True are equal as keys, and so are 0.0 and -0.0
+
+    @classmethod
+    def of(cls, function: Callable[..., Any], structure: Structure, leaves: list[Any], inputs: Any) -> "_Call":
+        """With a gap for each leaf that is an instance of `inputs`."""
+        kept = tuple(_TENSOR if isinstance(leaf, inputs) else leaf for leaf in leaves)
+        return cls(function, structure, kept, repr([leaf for leaf in kept if isinstance(leaf, _PLAIN)]))
 
     def __call__(self, *arrays: np.ndarray) -> Any:
         remaining = iter(arrays)
@@ -72,7 +79,7 @@ def call_numpy(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict
         raise TypeError(
             f"{_name(function)} takes tensors as arguments or in lists and tuples, not in other containers."
         )
-    call = _Call(function, structure, tuple(_TENSOR if isinstance(leaf, Tensor) else leaf for leaf in leaves))
+    call = _Call.of(function, structure, leaves, Tensor)
     result = call(*(_read_only(tensor._array) for tensor in tensors))
     results, result_structure = flatten(result)
     if differentiated and any(np.asarray(each).dtype.kind not in "biu" for each in results or [None]):
@@ -91,9 +98,9 @@ def call_numpy(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict
     if recorder is None and not as_tensors:
         return result
     # Arrays among the arguments become inputs too, where a recording can compare them.
-    is_input = [isinstance(leaf, (Tensor, np.ndarray)) for leaf in leaves]
-    call = _Call(function, structure, tuple(_TENSOR if chosen else leaf for leaf, chosen in zip(leaves, is_input)))
-    outputs = numpy_call(*(leaf for leaf, chosen in zip(leaves, is_input) if chosen), call=call)
+    arrays = Tensor, np.ndarray
+    call = _Call.of(function, structure, leaves, arrays)
+    outputs = numpy_call(*(leaf for leaf in leaves if isinstance(leaf, arrays)), call=call)
     if as_tensors:
         return unflatten(result_structure, outputs)
     for output in outputs:

@@ -131,9 +131,7 @@ _QUANTILE_SLOPES = (
     lambda x, a, b, p: -chain(betainc_slope(a, b, x, position=1), 1.0 / _beta_density(a, b, x)),
 )
 betaincinv = SciPyOp("betaincinv", *_QUANTILE_SLOPES, lambda x, a, b, p: 1.0 / _beta_density(a, b, x), example=_BETA)
-betainccinv = SciPyOp(
-    "betainccinv", *_QUANTILE_SLOPES, lambda x, a, b, p: -1.0 / _beta_density(a, b, x), example=_BETA
-)
+betainccinv = SciPyOp("betainccinv", *_QUANTILE_SLOPES, lambda x, a, b, p: -1.0 / _beta_density(a, b, x), example=_BETA)
 
 
 def beta_cdf(a: Any, b: Any, x: Tensor, complement: Tensor) -> Tensor:

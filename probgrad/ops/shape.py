@@ -108,7 +108,10 @@ def swapaxes(a: Any, axis1: int, axis2: int) -> Tensor:
 @implements(np.moveaxis)
 def moveaxis(a: Any, source: Any, destination: Any) -> Tensor:
     x = as_tensor(a)
-    moved = dict(zip(normalize_axis_tuple(destination, x.ndim), normalize_axis_tuple(source, x.ndim), strict=True))
+    sources, destinations = normalize_axis_tuple(source, x.ndim), normalize_axis_tuple(destination, x.ndim)
+    if len(sources) != len(destinations):
+        raise ValueError(f"Cannot move axes {sources} to {destinations}: there must be as many of each.")
+    moved = dict(zip(destinations, sources))
     staying = (axis for axis in range(x.ndim) if axis not in moved.values())
     return transpose(x, [moved[axis] if axis in moved else next(staying) for axis in range(x.ndim)])
 

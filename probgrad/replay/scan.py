@@ -49,7 +49,7 @@ def scan(
     """
     (carry, carry_structure), (stacks, xs_structure) = flatten(init, is_number_list), flatten(xs, is_number_list)
     carry, stacks = [as_tensor(leaf) for leaf in carry], [as_tensor(leaf) for leaf in stacks]
-    length = _length(stacks, length)
+    length, reverse = _length(stacks, length), bool(reverse)
     count, y_structure = len(carry), None
 
     def step(inputs: Sequence[Tensor]) -> list[Tensor]:

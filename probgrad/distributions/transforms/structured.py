@@ -12,6 +12,7 @@ from probgrad.distributions.distribution import broadcast_shapes
 from probgrad.distributions.matrices import diagonal, half_log_det, solve_vectors, times_vectors
 from probgrad.distributions.transforms.base import Transform
 from probgrad.distributions.transforms.scalar import ExpTransform, SoftplusTransform, log_tanh_slope
+from probgrad.ops.checks import InvalidValueError
 from probgrad.ops.elementary import exp, log, softplus, sqrt
 from probgrad.ops.logic import where
 from probgrad.ops.shape import concatenate
@@ -247,6 +248,10 @@ class LowerCholeskyAffine(Transform):
 
     def __init__(self, loc: Any, scale_tril: Any) -> None:
         self.loc, self.scale_tril = as_float(loc), as_float(scale_tril)
+        problem = "LowerCholeskyAffine: scale_tril must be square and lower triangular, with a positive diagonal."
+        if self.scale_tril.ndim < 2 or self.scale_tril.shape[-1] != self.scale_tril.shape[-2]:
+            raise ValueError(f"{problem} It has shape {self.scale_tril.shape}.")
+        constraints.lower_cholesky.require(self.scale_tril, lambda at: InvalidValueError(f"{problem} See index {at}."))
 
     def __call__(self, x: Any) -> Tensor:
         return self.loc + times_vectors(self.scale_tril, self._as_input(x))

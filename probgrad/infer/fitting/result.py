@@ -287,7 +287,8 @@ def load(path: Path, model: Model) -> Fit:
         draws = {name: arrays[f"draws/{name}"] for name in meta["stored"]}
         params = {name.removeprefix("params/"): array for name, array in arrays.items() if name.startswith("params/")}
         diagnostics = Diagnostics(**meta["diagnostics"])
-        if min(chains, length) < 1 or diagnostics.stage not in METHODS:
+        sound = min(chains, length) >= 1 and diagnostics.stage in METHODS and str(diagnostics)
+        if not sound or (not draws and chains * length > MAX_UNASKED):  # with no draws, nothing else bounds the count
             raise ValueError("its header is malformed")
         for name, array in draws.items():
             if array.shape != (chains * length, *infos[name].shape):
