@@ -112,7 +112,8 @@ def reduce(e: Emitter, op: Any, inputs: Sequence[Ref], axes: Sequence[int], home
     run = min(ref.shape[-1] for ref in merge_axes([ref.transpose(order) for ref in inputs]))
     run = min(run, math.prod(x.shape[axis] for axis in order[rank - trailing :]))
     if isinstance(op, SumOfProducts) and (order[-1] not in axes or run < SHORT_RUN):
-        order, trailing = innermost(run_axis(x.shape), rank), 1
+        axis = run_axis(x.shape)  # of a tile, this may no longer be one of those that are summed
+        order, trailing = innermost(axis if axis in axes else max(axes, key=x.shape.__getitem__), rank), 1
     elif run < SHORT_RUN and max(x.shape) >= 4 * run:
         order, trailing = innermost(x.shape.index(max(x.shape)), rank), 1
         inputs = [x := e.dense(x.transpose(order), 1).transpose(np.argsort(order).tolist())]

@@ -23,6 +23,14 @@ def test_a_sum_over_all_pairs_of_rows_is_not_tiled_along_both(axes):
     assert_allclose(replayed(pairs, a, b), pairs(a, b), atol=1e-9)
 
 
+def test_a_sum_of_products_runs_along_a_summed_axis_in_every_tile():
+    def totals(a, b):
+        return np.sum(np.tanh(a) * np.tanh(b), (0, 2))
+
+    a, b = np.random.default_rng(0).normal(size=(2, 257, 70, 2))
+    assert_allclose(replayed(totals, a, b), totals(a, b), atol=1e-9)
+
+
 def test_numpy_calls_whose_options_are_equal_but_differ_are_not_merged():
     def remainders(n):
         return np.fmod(n, 2), np.fmod(n, 2.0), np.signbit(np.nextafter(0.0 * n, 0.0)), np.nextafter(0.0 * n, -0.0)
