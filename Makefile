@@ -7,7 +7,7 @@ SOURCES := setup.py probgrad/_kernels/adapters.py $(shell find probgrad -name '*
 # A build in place serves this machine alone, so it needs only the best variant that this CPU can run.
 export PROBGRAD_VARIANTS ?= native
 
-.PHONY: demo test docs bench lint wheel clean
+.PHONY: demo test sanitize docs bench lint wheel clean
 
 demo: $(VENV)/.examples
 	$(BIN)/python examples/breast_cancer.py
@@ -17,6 +17,15 @@ test: $(VENV)/.test
 
 docs: $(VENV)/.built
 	$(BIN)/python docs/make_api.py
+
+# The tests under AddressSanitizer and UBSan, in a copy of the tree. It needs GCC on Linux.
+sanitize: $(VENV)/.test $(VENV)/.compile
+	rm -rf build/sanitize && mkdir -p build/sanitize
+	git ls-files -z --cached --others --exclude-standard | xargs -0 cp --parents -t build/sanitize
+	cd build/sanitize && PROBGRAD_SANITIZE=1 CC=gcc $(abspath $(BIN))/python setup.py -q build_ext --inplace
+	cd build/sanitize && LD_PRELOAD="$$(gcc -print-file-name=libasan.so) $$(gcc -print-file-name=libstdc++.so)" \
+		ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 UBSAN_OPTIONS=halt_on_error=1:print_stacktrace=1 \
+		$(abspath $(BIN))/python -m pytest -q --capture=sys -p tests.stress.red_zones $(TESTS)
 
 bench: $(VENV)/.built $(PEERS)/.installed
 	$(BIN)/python benchmarks/run.py --peers $(PEERS)/bin/python
@@ -43,6 +52,12 @@ $(VENV)/.built: $(SOURCES)
 # One extra's packages, without building the project again.
 $(VENV)/.%: $(VENV)/.built pyproject.toml
 	$(BIN)/python -c "import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))['project']['optional-dependencies']['$*'], sep='\n')" > $@.txt
+	$(BIN)/python -m pip install -q -r $@.txt
+	touch $@
+
+# What setup.py needs, for running it without pip.
+$(VENV)/.compile: $(VENV)/.built pyproject.toml
+	$(BIN)/python -c "import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))['build-system']['requires'], sep='\n')" > $@.txt
 	$(BIN)/python -m pip install -q -r $@.txt
 	touch $@
 

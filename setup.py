@@ -27,6 +27,11 @@ COMMON_FLAGS = ["/O2"] if MSVC else ["-O3", "-g0", "-fno-math-errno", "-fno-trap
 AVX2 = ["-mavx2", "-mfma"]
 AVX512 = [*AVX2, "-mavx512f", "-mavx512dq", "-mavx512bw", "-mavx512vl", "-mprefer-vector-width=512"]
 DIRECTIVES = {"language_level": 3, "cdivision": True, "boundscheck": False, "wraparound": False}
+LINK_FLAGS = []
+if os.environ.get("PROBGRAD_SANITIZE"):  # see `make sanitize`
+    LINK_FLAGS = ["-fsanitize=address,undefined,float-cast-overflow"]
+    COMMON_FLAGS += ["-O1", "-g1", "-DPG_SANITIZED=1", *LINK_FLAGS]
+    DIRECTIVES["boundscheck"] = True
 
 adapters = runpy.run_path(str(KERNELS / "adapters.py"))
 
@@ -58,6 +63,7 @@ def extension(name, source, flags=(), **options):
         include_dirs=[numpy.get_include(), str(KERNELS)],
         define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
         extra_compile_args=[*COMMON_FLAGS, *flags],
+        extra_link_args=LINK_FLAGS,
         **options,
     )
 

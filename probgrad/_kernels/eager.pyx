@@ -16,6 +16,14 @@ cdef extern from "compiler.h":
     bint pg_has_avx2()
     bint pg_has_avx512()
 
+cdef extern from *:
+    """
+    #ifndef PG_SANITIZED
+    #define PG_SANITIZED 0
+    #endif
+    """
+    const bint PG_SANITIZED  # then each result is allocated at its exact size, so that an overrun is seen
+
 cdef enum:
     MAX_OPERANDS = 24
     WORTH_RELEASING_THE_GIL = 4096  # elements
@@ -70,7 +78,7 @@ cdef cnp.ndarray allocate(int ndim, cnp.npy_intp* shape, cnp.dtype dtype):
     cdef int axis
     for axis in range(ndim):
         size *= max(shape[axis], 0)
-    if not WORTH_KEEPING <= size <= SPARE_BYTES // 2:
+    if PG_SANITIZED or not WORTH_KEEPING <= size <= SPARE_BYTES // 2:
         return cnp.PyArray_EMPTY(ndim, shape, dtype.type_num, 0)
     cdef Loan loan = Loan(<Py_ssize_t>size + CACHE_LINE)
     cdef char* data = loan.memory.data + -<size_t>loan.memory.data % CACHE_LINE
