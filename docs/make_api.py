@@ -14,6 +14,7 @@ MODULES = (
     "probgrad",
     "probgrad.infer",
     "probgrad.infer.autoguide",
+    "probgrad.infer.reparam",
     "probgrad.optim",
     "probgrad.handlers",
     "probgrad.distributions",

@@ -41,6 +41,10 @@ class reparam(Handler):
             return
         rewrite = self.config.get(site.name) if isinstance(self.config, Mapping) else self.config(site)
         if rewrite is not None:
+            if isinstance(rewrite, type) or not callable(rewrite):
+                raise TypeError(
+                    f"Site {site.name!r} needs a reparameteriser such as LocScaleReparam(0), not {rewrite}."
+                )
             stack = STACK.get()
             with setting(STACK, stack[: stack.index(self)]):  # the handlers inside have left their marks on `site`
                 site.value = rewrite(site)

@@ -171,3 +171,9 @@ def test_the_table_of_shapes():
         "mu    latent    Normal        ()     ()     ()",
         "y     observed  Normal        (3,)   ()     (3,)   rows (3)",
     ]
+
+
+@pytest.mark.parametrize("wrong", [LocScaleReparam, 0])
+def test_reparam_names_the_site_whose_entry_is_no_reparameteriser(wrong):
+    with pytest.raises(TypeError, match="'mu' needs a reparameteriser"):
+        handlers.reparam(model, config={"mu": wrong})()
