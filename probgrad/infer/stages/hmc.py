@@ -123,7 +123,13 @@ def run_hmc(work: Work, rng: np.random.Generator, starts: Array, shape: Gaussian
             shape = chains.shape = local_gaussian(work, rng, chains.positions, shape.scale)
             chains.tune_step_size(iterations)
     chains.tune_duration(chains.tune_step_size(20))
-    return _sample(work, chains)
+    samples = _sample(work, chains)
+    if samples is not None and samples.mixed and samples.diverged:  # only the sharpest places defeat these chains
+        chains.step_size /= 2
+        chains.duration *= 2 if math.pi / chains.step_size > MAX_LEAPFROGS else 1
+        if (second := _sample(work, chains)) is not None and second.mixed:
+            return second
+    return samples
 
 
 def _refined(shape: DenseGaussian, visited: Array) -> DenseGaussian:
