@@ -20,7 +20,7 @@ _LAZY = {
     "model.module": ("module",),
     "model.plate": ("plate", "subsample"),
     "model.primitives": ("deterministic", "factor", "param", "sample"),
-    "replay.driver": ("ReplayWarning",),
+    "replay.obstacles": ("ReplayWarning",),
     "replay.jit": ("jit",),
     "replay.scan": ("scan",),
     "replay.threads": ("get_num_threads", "set_num_threads"),
@@ -33,8 +33,8 @@ if TYPE_CHECKING:
     from probgrad.model.module import module
     from probgrad.model.plate import plate, subsample
     from probgrad.model.primitives import deterministic, factor, param, sample
-    from probgrad.replay.driver import ReplayWarning
     from probgrad.replay.jit import jit
+    from probgrad.replay.obstacles import ReplayWarning
     from probgrad.replay.scan import scan
     from probgrad.replay.threads import get_num_threads, set_num_threads
 else:

@@ -21,8 +21,9 @@ from probgrad.model.site import Handler, Site
 from probgrad.ops.checks import deferred_checks
 from probgrad.replay.arguments import is_leaf, wrap_arguments
 from probgrad.replay.graph import Value
+from probgrad.replay.obstacles import LIBRARIES
 from probgrad.replay.pointwise import REFUSALS
-from probgrad.replay.recorder import LIBRARIES, Recorder
+from probgrad.replay.recorder import Recorder
 from probgrad.replay.rows import Fault, RowFault, RowTracker
 
 # A few ops are chosen by the size of their operands, so two trials may differ innocently; two further ones will not.

@@ -24,8 +24,9 @@ from probgrad.model.handlers import Model
 from probgrad.ops.checks import InvalidValueError, deferred_checks, peek, require_between
 from probgrad.optim import Optimizer
 from probgrad.replay.arguments import Arguments
-from probgrad.replay.driver import Replayer, Steps
+from probgrad.replay.driver import Replayer
 from probgrad.replay.pointwise import REFUSALS
+from probgrad.replay.version import Steps
 
 
 class SVIRunResult(NamedTuple):
@@ -97,8 +98,7 @@ class SVI:
     @property
     def program(self) -> str | None:
         """The listing of the program that replays the latest step, or None if steps are eager."""
-        latest = self._replayer.latest
-        return None if latest is None else str(latest.machine.program)
+        return self._replayer.listing
 
     def profile(self, /, *args: Any, **kwargs: Any) -> str:
         """A table of the microseconds that each instruction of a step on these arguments takes. It changes nothing.

@@ -5,13 +5,12 @@ from functools import update_wrapper
 from types import MethodType
 from typing import Any
 
-import numpy as np
-
 from probgrad.autograd.context import MODE
 from probgrad.autograd.tensor import Tensor, wrap
 from probgrad.autograd.tree import tree_map
 from probgrad.replay.arguments import Arguments
 from probgrad.replay.driver import Replayer
+from probgrad.replay.version import is_numeric
 
 
 class Jitted:
@@ -35,14 +34,13 @@ class Jitted:
     @property
     def program(self) -> str | None:
         """The listing of the program for the latest call, or None if there is none."""
-        latest = self._replayer.latest
-        return None if latest is None else str(latest.machine.program)
+        return self._replayer.listing
 
 
 def _only_row(leaf: Any) -> Any:
     if isinstance(leaf, Tensor):
         return leaf[0]
-    return wrap(leaf[0, ...]) if isinstance(leaf, np.ndarray) and leaf.dtype.kind in "biuf" else leaf
+    return wrap(leaf[0, ...]) if is_numeric(leaf) else leaf
 
 
 def jit(f: Callable[..., Any]) -> Jitted:

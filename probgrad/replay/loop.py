@@ -15,7 +15,8 @@ from probgrad.ops.checks import InvalidValueError
 from probgrad.replay.graph import Graph, LoopOp, Node, Value
 from probgrad.replay.lower import lower
 from probgrad.replay.machine import Machine
-from probgrad.replay.recorder import Obstacle, Recorder
+from probgrad.replay.obstacles import Obstacle
+from probgrad.replay.recorder import Recorder
 
 
 class LoopFailure(InvalidValueError):
@@ -36,15 +37,12 @@ def _machine(op: LoopOp, shapes: tuple[Any, ...], params: tuple[Any, ...], varia
 def _execute(*arrays: np.ndarray, **params: Any) -> tuple[np.ndarray, ...]:
     op = LOOPS[params["body"].effect]
     machine = _machine(op, tuple(array.shape for array in arrays), tuple(params.items()), current_variant())
-    workspace = machine.acquire()
-    try:
+    with machine.workspace() as workspace:
         if workspace.prepare([np.require(array, requirements=["C", "A"]) for array in arrays], current_generator()):
             completed, _, results = workspace.run(1)
             if completed:
                 return tuple(rows[0, ...] for rows in results)
-        raise LoopFailure("a check failed inside a loop")
-    finally:
-        machine.release(workspace)
+    raise LoopFailure("a check failed inside a loop")
 
 
 def _vjp(*args: Any, **params: Any) -> Any:

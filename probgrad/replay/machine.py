@@ -1,7 +1,7 @@
 """Running a program. Programs are shared between threads; each call borrows a workspace of its own."""
 
-from collections.abc import Sequence
-from contextlib import nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -111,12 +111,15 @@ class Machine:
         self.program, self.assembly = program, Assembly(program)
         self._idle: list[Workspace] = []
 
-    def acquire(self) -> Workspace:
+    @contextmanager
+    def workspace(self) -> Iterator[Workspace]:
+        """An idle workspace, or a new one. It lets go of the arguments afterwards."""
         try:
-            return self._idle.pop()
+            workspace = self._idle.pop()
         except IndexError:
-            return Workspace(self.assembly)
-
-    def release(self, workspace: Workspace) -> None:
-        workspace.release()
-        self._idle.append(workspace)
+            workspace = Workspace(self.assembly)
+        try:
+            yield workspace
+        finally:
+            workspace.release()
+            self._idle.append(workspace)

@@ -10,10 +10,10 @@ from probgrad.autograd.context import current_generator, recording
 from probgrad.autograd.tensor import Tensor, as_tensor, wrap
 from probgrad.ops.checks import InvalidValueError
 from probgrad.replay import threads
-from probgrad.replay.driver import HIDDEN_STATE, defined_at, report
 from probgrad.replay.graph import Graph
 from probgrad.replay.lower import lower
 from probgrad.replay.machine import Machine, Workspace
+from probgrad.replay.obstacles import Obstacle
 from probgrad.replay.program import may_share, work
 from probgrad.replay.recorder import Recorder
 
@@ -40,7 +40,7 @@ class Pointwise:
         self._outputs = [(value.shape, value.dtype) for value in graph.outputs]
         obstacle = recorder.obstacle
         if obstacle is None and (graph != again or recorder.generator not in (None, recorder.ambient)):
-            obstacle = defined_at(source or function, HIDDEN_STATE)
+            obstacle = Obstacle.hidden_state(source or function)
         self.machine = None if obstacle else Machine(lower(graph, ()))
         self._workspaces: list[Workspace] = []  # one for each thread, with the prologue done
         if self.machine is not None:
@@ -49,7 +49,7 @@ class Pointwise:
             self._shareable = may_share(self.machine.program.body) and self.machine.assembly.arena_bytes < 1 << 25
         self._generator: np.random.Generator | None = None
         if obstacle and not quiet:
-            report(obstacle)
+            obstacle.report()
 
     def _record(self, arrays: Sequence[np.ndarray]) -> tuple[Graph, Recorder]:
         recorder = Recorder()
@@ -93,7 +93,7 @@ class Pointwise:
         if self.machine.assembly.draws and generator is not self._generator:
             self._workspaces, self._generator = [], generator
         while len(self._workspaces) < wanted:
-            workspace = self.machine.acquire()
+            workspace = Workspace(self.machine.assembly)
             if not workspace.prepare((), generator):
                 return start
             self._workspaces.append(workspace)

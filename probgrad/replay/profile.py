@@ -9,8 +9,9 @@ from dataclasses import replace
 import numpy as np
 
 from probgrad._kernels import kernel
+from probgrad.replay.assemble import Assembly
 from probgrad.replay.emit import Emitter
-from probgrad.replay.machine import Machine
+from probgrad.replay.machine import Workspace
 from probgrad.replay.program import Call, Callback, Instruction, Loop, Program, walk
 
 _TICK = kernel("clock.tick")
@@ -52,7 +53,7 @@ def profile(program: Program, arguments: Sequence[np.ndarray], state: Sequence[n
     tick(len(listing))
     tick(len(listing) + 1)  # with nothing in between, this measures the clock itself
     instrument(timed.body)
-    workspace = Machine(replace(timed, body=e.body, state=[*timed.state, clock])).acquire()
+    workspace = Workspace(Assembly(replace(timed, body=e.body, state=[*timed.state, clock])))
     if not workspace.prepare(arguments, np.random.default_rng(0)):
         raise ValueError("These arguments do not pass the program's checks.")
     samples: list[np.ndarray] = []

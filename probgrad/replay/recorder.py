@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import os
-import sys
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -16,9 +14,7 @@ from probgrad.autograd.primitives import broadcast_op, stop
 from probgrad.autograd.tensor import Tensor, wrap
 from probgrad.ops.checks import UNEXPLAINED, Check
 from probgrad.replay.graph import Graph, Node, Value, constant
-
-LIBRARIES = (os.path.dirname(os.path.dirname(__file__)) + os.sep, os.path.dirname(np.__file__) + os.sep)
-_INSTALLED = (f"{os.sep}site-packages{os.sep}", os.path.dirname(os.__file__) + os.sep)
+from probgrad.replay.obstacles import Obstacle
 
 _ADVICE = {
     "branching": "Use np.where(condition, a, b) in place of `if`.",
@@ -37,25 +33,6 @@ class Guard(Op):
 
 
 guard = Guard("guard", lambda seen, expected: (), effect=Effect.CHECK, registered=False)
-
-
-class Obstacle(NamedTuple):
-    """Why some code cannot be replayed, and where in the user's source."""
-
-    reason: str
-    filename: str
-    line: int
-
-    @classmethod
-    def here(cls, reason: str) -> Obstacle:
-        frames, frame = [], sys._getframe(1)
-        while frame is not None:
-            if not frame.f_code.co_filename.startswith(LIBRARIES):
-                frames.append(frame)
-            frame = frame.f_back  # type: ignore[assignment]
-        own = (each for each in frames if not any(part in each.f_code.co_filename for part in _INSTALLED))
-        found = next(own, frames[0] if frames else sys._getframe(1))
-        return cls(reason, found.f_code.co_filename, found.f_lineno)
 
 
 class Recorder:
