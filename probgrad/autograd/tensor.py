@@ -26,6 +26,10 @@ ARGUMENT = "argument"  # what `grad` and its family differentiate by
 FREED = "freed"  # `backward` has been through it
 
 
+class DroppedGradientError(TypeError):
+    """A differentiated value was about to be handed to code that cannot carry its gradient."""
+
+
 def root(kind: str) -> Entry:
     return next_order(), None, (), kind
 
@@ -167,7 +171,7 @@ class Tensor:
         if SEALED.get():
             replacement, only = "the tensor itself", None
         if replacement and mode.taping and any(only in (None, kind) for kind in live_roots(self)):
-            raise TypeError(
+            raise DroppedGradientError(
                 f"{how} would drop this tensor's gradient. Use {replacement}. "
                 "If you want the value alone, take t.detach() first."
             )

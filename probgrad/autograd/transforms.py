@@ -1,6 +1,7 @@
 """`grad` and its family, over tensors and nested dicts, lists and tuples of them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import wraps
 from typing import Any
 
@@ -10,7 +11,7 @@ from probgrad.autograd.context import MODE, taping
 from probgrad.autograd.convert import is_number_list
 from probgrad.autograd.primitives import stop
 from probgrad.autograd.sweep import Path, as_seed, pull_back, unwatch, watch, zeros_like
-from probgrad.autograd.tensor import Tensor, alias, as_float, as_tensor, wrap
+from probgrad.autograd.tensor import DroppedGradientError, Tensor, alias, as_float, as_tensor, wrap
 from probgrad.autograd.tree import flatten, flatten_like, tree_map, unflatten
 
 ArgNums = int | Sequence[int]
@@ -20,6 +21,18 @@ def stop_gradient(x: Any) -> Any:
     """The same values, which every gradient treats as constants."""
     leaves, structure = flatten(x, is_number_list)
     return unflatten(structure, map(stop, leaves))
+
+
+@contextmanager
+def _differentiating() -> Iterator[None]:
+    try:
+        with taping(True):
+            yield
+    except ValueError as error:
+        # For `out[i] = t`, NumPy hides our explanation behind "setting an array element with a sequence".
+        if isinstance(error.__cause__, DroppedGradientError):
+            raise error.__cause__.with_traceback(error.__traceback__) from None
+        raise
 
 
 def _watched(primals: Any) -> tuple[list[Tensor], Any]:
@@ -63,7 +76,7 @@ def value_and_grad(f: Callable[..., Any], argnums: ArgNums = 0, has_aux: bool = 
         chosen, replace = select_arguments(args, argnums)
         sources, structure = _watched(chosen)
         try:
-            with taping(True):
+            with _differentiating():
                 result = f(*replace(unflatten(structure, sources)), **kwargs)
             value, aux = split_aux(result) if has_aux else (result, None)
             if value is None or isinstance(value, (tuple, list, dict)):
@@ -104,7 +117,7 @@ def vjp(f: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[An
     """
     sources, structure = _watched(primals)
     try:
-        with taping(True):
+        with _differentiating():
             result = f(*unflatten(structure, sources))
             result, aux = split_aux(result) if has_aux else (result, None)
             results, result_structure = flatten(result)

@@ -124,7 +124,7 @@ class SVI:
             self._rewind()
         return loss
 
-    def run(self, num_steps: int, /, *args: Any, **kwargs: Any) -> SVIRunResult:
+    def run(self, /, num_steps: int, *args: Any, **kwargs: Any) -> SVIRunResult:
         """Take `num_steps` steps from the present state. After Ctrl-C or an error, the completed steps are kept."""
         if not isinstance(num_steps, (int, np.integer)) or num_steps < 0:
             raise ValueError(f"run takes the number of steps first, then the model's arguments; got {num_steps!r}.")

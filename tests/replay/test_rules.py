@@ -2,7 +2,6 @@
 
 import inspect
 import math
-import re
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
@@ -225,10 +224,8 @@ def accumulate(z):
     ],
 )
 def test_dropping_a_gradient_raises_and_names_the_replacement(mean, replacement, jit):
-    with pytest.raises((TypeError, ValueError)) as caught:
+    with pytest.raises(TypeError, match=replacement):
         SVI(Pair(mean).eager.model, guide, Adam(0.1), Trace_ELBO(), jit=jit).step()
-    # NumPy wraps our error for out[i] = t in one of its own.
-    assert re.search(replacement, f"{caught.value} {caught.value.__cause__}")
 
 
 @pytest.mark.parametrize(
