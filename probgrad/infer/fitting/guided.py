@@ -23,9 +23,8 @@ from probgrad.infer.fitting.verdict import Diagnostics, check_sites
 from probgrad.infer.initialization import init_to_feasible, init_to_median
 from probgrad.infer.latents import find_latents
 from probgrad.infer.parameters import Discover
-from probgrad.infer.stages import ImproperPosteriorError, NoStartingPointError, best_gaussian, finds_more_mass
+from probgrad.infer.stages import ImproperPosteriorError, NoStartingPointError, best_gaussian, run_stages
 from probgrad.infer.stages.driver import BATCH_SIZE, MAX_DENSE_DIM
-from probgrad.infer.stages.importance import log_mean_exp
 from probgrad.infer.stages.weights import psis
 from probgrad.model.density import trace_log_density
 from probgrad.model.enumeration import is_enumerated
@@ -41,6 +40,8 @@ MAX_ROWS = 100_000  # in the subsampled plates of a model that is still scored w
 MAX_LOCALS = 5000  # ... and entries of the latents in those plates
 MAX_BYTES = 2**27  # ... and bytes of its arguments
 PILOT_ROWS = 20_000
+MIN_WITNESS_ESS = 400  # of the stages' own draws, for them to speak against a guide
+MAX_DISAGREEMENT = 0.25  # in a mean or a standard deviation, in standard deviations
 MAX_JOINT_DIM = 30  # of a full-rank guide that has no pilot fit to start from
 MAX_STEPS = 100_000  # by default
 EPOCHS = 300  # passes over the data that a subsampled fit may take by default, within MOST_STEPS
@@ -157,9 +158,10 @@ def by_guide(program: Program, guide: Model, sites: Trace, optimum: Optimum, opt
     names = [name for name, site in sites.items() if site.is_latent and name in drawn and not infos[name].partial]
     draws, log_ratios = _draw(program, guide, sites, drawn, names, max(count, BATCH_SIZE), full is not None)
     rows, diagnostics = _judge(draws, log_ratios, options)
-    if diagnostics.reliable and log_ratios is not None and _misses_a_mode(program, sites, log_ratios, options):
+    passed = diagnostics.reliable
+    if log_ratios is not None and passed and (worst := _disputed_entry(program, sites, draws, log_ratios, options)):
         advice = "Leave out guide=, or constrain the sites so that one mode remains."
-        diagnostics = diagnostics.failed("the posterior has a mode that the guide missed", advice)
+        diagnostics = diagnostics.failed("the posterior has a mode or a tail that the guide missed", advice, worst)
     draws = {name: array[rows] for name, array in draws.items()}
     draws = complete(program, sites, draws, count, worth_storing(infos, count))
     return Posterior(draws, (1, count), infos, optimum.params, check_sites(diagnostics, draws), -optimum.losses)
@@ -201,7 +203,7 @@ def _judge(draws: Draws, log_ratios: np.ndarray | None, options: Options) -> tup
             return rows, unchecked.failed(reason, "Leave out guide= for a posterior.")
     weights = psis(log_ratios)
     draws = {name: array for name, array in draws.items() if array.dtype.kind == "f"}  # a rare count is no heavy tail
-    points = np.column_stack([*(array.reshape(len(array), -1) for array in draws.values()), np.zeros(len(log_ratios))])
+    points = _columns(draws | {"": np.zeros(len(log_ratios))})  # never no columns
     corrected = options.last_stage != "gaussian"
     worst, reason = weights.judge(points, corrected)
     if weights.passed and corrected:
@@ -211,23 +213,36 @@ def _judge(draws: Draws, log_ratios: np.ndarray | None, options: Options) -> tup
     return rows, passed.failed(reason, advice, passed.worst_site) if reason else passed
 
 
-def _misses_a_mode(program: Program, sites: Trace, log_ratios: np.ndarray, options: Options) -> bool:
-    """Weights see only where the guide goes, so the first two stages look elsewhere, if the model allows them."""
+def _disputed_entry(program: Program, sites: Trace, draws: Draws, log_ratios: np.ndarray, options: Options) -> str:
+    """The entry on which the stages, short of HMC, most disagree with the guide's weighted draws, if they do.
+
+    Weights see only where the guide goes. The stages start from several places, and have heavier tails.
+    """
     latents = [site for site in sites.values() if site.is_latent and not is_enumerated(site)]
-    if (
-        any(site.fn.is_discrete for site in latents)
-        or not 0 < sum(site.value.size for site in latents) <= MAX_DENSE_DIM
-    ):
-        return False
+    size = sum(site.value.size for site in latents)
+    if any(site.fn.is_discrete for site in latents) or not 0 < size <= MAX_DENSE_DIM:
+        return ""
     try:
         joint = Joint(program)
         joint.refuse_noise()
         target = CompiledTarget(joint.log_density, joint.dim, quiet=True)
-        return finds_more_mass(target, options.rng, log_mean_exp(log_ratios))
+        result = run_stages(target, options.rng, last_stage="mixture")
     except ImproperPosteriorError as error:
         raise explained(error, joint) from None
     except ValueError:  # only SVI can run this model
-        return False
+        return ""
+    if result.diagnostics.ess < MIN_WITNESS_ESS:
+        return ""
+    witness, rows = joint.constrain(result.draws), psis(log_ratios).resample(options.rng, BATCH_SIZE)
+    theirs, ours = _columns(witness), _columns({name: draws[name][rows] for name in witness})
+    sd = theirs.std(axis=0) + 1e-6 * np.abs(theirs).max(axis=0) + 1e-300  # an entry can be fixed, but for rounding
+    shift, stretch = (ours.mean(axis=0) - theirs.mean(axis=0)) / sd, (ours.std(axis=0) - theirs.std(axis=0)) / sd
+    gaps = np.maximum(np.abs(shift), np.abs(stretch))
+    return _entry_at(witness, int(gaps.argmax())) if gaps.max() > MAX_DISAGREEMENT else ""
+
+
+def _columns(draws: Draws) -> np.ndarray:
+    return np.column_stack([array.reshape(len(array), array[0].size) for array in draws.values()])
 
 
 def _entry_at(draws: Draws, column: int) -> str:

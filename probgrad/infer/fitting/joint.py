@@ -14,7 +14,7 @@ from probgrad.infer.diagnose import find_non_finite, naming_sites
 from probgrad.infer.fitting.summary import entry_name
 from probgrad.infer.fitting.verdict import FitError
 from probgrad.infer.initialization import init_to_uniform
-from probgrad.infer.latents import Latent, constrain, find_latents, is_identity
+from probgrad.infer.latents import Latent, constrain, find_latents, is_identity, require_own_supports
 from probgrad.model.density import total, trace_log_density
 from probgrad.model.enumeration import Enumeration, is_enumerated
 from probgrad.model.handlers import Model, Trace, substitute, trace
@@ -84,6 +84,8 @@ class Joint:
         self.dim = self._starts[-1]
         values = {latent.name: self.sites[latent.name].value for latent in self.latents}
         self.enumeration = program.enumeration(values, self.sites)
+        if self.enumeration and not any(latent.is_subsampled for latent in self.latents):
+            require_own_supports(program, (), {}, self.latents)
 
     def refuse_noise(self) -> None:
         """A density that draws is another function each time, on which no line search or weight means anything."""

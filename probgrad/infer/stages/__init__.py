@@ -3,7 +3,7 @@
 Implement `Target` (or subclass `BaseTarget`) and call `run_stages`. `psis` checks draws from any other approximation.
 """
 
-from .driver import Diagnostics, Result, Stage, best_gaussian, finds_more_mass, run_stages
+from .driver import Diagnostics, Result, Stage, best_gaussian, run_stages
 from .failures import ImproperPosteriorError, NoStartingPointError
 from .mixing import rhat_and_ess
 from .starts import climb
@@ -25,7 +25,6 @@ __all__ = [
     "Weights",
     "best_gaussian",
     "climb",
-    "finds_more_mass",
     "psis",
     "rhat_and_ess",
     "run_stages",

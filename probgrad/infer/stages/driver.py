@@ -10,7 +10,7 @@ from . import hmc, student_mixture
 from .failures import reject_improper
 from .fixed_draws import GaussianFit, fit_gaussians
 from .gaussian import Gaussian
-from .importance import NORMAL, Batch, Mixture, draw_batch, log_mean_exp
+from .importance import NORMAL, Batch, Mixture, draw_batch
 from .mean_field import as_candidate, fit_mean_fields, widened, with_correlations
 from .starts import find_candidates, finite_starts
 from .tails import missed_tail
@@ -90,17 +90,6 @@ def best_gaussian(target: Target, rng: np.random.Generator) -> Gaussian:
     """The variational answer at the best mode, unchecked. It raises as `run_stages` does."""
     with np.errstate(all="ignore"):
         return _variational(Work(target), rng)[0].gaussian
-
-
-def finds_more_mass(target: Target, rng: np.random.Generator, log_mass: float) -> bool:
-    """Whether a search for modes shows the target to hold clearly more than `log_mass`, as measured around one."""
-    with np.errstate(all="ignore"):
-        work = Work(target)
-        fits = _variational(work, rng)
-        if len(fits) == 1:
-            return fits[0].elbo > log_mass + 1
-        batch = draw_batch(work, rng, Mixture.of(fits, (NORMAL, 4.0)), BATCH_SIZE)
-        return log_mean_exp(batch.values - batch.proposal.log_density(batch.points)) > log_mass + 0.1
 
 
 def _run(work: Work, rng: np.random.Generator, num_draws: int, last_stage: Stage) -> Result:

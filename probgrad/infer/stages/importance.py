@@ -68,11 +68,6 @@ def log_sum_exp(terms: Array) -> Array:
     return largest + np.log(np.exp(terms - largest).sum(axis=0))
 
 
-def log_mean_exp(log_ratios: Array) -> float:
-    """The log of the target's mass, as importance sampling estimates it. NaN counts as no weight."""
-    return float(log_sum_exp(np.where(np.isnan(log_ratios), -np.inf, log_ratios))) - math.log(len(log_ratios))
-
-
 @dataclass(frozen=True)
 class Batch:
     """Draws from a proposal, with the target's log density at them and their importance weights."""

@@ -51,11 +51,12 @@ def test_a_guide_that_cannot_match_is_reported():
         assert not pg.fit(model, guide=AutoNormal(model), seed=0).diagnostics.reliable
 
 
-def test_a_mode_that_the_guide_misses_is_reported():
+@pytest.mark.parametrize(("share", "place"), [(0.5, 2.0), (0.5, 3.0), (0.93, 4.0)])
+def test_a_mode_that_the_guide_misses_is_reported(share, place):
     def model():
-        pg.sample("y", dist.Normal(pg.sample("x", dist.Normal(0.0, 3.0)) ** 2, 0.5), obs=9.0)
+        pg.sample("x", dist.MixtureSameFamily(dist.Categorical([share, 1 - share]), dist.Normal([-place, place], 0.7)))
 
-    with pytest.warns(pg.FitWarning, match="a mode that the guide missed"):
+    with pytest.warns(pg.FitWarning, match="that the guide missed.*'x'"):
         pg.fit(model, guide=AutoNormal(model), seed=0)
 
 

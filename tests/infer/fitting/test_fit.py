@@ -141,6 +141,14 @@ def test_a_model_that_branches_runs_eagerly_with_one_warning():
     assert_allclose((fit.sample()["x"] > 0).mean(), 1 / 3, atol=0.03)
 
 
+def test_a_support_that_depends_on_a_summed_out_site_is_refused():
+    def model():
+        pg.sample("x", dist.Uniform(0.0, 1.0 + pg.sample("z", dist.Bernoulli(0.5), infer=known.ENUMERATE)))
+
+    with pytest.raises(ValueError, match="support of site 'x' depends"):
+        pg.fit(model, seed=0)
+
+
 def test_latents_that_come_and_go_are_refused():
     def model():
         if pg.sample("x", dist.Normal(0.0, 1.0)) > 0:
