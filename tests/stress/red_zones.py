@@ -1,6 +1,7 @@
 """A pytest plugin for `make sanitize`. AddressSanitizer sees an arena as one block, so this fences its buffers."""
 
 import ctypes
+from functools import cache
 
 from probgrad._kernels.executor import address
 from probgrad.replay import assemble, machine
@@ -8,10 +9,14 @@ from probgrad.replay import assemble, machine
 GAP = assemble.ALIGNMENT
 LEAST = 2048  # bytes in an arena. NumPy reuses smaller blocks itself, and they would stay poisoned.
 
-_runtime = ctypes.CDLL(None)
-_poison, _unpoison = _runtime["__asan_poison_memory_region"], _runtime["__asan_unpoison_memory_region"]
-_poison.argtypes = _unpoison.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
 _aligned = machine._aligned
+
+
+@cache
+def _sanitizer(action):
+    function = ctypes.CDLL(None)[f"__asan_{action}_memory_region"]
+    function.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
+    return function
 
 
 class Size(int):
@@ -31,9 +36,9 @@ def allocate_apart(lifetimes):
 
 def poisoned_between_buffers(size):
     memory = _aligned(size)
-    _poison(address(memory), size)
+    _sanitizer("poison")(address(memory), size)
     for offset, length in size.buffers:
-        _unpoison(address(memory) + offset, length)
+        _sanitizer("unpoison")(address(memory) + offset, length)
     return memory
 
 
