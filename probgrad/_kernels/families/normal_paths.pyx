@@ -98,6 +98,8 @@ cdef int omt_gradient(
     cdef Py_ssize_t i, j, work_size = 4 * d * d + 72 * d + 1
     cdef double ratio
     cdef bint finite = True
+    if d == 0:  # LAPACK would refuse it, and some builds then end the process
+        return OK
     if not blas.fits_blas(max(n, work_size)):
         return INVALID
     _sum_rows(n, d, g, d_loc)
