@@ -111,7 +111,7 @@ def _original(call, function, arrays):
 
 
 NOT_UNIQUE = {"svd", "qr", "eigh", "argsort", "searchsorted", "interp"}  # signs, ties, or input that must be sorted
-AT_EDGES = {"stdtrit", "betaln"}  # SciPy has stdtrit(df, 0) = +inf, and inf where poles of betaln meet and we have NaN
+AT_EDGES = {"stdtrit", "betaln", "gradient"}  # SciPy's stdtrit(df, 0) is +inf; at poles, one has inf and the other NaN
 ILL_CONDITIONED = {"inv", "solve", "pinv", "slogdet", "matrix_power", "cholesky", "cho_solve", "solve_triangular"}
 
 
