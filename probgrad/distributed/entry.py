@@ -11,7 +11,7 @@ import numpy as np
 from probgrad.autograd.context import Seed
 from probgrad.distributed.checks import check_chunks, check_sites, checked_client, is_sharded
 from probgrad.distributed.shard import Problem, Shard
-from probgrad.distributed.target import ShardedTarget
+from probgrad.distributed.target import ShardedTarget, fetch_heads
 from probgrad.infer.fitting.joint import Joint
 from probgrad.infer.fitting.options import check_model, fitting
 from probgrad.infer.fitting.result import Fit, Training
@@ -81,7 +81,7 @@ def sharded(
     check_chunks(model, args, kwargs)
     arguments, arrays = RowArguments.split(args, kwargs, is_sharded)
     problem = Problem(model, arguments, plate, len(arrays[0]), os.getpid())
-    heads = client.compute([array[:MOST_TRIAL_ROWS] for array in arrays], sync=True)
+    heads = fetch_heads(client, arrays, MOST_TRIAL_ROWS)
     found = survey(arguments.trial(model, plate, problem.size, heads), plate, scaled=True)
     check_sites(found.sites, plate)
     rows = np.arange(_unmistakable_count(found, problem.size)) % len(heads[0])

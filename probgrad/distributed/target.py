@@ -86,6 +86,17 @@ class ShardedTarget(BaseTarget):
             ) from error
 
 
+def _blocks(array: Any) -> Any:
+    """Unfused, because Dask objects if two of our requests name one task and have fused it differently."""
+    return array.to_delayed(optimize_graph=False).ravel()
+
+
+def fetch_heads(client: Any, arrays: Sequence[Any], count: int) -> list[Any]:
+    """Up to `count` rows from the first chunk that has any."""
+    first = np.flatnonzero(arrays[0].chunks[0])[0]
+    return client.compute([_blocks(array)[first][:count] for array in arrays], sync=True)
+
+
 def _make_shards(client: Any, problem: Problem, arrays: Sequence[Any]) -> list[Any]:
     """A future of each non-empty chunk's `Shard`."""
     from dask import delayed
@@ -93,7 +104,7 @@ def _make_shards(client: Any, problem: Problem, arrays: Sequence[Any]) -> list[A
 
     make = delayed(partial(Shard, problem), name=f"probgrad-shard-{uuid.uuid4().hex}", pure=False, traverse=False)
     sizes = arrays[0].chunks[0]
-    chunks = zip(itertools.accumulate(sizes, initial=0), sizes, *(array.to_delayed().ravel() for array in arrays))
+    chunks = zip(itertools.accumulate(sizes, initial=0), sizes, *map(_blocks, arrays))
     shards = [make(start, *parts) for start, size, *parts in chunks if size]
     workers = [worker for worker, threads in client.nthreads().items() for _ in range(threads)]
     if not workers or futures_of(arrays):  # data that is on the cluster already stays where it is
