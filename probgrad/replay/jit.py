@@ -50,6 +50,7 @@ def jit(f: Callable[..., Any]) -> Jitted:
     arguments are part of the program. `f` still runs on calls 1, 2, 4, 8, ..., to notice if it reads anything else.
     Put `jit` outermost: under `grad` it only calls `f`. The result's `.program` is the listing.
 
+    >>> import numpy as np
     >>> from probgrad import grad
     >>> slope = jit(grad(lambda x: np.sum(np.exp(x))))
     >>> slope(np.zeros(2))
