@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -145,7 +144,6 @@ class Chunks:
                 if name not in joined:
                     joined[name] = np.empty((*part.shape[:axis], self.size, *part.shape[axis + 1 :]), part.dtype)
                 joined[name][(*[slice(None)] * axis, slice(start, stop))] = part
-            gc.collect(1)  # a program's loops are reference cycles, which hold on to the chunk's rows
         return joined
 
     def _trial(self, function: Model) -> Callable[[Tensor], Any]:

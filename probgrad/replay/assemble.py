@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from probgrad._kernels.executor import CALLBACK, LOOP, SCRATCH
-from probgrad.replay.layout import Buffer, Ref, Storage
+from probgrad.replay.layout import Buffer, Ref, Rounds, Storage
 from probgrad.replay.program import Callback, Instruction, Loop, Program, walk
 
 ALIGNMENT = 64
@@ -29,7 +29,7 @@ def _lifetimes(program: Program) -> tuple[dict[Buffer, tuple[float, float]], set
         for ref in instruction.operands:
             if ref.buffer.storage is Storage.WORK:
                 # What moves with a loop keeps its rows from one round to the next, so it is live for all of that loop.
-                depth = min((loops.index(loop) for loop, _ in ref.steps), default=None)
+                depth = next((k for k, loop in enumerate(loops) if loop.rounds in dict(ref.steps)), None)
                 uses.setdefault(ref.buffer, []).append((position, loops))
                 if depth is not None:
                     uses[ref.buffer].append((position, loops[:depth]))
@@ -100,7 +100,7 @@ class Assembly:
         self._rows: list[list[int]] = []
         self._dims: list[int] = []
         self._homes: list[tuple[int, int]] = []
-        self._moving: dict[Loop, list[int]] = {}
+        self._moving: dict[Rounds, list[int]] = {}
         self._assemble(program.prologue)
         self.body_start = len(self._rows)
         self._assemble(program.body)
@@ -131,7 +131,7 @@ class Assembly:
                 start = len(self._rows)
                 self._assemble(instruction.body)
                 row[3] = len(self._rows) - start
-                moving = self._moving.get(instruction, [])
+                moving = self._moving.get(instruction.rounds, [])
                 count = -1 if instruction.count is None else instruction.count
                 dims = [count, instruction.parallel, len(moving) // 2, *moving]
             elif isinstance(instruction, Callback):

@@ -13,6 +13,7 @@ from probgrad.replay.layout import (
     SHORT_RUN,
     Buffer,
     Ref,
+    Rounds,
     Storage,
     dense_strides,
     external,
@@ -47,11 +48,11 @@ class Emitter:
             self.code, self.in_prologue = outer
 
     @contextmanager
-    def loop(self, count: int | Ref, independent: bool = False) -> Iterator[Loop]:
+    def loop(self, count: int | Ref, independent: bool = False) -> Iterator[Rounds]:
         """Threads may share the rounds if they are `independent`: each writes only rows of its own, and scratch."""
-        loop = Loop(None, (count,)) if isinstance(count, Ref) else Loop(count)
+        loop = Loop(Rounds(None), (count,)) if isinstance(count, Ref) else Loop(Rounds(count))
         with self.into(loop.body):
-            yield loop
+            yield loop.rounds
         loop.parallel = independent and may_share(loop.body) and work([loop]) >= WORTH_SHARING
         self.code.append(loop)  # last, so that what the body asked of the prologue comes before it
 
@@ -102,7 +103,7 @@ class Emitter:
         if ref.buffer.steady and not (ref.steps and self.in_prologue):
             # Every round of the loops that it moves with is copied, each as a dense block.
             code, loops = self.prologue, [loop for loop, _ in ref.steps]
-            shape, strides = tuple(loop.count for loop in loops), tuple(step for _, step in ref.steps)
+            shape, strides = ref.travel
             source = source._replace(shape=shape + source.shape, strides=strides + source.strides, steps=())
         copies, key = self._copies.setdefault(ref.buffer, {}), (*merge_axes([source]), id(code))
         if key not in copies:

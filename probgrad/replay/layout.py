@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -35,6 +35,13 @@ class Buffer:
     array: np.ndarray | None = None  # of a constant
 
 
+@dataclass(frozen=True, eq=False)
+class Rounds:
+    """What a reference knows of a loop that it moves with. The loop itself would make a cycle with its operands."""
+
+    count: int | None  # None: known only when it runs
+
+
 class Ref(NamedTuple):
     """A strided view of a buffer, in bytes. With each round of a loop in `steps`, it moves on by that step."""
 
@@ -43,11 +50,16 @@ class Ref(NamedTuple):
     shape: Shape
     strides: Shape
     dtype: np.dtype
-    steps: tuple[tuple[Any, int], ...] = ()
+    steps: tuple[tuple[Rounds, int], ...] = ()
 
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def travel(self) -> tuple[Shape, Shape]:
+        """The loops that it moves with, as the shape and strides of further axes."""
+        return tuple(rounds.count or 0 for rounds, _ in self.steps), tuple(step for _, step in self.steps)
 
     def is_dense(self, rank: int | None = None) -> bool:
         """Whether the last `rank` axes, by default all, are contiguous in C order."""
@@ -82,7 +94,7 @@ class Ref(NamedTuple):
             offset=self.offset + index * self.strides[0], shape=self.shape[1:], strides=self.strides[1:]
         )
 
-    def along(self, loop: Any) -> Ref:
+    def along(self, loop: Rounds) -> Ref:
         """Row i, in round i of `loop`."""
         return self.row(0)._replace(steps=(*self.steps, (loop, self.strides[0])) if self.strides[0] else self.steps)
 

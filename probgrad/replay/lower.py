@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from contextlib import nullcontext
-from typing import Any
 
 from probgrad.autograd.kinds import ArrayKernel, Elementwise, View
 from probgrad.autograd.op import Effect
@@ -13,7 +12,7 @@ from probgrad.ops.shape import concatenate_op
 from probgrad.replay import lower_ops
 from probgrad.replay.emit import Emitter
 from probgrad.replay.graph import Graph, LoopOp, Node, Value, loop_groups
-from probgrad.replay.layout import Ref, Storage, dense_strides, external, innermost, run_axis
+from probgrad.replay.layout import Ref, Rounds, Storage, dense_strides, external, innermost, run_axis
 from probgrad.replay.lower_ops import places, put
 from probgrad.replay.passes import optimise
 from probgrad.replay.program import Program
@@ -157,7 +156,7 @@ def _lower_tiled(
         for value, home, op, order in zip(node.outputs, homes, combine, orders)
     ]
 
-    def lower_tile(body: Graph, start: int, length: int, loop: Any) -> None:
+    def lower_tile(body: Graph, start: int, length: int, loop: Rounds | None) -> None:
         refs = []
         for position, (ref, axis) in enumerate(zip((*inputs, *outputs), axes)):
             if axis is not None:

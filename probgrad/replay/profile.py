@@ -1,6 +1,5 @@
 """Where a step's time goes: the same program, with a reading of the clock after each instruction."""
 
-import copy
 import math
 import time
 from collections.abc import Sequence
@@ -12,48 +11,42 @@ from probgrad._kernels import kernel
 from probgrad.replay.assemble import Assembly
 from probgrad.replay.emit import Emitter
 from probgrad.replay.machine import Workspace
-from probgrad.replay.program import Call, Callback, Instruction, Loop, Program, walk
+from probgrad.replay.program import Callback, Instruction, Loop, Program, walk
 
 _TICK = kernel("clock.tick")
 _SECONDS = 0.2
 
 
-def _copied(program: Program) -> Program:
-    """A copy whose loops can be edited. Buffers and kernels are shared."""
-    instructions = [each for each, _ in walk([*program.prologue, *program.body])]
-    shared: list[object] = [ref.buffer for each in instructions for ref in each.operands]
-    shared += [ref.buffer for ref in (*program.arguments, *program.state, *program.feeds, *program.results)]
-    shared += [each.signature if isinstance(each, Call) else getattr(each, "function", None) for each in instructions]
-    return copy.deepcopy(program, {id(each): each for each in shared})
+def _with_clock(program: Program, slots: dict[Instruction, int]) -> Program:
+    """The program with one more array of state: the time spent on each of `slots`, and then three spare entries."""
+    e = Emitter()
+    clock = e.new((len(slots) + 3,), np.dtype(np.float64))
+
+    def tick(slot: int) -> None:
+        e.call(_TICK, (clock.row(len(slots) + 2), clock.row(slot)), {})
+
+    def instrument(code: Sequence[Instruction]) -> None:
+        for instruction in code:
+            if isinstance(instruction, Loop):
+                timed = replace(instruction, body=[], parallel=False)
+                e.code.append(timed)
+                with e.into(timed.body):
+                    instrument(instruction.body)
+            else:
+                e.code.append(instruction)
+                tick(slots[instruction])
+
+    tick(len(slots))
+    tick(len(slots) + 1)  # with nothing in between, this measures the clock itself
+    instrument(program.body)
+    return replace(program, body=e.body, state=[*program.state, clock])
 
 
 def profile(program: Program, arguments: Sequence[np.ndarray], state: Sequence[np.ndarray]) -> str:
     """The step's listing, with the microseconds that each instruction takes on one thread. The state is not changed."""
-    timed, e = _copied(program), Emitter()
-    listing = list(walk(timed.body))
-    clock = e.new(
-        (len(listing) + 3,), np.dtype(np.float64)
-    )  # each instruction's total, two spare, and the last reading
-
-    def tick(slot: int) -> None:
-        e.call(_TICK, (clock.row(len(listing) + 2), clock.row(slot)), {})
-
+    listing = list(walk(program.body))
     slots = {instruction: slot for slot, (instruction, _) in enumerate(listing)}
-
-    def instrument(code: Sequence[Instruction]) -> None:
-        for instruction in code:
-            e.code.append(instruction)
-            if isinstance(instruction, Loop):
-                body, instruction.body, instruction.parallel = instruction.body, [], False
-                with e.into(instruction.body):
-                    instrument(body)
-            else:
-                tick(slots[instruction])
-
-    tick(len(listing))
-    tick(len(listing) + 1)  # with nothing in between, this measures the clock itself
-    instrument(timed.body)
-    workspace = Workspace(Assembly(replace(timed, body=e.body, state=[*timed.state, clock])))
+    workspace = Workspace(Assembly(_with_clock(program, slots)))
     if not workspace.prepare(arguments, np.random.default_rng(0)):
         raise ValueError("These arguments do not pass the program's checks.")
     samples: list[np.ndarray] = []

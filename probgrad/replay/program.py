@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from probgrad._kernels.signature import Operand, Signature, evaluate
-from probgrad.replay.layout import Buffer, Ref, Storage, dense_strides, extent
+from probgrad.replay.layout import Buffer, Ref, Rounds, Storage, dense_strides, extent
 
 
 class InvalidProgram(Exception):
@@ -48,10 +48,14 @@ class Callback:
 
 @dataclass(eq=False)
 class Loop:
-    count: int | None  # None: read from the one operand
-    operands: tuple[Ref, ...] = ()
+    rounds: Rounds
+    operands: tuple[Ref, ...] = ()  # the count, if `rounds` has none
     body: list[Instruction] = field(default_factory=list)
     parallel: bool = False
+
+    @property
+    def count(self) -> int | None:
+        return self.rounds.count
 
     def written(self) -> list[bool]:
         return [False] * len(self.operands)
@@ -170,13 +174,14 @@ def _check_access(ref: Ref, low: int, high: int, written: bool, loops: tuple[Loo
     buffer = ref.buffer
     if written and buffer.storage not in (Storage.WORK, Storage.GENERATOR):
         raise InvalidProgram("an instruction writes to a constant or an argument")
-    if any(loop not in loops or loop.count is None for loop, _ in ref.steps):
+    enclosing = [loop.rounds for loop in loops if loop.count is not None]
+    if any(rounds not in enclosing for rounds, _ in ref.steps):
         raise InvalidProgram("an operand moves with a loop that does not enclose it, or whose length is unknown")
     if any(distance % ref.dtype.itemsize for distance in (ref.offset, *(step for _, step in ref.steps))):
         raise InvalidProgram("an operand is misaligned")
     if low == high or any(loop.count == 0 for loop in loops):
         return
-    first, last = extent(tuple(loop.count for loop, _ in ref.steps), tuple(step for _, step in ref.steps), 0)
+    first, last = extent(*ref.travel, 0)
     low, high = ref.offset + low + first, ref.offset + high + last
     if low < buffer.low or high > buffer.high:
         raise InvalidProgram(f"an operand reaches bytes {low} to {high} of a buffer from {buffer.low} to {buffer.high}")

@@ -7,7 +7,8 @@ import pytest
 
 import probgrad as pg
 import probgrad.distributions as dist
-from probgrad.replay.program import InvalidProgram, Loop
+from probgrad.replay.layout import Rounds
+from probgrad.replay.program import InvalidProgram
 
 
 def compiled(f, *args):
@@ -34,7 +35,7 @@ DAMAGE = {
     "writes an argument": lambda call, x, out: replace(call, operands=(out, x)),
     "operand count": lambda call, x, out: replace(call, operands=(x,)),
     "no such loop": lambda call, x, out: replace(call, mask=6),
-    "foreign loop": lambda call, x, out: replace(call, operands=(moved(x, steps=((Loop(1), 8),)), out)),
+    "foreign loop": lambda call, x, out: replace(call, operands=(moved(x, steps=((Rounds(1), 8),)), out)),
 }
 
 
@@ -49,7 +50,7 @@ def test_a_damaged_program_is_refused(damage):
 def test_a_loop_that_walks_out_of_its_buffer_is_refused():
     program = compiled(lambda x: x.sum(1), np.ones((3, 40)))
     (loop,) = program.prologue
-    loop.count += 1
+    object.__setattr__(loop.rounds, "count", 4)
     with pytest.raises(InvalidProgram, match="reaches bytes"):
         replace(program)
 
