@@ -14,7 +14,7 @@ from probgrad.autograd.dispatch import TABLE
 from probgrad.autograd.op import Effect, Op, Params
 from probgrad.autograd.tensor import Tensor, as_tensor, wrap
 
-FLOAT32, FLOAT64, INT64, BOOL = map(np.dtype, ("float32", "float64", "int64", "bool"))
+FLOAT32, FLOAT64, INT64, UINT64, BOOL = map(np.dtype, ("float32", "float64", "int64", "uint64", "bool"))
 _PYTHON_NUMBERS = (float, int, bool)
 _dtype_of = operator.attrgetter("_array.dtype")
 
@@ -27,7 +27,9 @@ def common_dtype(operands: Sequence[Any]) -> np.dtype:
 def with_dtype(operand: Any, dtype: np.dtype) -> Tensor:
     if not isinstance(operand, Tensor):
         return wrap(np.array(operand, dtype))
-    return operand if operand._array.dtype == dtype else TABLE["astype"](operand, dtype)
+    if operand._array.dtype == dtype:
+        return operand
+    return TABLE["as_signed"](operand) if (operand.dtype, dtype) == (UINT64, INT64) else TABLE["astype"](operand, dtype)
 
 
 def promote(*operands: Any, floating: bool = False) -> list[Tensor]:

@@ -23,8 +23,10 @@ from probgrad.ops.shape import moveaxis, ravel, stack, transpose
 @implements(np.tensordot, np.linalg.tensordot)
 def tensordot(a: Any, b: Any, axes: Any = 2) -> Tensor:
     a, b = as_tensor(a), as_tensor(b)
-    of_a, of_b = axes if isinstance(axes, (tuple, list)) or np.ndim(axes) else (range(-axes, 0), range(axes))
-    of_a, of_b = normalize_axis_tuple(of_a, a.ndim), normalize_axis_tuple(of_b, b.ndim)
+    pair = axes if isinstance(axes, (tuple, list)) or np.ndim(axes) else (range(-axes, 0), range(axes))
+    if len(pair) != 2:
+        raise ValueError(f"np.tensordot: axes must be a count, or a pair with the axes of each array, not {axes!r}.")
+    of_a, of_b = normalize_axis_tuple(pair[0], a.ndim), normalize_axis_tuple(pair[1], b.ndim)
     inner = [a.shape[axis] for axis in of_a]
     if inner != [b.shape[axis] for axis in of_b]:
         raise ValueError(f"Cannot contract axes {of_a} of shape {a.shape} with axes {of_b} of shape {b.shape}.")

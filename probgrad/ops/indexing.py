@@ -82,7 +82,7 @@ def _gather(x: Tensor, index: Tensor) -> Tensor:
 def take(a: Any, indices: Any, axis: int | None = None, *, mode: str = "raise") -> Tensor:
     x, index = as_tensor(a), _as_index(indices)
     if mode != "raise":
-        size = x.size if axis is None else x.shape[axis]
+        size = x.size if axis is None else x.shape[normalize_axis_index(axis, x.ndim)]
         if mode not in ("clip", "wrap"):
             raise ValueError(f"np.take: mode must be 'raise', 'clip' or 'wrap', not {mode!r}.")
         index = index.clip(0, size - 1) if mode == "clip" else index % size

@@ -8,8 +8,10 @@ import numpy as np
 from probgrad.autograd.dispatch import implements
 from probgrad.autograd.kinds import Elementwise, promote, with_dtype
 from probgrad.autograd.op import Example
+from probgrad.autograd.primitives import astype
 from probgrad.autograd.tensor import Tensor, as_tensor
 from probgrad.ops.arithmetic import absolute, maximum, minimum, ufunc
+from probgrad.ops.checks import peek, require
 
 _ORDERINGS = [(1.0, 1.0), (np.nan, 1.0), (np.nan, np.nan), (-np.inf, np.inf), (0.0, -0.0)]
 
@@ -29,6 +31,15 @@ def greater(a: Any, b: Any) -> Tensor:
 @implements("greater_equal")
 def greater_equal(a: Any, b: Any) -> Tensor:
     return less_equal(b, a)
+
+
+@implements("as_signed")
+def as_signed(x: Tensor) -> Tensor:
+    """uint64 as int64, in which the kernels compute. An entry that would turn negative is refused."""
+    signed = astype(x, np.int64)
+    advice = "is too large, since integers are computed as int64. Convert it to float, or to codes with np.unique."
+    require(less_equal(0, signed), lambda at: OverflowError(f"The unsigned integer {peek(x, at)} {advice}"))
+    return signed
 
 
 @implements("isnan")

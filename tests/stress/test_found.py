@@ -57,6 +57,16 @@ def test_a_file_with_a_precision_that_no_kernel_has_is_refused(tmp_path):
         read_archive(tmp_path / "half", "Fit", 1)
 
 
+@pytest.mark.parametrize("function", [np.max, np.sort, np.argmin, np.mean, lambda n: n % 7, lambda n: n > 5])
+def test_a_uint64_that_int64_cannot_hold_is_refused_and_not_taken_as_negative(function):
+    jitted, fitting = pg.jit(function), np.array([2**62, 2], np.uint64)
+    for _ in range(4):
+        assert_array_equal(jitted(fitting), function(fitting))
+    for call in (jitted, function):
+        with pytest.raises(OverflowError, match="9223372036854775808 is too large"):
+            call(pg.Tensor(2 * fitting))
+
+
 def test_moveaxis_says_that_its_axes_do_not_pair_up():
     with pytest.raises(ValueError, match="as many of each"):
         np.moveaxis(pg.Tensor(np.ones((2, 2))), (0, 1), 0)
