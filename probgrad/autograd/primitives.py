@@ -33,7 +33,8 @@ reshape_op = View(
 
 
 def _broadcast(x: np.ndarray, shape: Shape) -> np.ndarray:
-    if x.ndim == 0:  # NumPy's own function takes several times as long, and every sum's gradient comes here
+    # NumPy's own function takes several times as long, and every sum's gradient comes here.
+    if x.ndim == 0 and -1 not in shape:  # the constructor would take -1 to mean "as many as the buffer holds"
         return np.ndarray(shape, x.dtype, x, 0, (0,) * len(shape))
     return np.broadcast_to(x, shape)
 
@@ -56,7 +57,7 @@ def as_shape(shape: Any) -> Shape:
 
 def reshape(x: Any, /, shape: Any) -> Tensor:
     x, shape = as_tensor(x), as_shape(shape)
-    if -1 in shape:
+    if shape and min(shape) < 0:  # NumPy infers any negative size, but a recording needs the real one
         shape = _broadcast(np.empty((), bool), x.shape).reshape(shape).shape
     return x if x._array.shape == shape else reshape_op(x, shape=shape)
 

@@ -67,6 +67,13 @@ def test_a_uint64_that_int64_cannot_hold_is_refused_and_not_taken_as_negative(fu
             call(pg.Tensor(2 * fitting))
 
 
+def test_a_negative_size_never_reaches_a_program():
+    with pytest.raises(ValueError, match="non-negative"):
+        replayed(lambda x: np.broadcast_to(x, (-1,)), 0.5)
+    x = np.arange(6.0)
+    assert_array_equal(replayed(lambda x: np.broadcast_to(x[1], (6,)).reshape(2, -2), x), np.ones((2, 3)))
+
+
 def test_moveaxis_says_that_its_axes_do_not_pair_up():
     with pytest.raises(ValueError, match="as many of each"):
         np.moveaxis(pg.Tensor(np.ones((2, 2))), (0, 1), 0)
