@@ -31,6 +31,7 @@ def random_key(rng, shape):
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.filterwarnings("error:Out of bound index:DeprecationWarning")  # older NumPy only warns
 def test_random_keys(seed):
     rng = np.random.default_rng(seed)
     for _ in range(250):
