@@ -33,7 +33,7 @@ bench: $(VENV)/.built $(PEERS)/.installed
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/cython-lint probgrad
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/cython-lint probgrad  # it looks for pycodestyle on the PATH
 	$(BIN)/mypy
 
 # The sdist, and from it a wheel with every variant, in dist/.
