@@ -19,7 +19,6 @@ Shape = tuple[int, ...]
 # A tensor's place on the tape: (order, op, inputs, params). An entry with no op is one of the roots below.
 Entry = tuple[int, Any, tuple["Tensor", ...], Any]
 next_order = itertools.count().__next__
-array_of = operator.attrgetter("_array")
 _blank = object.__new__
 LEAF = "leaf"  # requires_grad=True
 ARGUMENT = "argument"  # what `grad` and its family differentiate by
