@@ -23,7 +23,10 @@ FUSED = {  # as in types.pxd
     "anything": ["float", "double", *INTEGERS],
 }
 
-FUNCTION = re.compile(r"^cdef (inline )?(\w+) ([a-z]\w*)\((.*?)\) noexcept nogil:( *#[^\n]*)?$", re.M | re.S)
+# The start of any function whose name has no leading underscore. It must go on as FUNCTION does.
+PUBLIC = re.compile(r"^cdef [^#=:\n]*?\b(?!inline\b)([A-Za-z]\w*) *\(", re.M)
+FUNCTION = re.compile(r"cdef (inline )?(\w+) ([a-z]\w*)\(((?:#.*\n|[^()#])*)\) noexcept nogil:(?: *# *(.*))?$", re.M)
+REMARK = re.compile(r"#.*\b(?:scalars|ordinary) *:.*")
 PARAMETER = re.compile(r"(const )?(\w+)(\*?) (\w+)")
 EXTENT = re.compile(r"\[(.*?)\](?: by \[(.*?)\])?(?: (scratch|updated))?")
 
@@ -53,13 +56,31 @@ class Declaration:
             code, _, comment = line.partition("#")
             self.parameters += [self._parameter(match, comment.strip()) for match in PARAMETER.finditer(code)]
         self.operands = [each for each in self.parameters if isinstance(each, Operand)]
-        self.ordinary = remark.partition("ordinary:")[2].strip()  # a C condition, passed in as `bint ordinary`
         self.dims = [each for each in self.parameters if isinstance(each, str) and each != "ordinary"]
         if self.elementwise and returns != "void":
             self.operands.append(Operand("result", returns, "out"))
         self.inputs = [operand.name for operand in self.operands if operand.role == "in"]
-        self.scalars = _expressions(remark.partition("scalars:")[2])
         self.fused = next((operand.type for operand in self.operands if operand.type in FUSED), None)
+        self.scalars: tuple[str, ...] = ()  # inputs that are often one number
+        self.ordinary = ""  # a C condition, passed in as `bint ordinary`
+        self._read_remark(remark)
+
+    def _read_remark(self, remark: str) -> None:
+        keyword, _, text = remark.partition(":")
+        if keyword == "scalars":
+            self.scalars = _expressions(text)
+        elif keyword == "ordinary":
+            self.ordinary = text.strip()
+        understood = self.elementwise and (self.scalars or self.ordinary) and not REMARK.search(f"#{text}")
+        if remark and not understood:
+            raise self._fault(f"`# {remark}` would be ignored: an inline kernel takes one `scalars:` or `ordinary:`")
+        if strangers := set(self.scalars) - (set(self.inputs) - set(self.settings)):
+            raise self._fault(f"`# scalars:` names {', '.join(sorted(strangers))}, but takes only non-const inputs")
+        if bool(self.ordinary) != ("ordinary" in self.parameters):
+            raise self._fault("`bint ordinary` and the remark `# ordinary: <condition>` need each other")
+
+    def _fault(self, problem: str) -> SyntaxError:
+        return SyntaxError(f"kernel {self.name}: {problem}")
 
     def _parameter(self, match: re.Match[str], comment: str) -> str | Operand:
         const, kind, pointer, name = match.groups()
@@ -73,7 +94,7 @@ class Declaration:
             return Operand(name, kind, "out" if pointer else "in", by_value=not pointer)
         extent = EXTENT.match(comment)
         if extent is None:
-            raise SyntaxError(f"kernel {self.name}: give the shape of {name} in a comment, such as  # [rows, n]")
+            raise self._fault(f"give the shape of {name} in a comment, such as  # [rows, n]")
         shape, strides, role = extent.groups()
         steps = None if strides is None else _expressions(strides)
         return Operand(name, kind, "in" if const else role or "out", False, _expressions(shape), steps)
@@ -146,12 +167,33 @@ class Declaration:
         return {"elementwise": self.elementwise, "dims": self.dims, "operands": operands, "entries": entries}
 
 
+def _declarations(family: str, source: str) -> list[Declaration]:
+    """The kernels of a source. What looks like a declaration and would have no effect is refused."""
+
+    def fault(match: re.Match[str], problem: str) -> SyntaxError:
+        line = source.count("\n", 0, match.start()) + 1
+        return SyntaxError(f"{family}.pyx, line {line}: {problem}")
+
+    headers = []
+    for public in PUBLIC.finditer(source):
+        header = FUNCTION.match(source, public.start())
+        if header is None:
+            form = f"cdef [inline] <type> {public[1].lower()}(...) noexcept nogil:"
+            raise fault(public, f"declare a kernel as `{form}`, or begin a helper's name with an underscore")
+        headers.append(header)
+    read = {header.end() for header in headers if header[5]}
+    for remark in REMARK.finditer(source):
+        if remark.end() not in read:
+            raise fault(remark, f"`{remark[0]}` would be ignored: it belongs after a kernel's `nogil:`, on that line")
+    return [Declaration(*header.groups("")) for header in headers]
+
+
 class Family:
     """The kernels of one ``.pyx`` file."""
 
     def __init__(self, name: str, source: str) -> None:
         self.name, self.source = name, source
-        self.kernels = [Declaration(*match.groups("")) for match in FUNCTION.finditer(source)]
+        self.kernels = _declarations(name, source)
         self.vectorised = "# variants: baseline" not in source
         self.draws = "bitgen_t" in source
 
