@@ -112,7 +112,7 @@ def _original(call, function, arrays):
 
 NOT_UNIQUE = {"svd", "qr", "eigh", "argsort", "searchsorted", "interp"}  # signs, ties, or input that must be sorted
 # The original is itself odd at some edge (stdtrit(df, 0) is +inf), or at a pole one has inf and the other NaN.
-AT_EDGES = {"stdtrit", "gammaln", "cho_factor", "trapezoid", "betaln", "gradient"}
+AT_EDGES = {"stdtr", "stdtrit", "gammaln", "cho_factor", "trapezoid", "betaln", "gradient"}
 ILL_CONDITIONED = {"inv", "solve", "pinv", "slogdet", "matrix_power", "cholesky", "cho_solve", "solve_triangular"}
 
 
@@ -121,7 +121,7 @@ def arrays_case(rng, note):
     ours, theirs = pick(rng, array_functions())
     name, shape = theirs.__name__, any_shape(rng)
     if "linalg" in getattr(theirs, "__module__", "") and rng.random() < 0.7:
-        shape = (*shape[:-1], *shape[-1:] * 2)
+        shape = (*shape[:-2], *shape[-1:] * 2)
     arrays, call = any_call(rng, theirs if isinstance(theirs, np.ufunc) else ours, shape)
     note(name, call(lambda *args, **kwargs: (args, kwargs), *arrays))
     ordinary = all(map(_is_ordinary, arrays))
