@@ -1,6 +1,7 @@
 """From data as people hold it to a numeric ndarray. pandas and polars are recognised by duck typing, never imported."""
 
 import math
+import operator
 from collections.abc import Iterator
 from typing import Any
 
@@ -84,3 +85,15 @@ def is_number_list(item: Any) -> bool:
     if type(item[0]) is list:
         return all(is_number_list(row) for row in item) and len({np.shape(row) for row in item}) == 1
     return all(issubclass(kind, (int, float, np.number, np.bool_)) for kind in set(map(type, item)))
+
+
+def as_count(what: str, value: Any, least: int = 1) -> int:
+    """An argument that counts something, such as a size or a number of draws. `what` names it in the error."""
+    try:
+        count = operator.index(value)
+        if count >= least and type(value) is not bool:
+            return count
+    except TypeError:
+        pass
+    wanted = {0: "a non-negative integer", 1: "a positive integer"}.get(least, f"an integer of at least {least}")
+    raise ValueError(f"{what} must be {wanted}, not {value!r}.")

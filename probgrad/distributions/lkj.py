@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from probgrad.autograd.convert import as_count
 from probgrad.autograd.tensor import Shape, Tensor
 from probgrad.distributions import constraints
 from probgrad.distributions.distribution import Distribution
 from probgrad.distributions.matrices import diagonal, half_log_det, squared_length
-from probgrad.distributions.multivariate import as_size
 from probgrad.distributions.transforms.structured import constant, lower_triangle, prepend
 from probgrad.ops import random
 from probgrad.ops.arithmetic import maximum
@@ -38,7 +38,7 @@ class _LKJFamily(Distribution):
         family = type(self).__name__
         if sample_method not in ("onion", "cvine"):  # two ways to one distribution, so the first serves for both
             raise ValueError(f"{family}: sample_method must be 'onion' or 'cvine', not {sample_method!r}.")
-        self.dimension = size = as_size(family, "dimension", dimension)
+        self.dimension = size = as_count(f"{family}: dimension", dimension)
         super().__init__(event_shape=(size, size), concentration=concentration, validate_args=validate_args)
         self._rows = np.arange(1, size)  # the first row is fixed
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from probgrad.autograd.convert import as_count
 from probgrad.autograd.primitives import broadcast_to
 from probgrad.autograd.tensor import Shape, Tensor, as_float, wrap
 from probgrad.distributions import constraints
@@ -272,17 +273,6 @@ class MultivariateStudentT(Distribution):
         return self._per_batch(self._log_normaliser() + (half_df + half_size) * digamma_step(half_df, half_size))
 
 
-def as_size(family: str, name: str, size: Any) -> int:
-    """An argument that sets a shape."""
-    try:
-        whole = operator.index(size)
-    except TypeError:
-        whole = 0
-    if whole < 1:
-        raise ValueError(f"{family}: {name} must be a positive integer, but it is {size!r}.")
-    return whole
-
-
 class GaussianRandomWalk(Distribution):
     """The positions after each of `num_steps` steps from zero, each step being Normal(0, scale)."""
 
@@ -292,7 +282,7 @@ class GaussianRandomWalk(Distribution):
     scale: Tensor
 
     def __init__(self, scale: Any = 1.0, num_steps: int = 1, *, validate_args: bool | None = None) -> None:
-        self.num_steps = as_size("GaussianRandomWalk", "num_steps", num_steps)
+        self.num_steps = as_count("GaussianRandomWalk: num_steps", num_steps)
         super().__init__(event_shape=(self.num_steps,), scale=scale, validate_args=validate_args)
 
     def __repr__(self) -> str:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from probgrad.autograd.context import MODE, Mode, setting, using_generator
+from probgrad.autograd.convert import as_count
 from probgrad.autograd.tensor import Tensor
 from probgrad.infer.initialization import init_to_feasible
 from probgrad.infer.rows import MOST_TRIAL_ROWS, RowArguments, SplitError, Template, chunk_of, survey
@@ -99,8 +100,7 @@ class Chunks:
         params: Mapping[str, Any] | None = None,
         guide: Model | None = None,
     ) -> None:
-        if not isinstance(chunk_size, (int, np.integer)) or isinstance(chunk_size, bool) or chunk_size < 1:
-            raise ValueError(f"chunk_size must be a positive integer, not {chunk_size!r}.")
+        chunk_size = as_count("chunk_size", chunk_size)
         self._model, self._guide, self._call = model, guide, (args, kwargs)
         fitted = [substitute(function, params or {}) for function in (model, guide) if function is not None]
         self._rest, self._arrays, site = _find_rows(fitted[0], args, kwargs)

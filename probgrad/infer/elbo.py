@@ -1,7 +1,6 @@
 """The evidence lower bound, estimated from runs of the guide and the model."""
 
 import math
-import operator
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from probgrad.autograd.context import Seed, setting
+from probgrad.autograd.convert import as_count
 from probgrad.autograd.primitives import stop
 from probgrad.autograd.sweep import zeros_like
 from probgrad.autograd.tensor import Shape, Tensor
@@ -40,9 +40,7 @@ class ELBO:
     """
 
     def __init__(self, num_particles: int = 1, vectorize_particles: bool = True) -> None:
-        if not isinstance(num_particles, (int, np.integer)) or num_particles < 1:
-            raise ValueError(f"{type(self).__name__}: num_particles must be a positive integer, not {num_particles!r}.")
-        self.num_particles = operator.index(num_particles)
+        self.num_particles = as_count(f"{type(self).__name__}: num_particles", num_particles)
 
     def particle(self, model: Model, guide: Model, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Particle:
         """From one draw: a surrogate whose gradient estimates the loss's, and an estimate of the loss itself."""
@@ -211,9 +209,7 @@ class TraceEnum_ELBO(Trace_ELBO):
     ) -> None:
         super().__init__(num_particles, stick_the_landing=stick_the_landing, baseline_beta=baseline_beta)
         nesting = 0 if max_plate_nesting in (None, math.inf) else max_plate_nesting
-        if not isinstance(nesting, (int, np.integer)) or nesting < 0:
-            raise ValueError(f"TraceEnum_ELBO: max_plate_nesting must be a non-negative integer, not {nesting!r}.")
-        self.max_plate_nesting = int(nesting)
+        self.max_plate_nesting = as_count("TraceEnum_ELBO: max_plate_nesting", nesting, 0)
 
     def particle(self, model: Model, guide: Model, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Particle:
         guide_sites = run_guide(guide, args, kwargs)

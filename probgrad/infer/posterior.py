@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from probgrad.autograd.context import MODE, Mode, Seed, setting, using_generator
+from probgrad.autograd.convert import as_count
 from probgrad.autograd.primitives import as_shape
 from probgrad.autograd.tensor import Shape, Tensor, as_tensor
 from probgrad.infer.pairing import plan_enumeration, run_guide, run_model
@@ -99,8 +100,7 @@ def mean_marginals(
     max_plate_nesting: int,
 ) -> dict[str, np.ndarray]:
     """The probabilities of the marked sites, averaged over `count` draws of the guide."""
-    if not isinstance(count, (int, np.integer)) or count < 1:
-        raise ValueError(f"num_samples must be a positive integer, not {count!r}.")
+    count = as_count("num_samples", count)
     args, kwargs = wrap_arguments(args, kwargs)
     model, guide = all_rows(model), all_rows(guide)
 
@@ -109,7 +109,7 @@ def mean_marginals(
         return list(enumeration.marginals(sites).values())
 
     def totals() -> list[Tensor]:
-        return fold(lambda sums: [a + b for a, b in zip(sums, once())], once(), int(count) - 1)
+        return fold(lambda sums: [a + b for a, b in zip(sums, once())], once(), count - 1)
 
     with at_params(params, rng):
         enumeration = plan_enumeration(model, run_guide(guide, args, kwargs), args, kwargs, max_plate_nesting)

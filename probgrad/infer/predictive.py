@@ -1,7 +1,6 @@
 """Running a model at many draws of its latents: predictions and pointwise log-likelihoods."""
 
 import math
-import operator
 import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import nullcontext
@@ -10,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from probgrad.autograd.context import MODE, Mode, Seed, current_generator, setting, using_generator
-from probgrad.autograd.convert import to_array
+from probgrad.autograd.convert import as_count, to_array
 from probgrad.autograd.tensor import Shape, Tensor, as_tensor
 from probgrad.infer.chunks import Chunk, Chunks, Draws
 from probgrad.infer.diagnose import naming_sites
@@ -194,9 +193,9 @@ class Predictive:
             raise TypeError("Predictive: return_sites takes a list of site names, not one string.")
         self._draws, self._shape = _flatten_draws({} if posterior_samples is None else posterior_samples, batch_ndims)
         if not self._draws:
-            if num_samples is None or operator.index(num_samples) < 1:
-                raise ValueError(f"Predictive needs posterior_samples, or a positive num_samples, not {num_samples}.")
-            self._shape = (*self._shape[1:], operator.index(num_samples))
+            if num_samples is None:
+                raise ValueError("Predictive needs posterior_samples, or a positive num_samples.")
+            self._shape = (*self._shape[1:], as_count("Predictive: num_samples", num_samples))
         elif num_samples not in (None, count := math.prod(self._shape)):
             warnings.warn(f"Predictive ignores num_samples={num_samples}: it was given {count} draws.", stacklevel=2)
         self.model, self.guide, self.params, self.return_sites, self.seed = model, guide, params, return_sites, seed

@@ -1,10 +1,10 @@
 """Plates: conditionally independent rows, and minibatches of them."""
 
-import operator
 from typing import Any
 
 import numpy as np
 
+from probgrad.autograd.convert import as_count
 from probgrad.autograd.tensor import Tensor, as_tensor
 from probgrad.model.observations import ShapeError
 from probgrad.model.site import STACK, Handler, PlateFrame, Site, send
@@ -23,9 +23,9 @@ class plate(Handler):
 
     def __init__(self, name: str, size: int, subsample_size: int | None = None, dim: int | None = None) -> None:
         super().__init__()
-        self.name, self.size, self.dim = name, _whole(name, "size", size, 0), dim
+        self.name, self.size, self.dim = name, as_count(f"Plate {name!r}: size", size, 0), dim
         if subsample_size is not None:
-            subsample_size = min(_whole(name, "subsample_size", subsample_size, 1), self.size)
+            subsample_size = min(as_count(f"Plate {name!r}: subsample_size", subsample_size), self.size)
         if dim is not None and not (isinstance(dim, (int, np.integer)) and dim < 0):
             raise ValueError(f"Plate {name!r}: dim counts from the right, so it must be negative, not {dim}.")
         site = Site("plate", name, kwargs={"size": self.size, "subsample_size": subsample_size})
@@ -88,15 +88,6 @@ class all_rows(Handler):
     def before(self, site: Site) -> None:
         if site.type == "plate":
             site.kwargs["subsample_size"] = None
-
-
-def _whole(name: str, what: str, number: Any, least: int) -> int:
-    try:
-        if operator.index(number) >= least:
-            return operator.index(number)
-    except TypeError:
-        pass
-    raise ValueError(f"Plate {name!r}: {what} must be an integer of at least {least}, not {number!r}.")
 
 
 def _choose_rows(site: Site) -> None:

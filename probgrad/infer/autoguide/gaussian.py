@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from probgrad.autograd.convert import as_count
 from probgrad.autograd.tensor import Tensor
 from probgrad.distributions import (
     Distribution,
@@ -13,7 +14,6 @@ from probgrad.distributions import (
     OMTMultivariateNormal,
     constraints,
 )
-from probgrad.distributions.multivariate import as_size
 from probgrad.distributions.pathwise_normals import SelfScoringAVF
 from probgrad.infer.autoguide.base import AutoContinuous, AutoGuide, CreatePlates, Marginals, Plates, entered, split
 from probgrad.infer.initialization import Strategy, init_to_uniform
@@ -124,7 +124,7 @@ class AutoLowRankMultivariateNormal(AutoGaussian):
     ) -> None:
         super().__init__(model, prefix=prefix, init_loc_fn=init_loc_fn)
         self.init_scale = checked_scale(init_scale)
-        self.rank = None if rank is None else as_size(type(self).__name__, "rank", rank)
+        self.rank = None if rank is None else as_count(f"{type(self).__name__}: rank", rank)
 
     def _posterior(self) -> Distribution:
         shape = len(self._start), self.rank or round(math.sqrt(len(self._start)))

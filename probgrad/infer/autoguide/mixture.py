@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from probgrad.autograd.context import current_generator
+from probgrad.autograd.convert import as_count
 from probgrad.autograd.tensor import Tensor
 from probgrad.distributions import Distribution, MixtureOfDiagNormals, constraints
-from probgrad.distributions.multivariate import as_size
 from probgrad.infer.autoguide.base import AutoContinuous, Plates, split
 from probgrad.infer.autoguide.gaussian import checked_estimator, checked_scale
 from probgrad.infer.initialization import Strategy, init_to_feasible
@@ -38,7 +38,7 @@ class AutoMixture(AutoContinuous):
         init_spread: float = 2.0,
     ) -> None:
         super().__init__(model, prefix=prefix, init_loc_fn=init_loc_fn)
-        self.num_components = as_size("AutoMixture", "num_components", num_components)
+        self.num_components = as_count("AutoMixture: num_components", num_components)
         self.estimator = checked_estimator(estimator, ("sum", "pathwise"))
         self.init_scale = checked_scale(init_scale)
         if not 0 < init_spread < math.inf:

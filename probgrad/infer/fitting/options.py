@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, get_args
 import numpy as np
 
 from probgrad.autograd.context import MODE, Mode, Seed, setting, using_generator
+from probgrad.autograd.convert import as_count
 from probgrad.infer.progress import Progress
 from probgrad.infer.stages import Stage
 from probgrad.model.handlers import block
@@ -42,8 +43,9 @@ def check_model(caller: str, model: Any) -> None:
 
 
 def check_count(name: str, count: Any, least: int = 1) -> None:
-    if count is not None and (not isinstance(count, (int, np.integer)) or isinstance(count, bool) or count < least):
-        raise ValueError(f"{name} must be an integer of at least {least}, not {count!r}.")
+    """A count that may be left out."""
+    if count is not None:
+        as_count(name, count, least)
 
 
 def check_site_names(names: Collection[str], known: Collection[str]) -> None:
