@@ -343,6 +343,13 @@ class Wrapper(Distribution):
         return super().isf(q) if self.event_shape else self._over_batch(self.base_dist.isf(q))
 
 
+def core_of(fn: Any) -> Any:
+    """The distribution inside any calls of `expand`, `to_event` and `mask`."""
+    while isinstance(fn, Wrapper):
+        fn = fn.base_dist
+    return fn
+
+
 class ExpandedDistribution(Wrapper):
     """Independent copies of `base_dist` that fill `batch_shape`. The parameters are not broadcast."""
 

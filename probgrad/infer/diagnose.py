@@ -9,8 +9,8 @@ import numpy as np
 from probgrad.autograd.context import taping
 from probgrad.autograd.sweep import Path, pull_back, unwatch, watch
 from probgrad.autograd.tensor import Tensor, as_tensor, wrap
+from probgrad.distributions.distribution import core_of
 from probgrad.model.density import scaled_total
-from probgrad.model.reparam import core_of
 from probgrad.model.site import Handler, Site, at_site
 from probgrad.ops.checks import deferred_checks, peek
 

@@ -13,8 +13,9 @@ from probgrad.autograd.primitives import stop
 from probgrad.autograd.sweep import zeros_like
 from probgrad.autograd.tensor import Shape, Tensor
 from probgrad.distributions import Delta, kl_divergence
+from probgrad.distributions.distribution import core_of
 from probgrad.infer.diagnose import naming_sites
-from probgrad.infer.pairing import SITE_BY_SITE, family, plan_enumeration, run_guide, run_model
+from probgrad.infer.pairing import SITE_BY_SITE, plan_enumeration, run_guide, run_model
 from probgrad.infer.posterior import at_params, evaluate_once, mean_marginals, posterior_draws
 from probgrad.infer.strata import Strata
 from probgrad.infer.surrogates import Term, can_stick, path_derivative, score_function, sum_terms
@@ -187,7 +188,7 @@ class TraceMeanField_ELBO(Trace_ELBO):
 def _closed_form(drawn: Site, site: Site) -> Tensor | None:
     alike = drawn.fn.event_shape == site.fn.event_shape and same_scale(drawn.scale, site.scale)
     try:
-        return kl_divergence(drawn.fn, site.fn) if alike and not isinstance(family(drawn.fn), Delta) else None
+        return kl_divergence(drawn.fn, site.fn) if alike and not isinstance(core_of(drawn.fn), Delta) else None
     except NotImplementedError:
         return None
 

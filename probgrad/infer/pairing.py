@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from probgrad.distributions import Delta
-from probgrad.distributions.distribution import Wrapper
+from probgrad.distributions.distribution import core_of
 from probgrad.model.enumeration import Enumeration, is_enumerated
 from probgrad.model.handlers import Model, Trace, replay, trace
 from probgrad.model.observations import ShapeError
@@ -16,13 +16,6 @@ from probgrad.model.site import Site
 SITE_BY_SITE: ContextVar[bool] = ContextVar("probgrad.site_by_site", default=False)
 
 _RESIZED = "An automatic guide keeps the shapes of its first call, so data of another size needs a new one."
-
-
-def family(fn: Any) -> Any:
-    """A distribution without its `expand`, `to_event` and `mask`."""
-    while isinstance(fn, Wrapper):
-        fn = fn.base_dist
-    return fn
 
 
 class _Follow(replay):
@@ -53,7 +46,7 @@ class _Follow(replay):
 
 
 def _require_same_kind(site: Site, drawn: Site) -> None:
-    if site.fn.is_discrete != drawn.fn.is_discrete and not isinstance(family(drawn.fn), Delta):
+    if site.fn.is_discrete != drawn.fn.is_discrete and not isinstance(core_of(drawn.fn), Delta):
         raise ValueError(
             f"Site {site.name!r} has support {site.fn.support!r} in the model, but {drawn.fn.support!r} in the guide. "
             "A discrete site needs a discrete guide, and a continuous site a continuous one."

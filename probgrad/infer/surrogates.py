@@ -10,8 +10,8 @@ from probgrad.autograd.primitives import reshape, stop
 from probgrad.autograd.sweep import Path, watch
 from probgrad.autograd.tensor import Tensor, wrap
 from probgrad.distributions import Delta, TransformedDistribution, constraints
+from probgrad.distributions.distribution import core_of
 from probgrad.infer.latents import is_fixed
-from probgrad.infer.pairing import family
 from probgrad.infer.parameters import RUNNING
 from probgrad.model.density import scaled_total, total
 from probgrad.model.elimination import sum_keeping
@@ -45,7 +45,7 @@ def sum_terms(terms: Iterable[Term]) -> Tensor:
 
 def can_stick(site: Site) -> bool:
     """Whether a guide's site has a score of mean zero, which it has unless parameters can move the edge of its mass."""
-    fn = family(site.fn)
+    fn = core_of(site.fn)
     if not (site.is_latent and fn.has_rsample and is_fixed(fn.support)) or isinstance(fn, Delta):
         return False
     if isinstance(fn, TransformedDistribution) and fn.event_dim:  # its stated support may be wider than its mass

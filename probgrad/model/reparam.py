@@ -9,7 +9,7 @@ import numpy as np
 from probgrad.autograd.context import setting
 from probgrad.autograd.tensor import Tensor
 from probgrad.distributions import Distribution, TransformedDistribution, constraints
-from probgrad.distributions.distribution import ExpandedDistribution, Independent, MaskedDistribution
+from probgrad.distributions.distribution import ExpandedDistribution, Independent, MaskedDistribution, core_of
 from probgrad.model.handlers import Model
 from probgrad.model.primitives import complete_sample, param
 from probgrad.model.site import STACK, Handler, Site, send
@@ -49,11 +49,6 @@ class reparam(Handler):
             with setting(STACK, stack[: stack.index(self)]):  # the handlers inside have left their marks on `site`
                 site.value = rewrite(site)
             site.type, site.fn, site.scale = "deterministic", None, None
-
-
-def core_of(fn: Any) -> Any:
-    """The distribution inside any calls of `expand`, `to_event` and `mask`."""
-    return core_of(fn.base_dist) if isinstance(fn, (ExpandedDistribution, Independent, MaskedDistribution)) else fn
 
 
 def _with_core(fn: Any, core: Distribution) -> Distribution:

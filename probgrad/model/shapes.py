@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from probgrad.distributions.distribution import core_of
 from probgrad.model.handlers import Model, Trace, block, seed, trace
-from probgrad.model.reparam import core_of
 from probgrad.model.site import Site
 from probgrad.replay.arguments import wrap_arguments
 
