@@ -173,7 +173,7 @@ def _shorter_sum(r: Rewriter, node: Node) -> Value | None:
         repeats = r.constant(count // math.prod(source.shape[axis] for axis in axes), x.dtype)
         return r.broadcast(r.apply(multiply, repeats, r.sum(source, axes)), out.shape)
     inner = r.made_by(x, add, subtract)
-    if inner and x.size >= LARGE and x.dtype.kind == "f":
+    if inner and x.size >= LARGE and x.dtype == np.float64:  # float32 has no digits to spare if the terms cancel
         a, b = inner.inputs
         # A term that does not vary is summed once per run, so splitting the sum takes a pass out of every step.
         if min(a.size, b.size) == 1 or a.varying != b.varying:

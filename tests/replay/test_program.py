@@ -99,3 +99,10 @@ def test_moving_a_scalar_leaves_zero_gradients_zero(f, weight):
     x, jitted = np.linspace(0, 1, 100), pg.jit(pg.grad(f))
     for _ in range(3):
         np.testing.assert_allclose(jitted(1.5, weight, x).numpy(), pg.grad(f)(1.5, weight, pg.Tensor(x)).numpy())
+
+
+def test_a_float32_sum_of_differences_keeps_its_digits():
+    x = np.float32(1e6) + np.random.default_rng(0).normal(size=9000).astype(np.float32)
+    jitted = pg.jit(lambda x: (x - 1e6).sum())
+    for _ in range(3):
+        np.testing.assert_allclose(jitted(x), (x.astype(float) - 1e6).sum(), rtol=1e-6)
