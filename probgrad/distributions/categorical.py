@@ -13,7 +13,7 @@ from probgrad.distributions.constraints import Constraint
 from probgrad.distributions.discrete import Counts, derived, enumerate_range, one_of, weighted
 from probgrad.distributions.distribution import Distribution, sum_rightmost
 from probgrad.distributions.gamma import count_categories, off_simplex, sum_of_others
-from probgrad.ops import fused, random
+from probgrad.ops import masses, random
 from probgrad.ops.elementary import exp, expm1, log
 from probgrad.ops.indexing import take
 from probgrad.ops.logic import where
@@ -79,7 +79,7 @@ class Categorical(Weighted, Counts):
         return random.categorical(self.probs, sample_shape)
 
     def log_prob(self, value: Any) -> Tensor:
-        index, inside, outside = fused.category(as_float(value), self.categories)
+        index, inside, outside = masses.category(as_float(value), self.categories)
         score = self._score(index)
         return where(inside, score, outside.astype(score.dtype))
 
@@ -89,7 +89,7 @@ class Categorical(Weighted, Counts):
         return pick(self._log_probs(), index)
 
     def _look_up(self, table: Tensor, count: Tensor) -> Tensor:
-        index, inside, outside = fused.category(count, self.categories)
+        index, inside, outside = masses.category(count, self.categories)
         return where(inside, pick(table, index), outside.astype(self.dtype))
 
     def _up_to(self, count: Tensor) -> Tensor:
@@ -172,10 +172,10 @@ class Multinomial(Weighted):
             log_probs = self._log_probs()
             floor = 0.8 * math.log(np.finfo(log_probs.dtype).tiny)  # what lies below stays in log space
             low = (log_probs < floor) & (counts > 0.0)
-            poissons = fused.poisson_log_mass(counts, n[..., None] * exp(where(low, floor, log_probs)))
+            poissons = masses.poisson_log_mass(counts, n[..., None] * exp(where(low, floor, log_probs)))
             score = sum_rightmost(poissons + where(low, counts * (log_probs - floor), 0.0), 1)
         else:
-            poissons = fused.poisson_log_mass(counts, n[..., None] * self.probs)
+            poissons = masses.poisson_log_mass(counts, n[..., None] * self.probs)
             score = sum_rightmost(poissons, 1) + n * off_simplex(self.probs)
         return self.restrict(counts, score + log_factorial_rest(n))
 

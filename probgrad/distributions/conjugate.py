@@ -13,7 +13,7 @@ from probgrad.distributions.constraints import Constraint
 from probgrad.distributions.discrete import Overdispersed, UpToTotal
 from probgrad.distributions.distribution import Distribution, broadcast_shapes, invalid_parameter, sum_rightmost
 from probgrad.distributions.gamma import Beta, Dirichlet, Gamma, count_categories
-from probgrad.ops import fused, random
+from probgrad.ops import masses, random
 from probgrad.ops.checks import require
 from probgrad.ops.elementary import sigmoid
 from probgrad.ops.special import gammaln_rest_step, log_factorial_rest, xdivy
@@ -45,7 +45,7 @@ class _Pool:
 
 def _share_log_mass(count: Tensor, total_count: Tensor, concentration: Tensor, total: Tensor) -> Tensor:
     """A Dirichlet-multinomial is independent negative binomials, given their sum. This is one of them."""
-    return fused.negative_binomial_log_mass(count, concentration * (total_count / total), concentration)
+    return masses.negative_binomial_log_mass(count, concentration * (total_count / total), concentration)
 
 
 def _total_log_mass(total_count: Tensor, total: Tensor) -> Tensor:
@@ -112,8 +112,8 @@ class BetaBinomial(UpToTotal):
         successes, trials = pool.sum(pool.counts), pool.sum(n)
         # How the successes split among the observations is the same at any probability, so use the best-fitting one.
         best = xdivy(successes, trials)
-        split = pool.sum(fused.binomial_log_mass(pool.counts, n, best))
-        split = split - fused.binomial_log_mass(successes, trials, best)
+        split = pool.sum(masses.binomial_log_mass(pool.counts, n, best))
+        split = split - masses.binomial_log_mass(successes, trials, best)
         return self._log_mass(successes, trials) + split
 
 
@@ -158,10 +158,10 @@ class GammaPoisson(Overdispersed):
         pool, exposure = self._pool(obs, exposure)
         events, whole = pool.sum(pool.counts), pool.sum(exposure)
         # How the events split among the observations is the same at any rate, so use the best-fitting one.
-        split = pool.sum(fused.poisson_log_mass(pool.counts, exposure * xdivy(events, whole)))
+        split = pool.sum(masses.poisson_log_mass(pool.counts, exposure * xdivy(events, whole)))
         split = split + log_factorial_rest(events)
         expected = self.concentration / self.rate * whole
-        return fused.negative_binomial_log_mass(events, expected, self.concentration) + split
+        return masses.negative_binomial_log_mass(events, expected, self.concentration) + split
 
 
 class DirichletMultinomial(Distribution):
@@ -221,7 +221,7 @@ class DirichletMultinomial(Distribution):
         pool, n = self._pool(obs), self.total_count
         counts, trials = pool.sum(pool.counts, self.event_shape), pool.sum(n)
         # How the counts split among the observations is the same at any probabilities, so use the best-fitting ones.
-        poissons = fused.poisson_log_mass(pool.counts, n[..., None] * xdivy(counts, trials[..., None]))
+        poissons = masses.poisson_log_mass(pool.counts, n[..., None] * xdivy(counts, trials[..., None]))
         split = pool.sum(sum_rightmost(poissons, 1) + log_factorial_rest(n))
         split = split + sum_rightmost(log_factorial_rest(counts), 1) - log_factorial_rest(trials)
         return self._log_mass(counts, trials) + split

@@ -12,7 +12,7 @@ from probgrad.autograd.tensor import Shape, Tensor, as_float, as_tensor
 from probgrad.distributions import constraints
 from probgrad.distributions.constraints import Constraint
 from probgrad.distributions.distribution import Distribution, invalid_parameter
-from probgrad.ops import fused, incomplete, random
+from probgrad.ops import incomplete, masses, random
 from probgrad.ops.arithmetic import chain
 from probgrad.ops.checks import require_between
 from probgrad.ops.elementary import exp, expm1, log, log1p, sigmoid
@@ -142,8 +142,8 @@ class Bernoulli(Trials):
 
     def log_prob(self, value: Any) -> Tensor:
         if self._by_logits:
-            return fused.bernoulli_logit_log_mass(as_float(value), self.logits)
-        return fused.bernoulli_log_mass(as_float(value), self.probs)
+            return masses.bernoulli_logit_log_mass(as_float(value), self.logits)
+        return masses.bernoulli_log_mass(as_float(value), self.probs)
 
     def _up_to(self, count: Tensor) -> Tensor:
         return self._chances()[1] + count  # the count is 0, or else NaN
@@ -219,7 +219,7 @@ class Binomial(UpToTotal, Trials):
 
     def log_prob(self, value: Any) -> Tensor:
         chance = self.logits if self._by_logits else self.probs
-        return fused.binomial_log_mass(as_float(value), self.total_count, chance, self._by_logits)
+        return masses.binomial_log_mass(as_float(value), self.total_count, chance, self._by_logits)
 
     def _up_to(self, count: Tensor) -> Tensor:
         return incomplete.beta_cdf(self.total_count - count, count + 1.0, *self._chances()[::-1])
@@ -292,7 +292,7 @@ class Poisson(Counts):
         return random.poisson(self.rate, self.shape(sample_shape))
 
     def log_prob(self, value: Any) -> Tensor:
-        return fused.poisson_log_mass(as_float(value), self.rate)
+        return masses.poisson_log_mass(as_float(value), self.rate)
 
     def _up_to(self, count: Tensor) -> Tensor:
         return incomplete.gammaincc(count + 1.0, self.rate)
@@ -328,7 +328,7 @@ class Overdispersed(Counts):
         return random.poisson(gammas / self.concentration * self._expected(), shape)
 
     def log_prob(self, value: Any) -> Tensor:
-        return fused.negative_binomial_log_mass(as_float(value), self._expected(), self.concentration)
+        return masses.negative_binomial_log_mass(as_float(value), self._expected(), self.concentration)
 
     def _up_to(self, count: Tensor) -> Tensor:
         return incomplete.beta_cdf(self.concentration, count + 1.0, *self._shares())

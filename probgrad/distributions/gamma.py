@@ -12,7 +12,7 @@ from probgrad.autograd.kinds import with_dtype
 from probgrad.autograd.tensor import Shape, Tensor, as_float
 from probgrad.distributions import constraints
 from probgrad.distributions.distribution import Distribution, as_probability, sum_rightmost
-from probgrad.ops import fused, incomplete
+from probgrad.ops import gamma_densities, incomplete
 from probgrad.ops.elementary import exp, log, log1p
 from probgrad.ops.logic import where
 from probgrad.ops.random import log_standard_gamma, standard_normal
@@ -80,7 +80,7 @@ class Gamma(FromGammas):
 
     def log_prob(self, value: Any) -> Tensor:
         value = as_float(value)
-        score, source = fused.gamma_log_density(value, self.concentration, self.rate), self._source_of(value)
+        score, source = gamma_densities.gamma_log_density(value, self.concentration, self.rate), self._source_of(value)
         return score if source is None else score + _only_slope(self.concentration, source - log(value))
 
     def cdf(self, value: Any) -> Tensor:
@@ -138,7 +138,7 @@ class InverseGamma(FromGammas):
         value = as_float(value)
         logarithm = log(value)
         # The slope of 1 / x would underflow at the huge draws of a small concentration; that of exp(-log x) does not.
-        density = fused.gamma_log_density(exp(-logarithm), self.concentration, self.rate) - 2.0 * logarithm
+        density = gamma_densities.gamma_log_density(exp(-logarithm), self.concentration, self.rate) - 2.0 * logarithm
         if (source := self._source_of(value)) is not None:
             density = density + _only_slope(self.concentration, logarithm - source)
         return self.restrict(value, density)
@@ -186,7 +186,7 @@ class Beta(FromGammas):
 
     def log_prob(self, value: Any) -> Tensor:
         value, a, b = as_float(value), self.concentration1, self.concentration0
-        score, source = fused.beta_log_density(value, a, b), self._source_of(value)
+        score, source = gamma_densities.beta_log_density(value, a, b), self._source_of(value)
         if source is not None:
             score = score + _only_slope(a, log_expit(source) - log(value))
             score = score + _only_slope(b, log_expit(-source) - log1p(-value))
@@ -249,7 +249,7 @@ class Dirichlet(FromGammas):
     def log_prob(self, value: Any) -> Tensor:
         # Independent gammas of any one rate, given that they sum to 1. At this rate, 1 is the mean of their sum.
         value, total = self._as_event(value), sum_rightmost(self.concentration, 1)
-        gammas = fused.gamma_log_density(value, self.concentration, total[..., None])
+        gammas = gamma_densities.gamma_log_density(value, self.concentration, total[..., None])
         if (source := self._source_of(value)) is not None:
             gammas = gammas + _only_slope(self.concentration, source - log(value))
         return self.restrict(value, sum_rightmost(gammas, 1) + gammaln_rest(total) + total * off_simplex(value))
@@ -301,7 +301,7 @@ class StudentT(FromGammas):
         return self.loc + self.scale * stretch * standard_normal(self.shape(sample_shape), self.dtype)
 
     def log_prob(self, value: Any) -> Tensor:
-        return fused.student_t_log_density(as_float(value) - self.loc, self.df, self.scale)
+        return gamma_densities.student_t_log_density(as_float(value) - self.loc, self.df, self.scale)
 
     def cdf(self, value: Any) -> Tensor:
         return incomplete.stdtr(self.df, (as_float(value) - self.loc) / self.scale)
@@ -326,4 +326,4 @@ class StudentT(FromGammas):
 
     def entropy(self) -> Tensor:
         spread = 0.5 * (self.df + 1.0) * digamma_step(0.5 * self.df, 0.5)
-        return self._per_batch(spread - fused.student_t_normaliser(self.df) + log(self.scale))
+        return self._per_batch(spread - gamma_densities.student_t_normaliser(self.df) + log(self.scale))

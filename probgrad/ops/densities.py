@@ -1,32 +1,27 @@
 """The commonest continuous log-densities as single ops, each with an op for every slope."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from probgrad.autograd.kinds import Elementwise
 from probgrad.autograd.tensor import Tensor
-from probgrad.autograd.transforms import vjp
 from probgrad.ops.arithmetic import chain
 from probgrad.ops.elementary import sigmoid, sigmoid_slope
+from probgrad.ops.slopes import Formula, slope_op
 
 _ANY, _POSITIVE = (-3.0, 3.0), (0.3, 3.0)
 _WIDE = (-np.inf, -800.0, -40.0, 0.0, 1e-9, 30.0, 800.0, np.nan)
 
 
-def _slope(kernel: str, formula: Callable[..., Any], domain: Any) -> Elementwise:
-    """A slope's op. `formula` is the same in NumPy: the tests' reference, and the source of higher derivatives."""
-
-    def rule(g: Tensor, out: Tensor, needs: Sequence[bool], *inputs: Tensor) -> Sequence[Tensor]:
-        return vjp(formula, *inputs)[1](g)
-
-    return Elementwise(kernel, f"densities.{kernel}", vjp=rule, reference=formula, domain=domain)
+def _slope(name: str, formula: Formula, domain: Sequence[tuple[float, float]]) -> Elementwise:
+    return slope_op(f"densities.{name}", formula, [True] * len(domain), domain=domain)
 
 
 def _location_scale(
-    family: str, reference: Any, by_loc: Any, by_scale: Any, probes: Any
+    family: str, reference: Formula, by_loc: Formula, by_scale: Formula, probes: Sequence[Any]
 ) -> tuple[Elementwise, Elementwise, Elementwise]:
     """The log-density of (x, loc, scale), and its slopes in loc and in scale."""
     domain = (_ANY, _ANY, _POSITIVE)
@@ -35,7 +30,7 @@ def _location_scale(
     def rule(g: Tensor, out: Tensor, needs: Sequence[bool], *inputs: Tensor) -> Sequence[Tensor | None]:
         shift = chain(g, loc_slope(*inputs)) if needs[0] or needs[1] else None
         return (
-            -shift if needs[0] else None,  # type: ignore[operator]
+            -shift if shift is not None and needs[0] else None,
             shift if needs[1] else None,
             chain(g, scale_slope(*inputs)) if needs[2] else None,
         )
@@ -46,10 +41,12 @@ def _location_scale(
     return density, loc_slope, scale_slope
 
 
-def _on_half_line(family: str, parameter: str, reference: Any, by_value: Any, by_parameter: Any) -> Elementwise:
+def _on_half_line(
+    family: str, parameter: str, reference: Formula, by_value: Formula, by_parameter: Formula
+) -> Elementwise:
     """The log-density of (x, parameter), from formulas that hold for x >= 0."""
 
-    def extended(formula: Any, outside: float) -> Callable[..., Any]:
+    def extended(formula: Formula, outside: float) -> Formula:
         return lambda x, p: np.where(x < 0, outside, formula(x, p))
 
     domain = (_ANY, _POSITIVE)

@@ -18,9 +18,9 @@ from probgrad.autograd.op import Effect
 from probgrad.autograd.primitives import Reduction, add, broadcast_op, reinterpret
 from probgrad.ops.checks import Check
 from probgrad.ops.fallback import numpy_call
-from probgrad.ops.fused import category
 from probgrad.ops.incomplete import SciPyOp
 from probgrad.ops.indexing import take_rows
+from probgrad.ops.masses import category
 from probgrad.ops.packing import pack_op, unpack_op
 from probgrad.ops.products import matmul_op
 from probgrad.ops.shape import concatenate_op, embed
