@@ -138,7 +138,7 @@ cdef class Executor:
                 (<size_t*>self.slots.data)[k] = <size_t>addresses[homes[2 * k] - first] + homes[2 * k + 1]
 
     def run(
-        self, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t count=1, list feeds=[], list results=[],
+        self, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t count=1, list feeds=[], list results=[],  # no-cython-lint
         cnp.ndarray invalid=None, share=None,
     ):
         """Run instructions [start, stop) `count` times, and return (rounds completed, status).
