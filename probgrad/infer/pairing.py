@@ -41,8 +41,9 @@ class _Follow(replay):
             )
         if site.fn.has_rsample != drawn.fn.has_rsample:
             _require_same_kind(site, drawn)
-        if site.scale is not None and drawn.scale is None:
-            _require_same_rows(site)
+        own, other = site.scale, drawn.scale
+        if own is not other and not (type(own) is type(other) is float and own == other):
+            _require_same_rows(site, drawn)
 
 
 def _require_same_kind(site: Site, drawn: Site) -> None:
@@ -53,13 +54,15 @@ def _require_same_kind(site: Site, drawn: Site) -> None:
         )
 
 
-def _require_same_rows(site: Site) -> None:
-    for frame in site.cond_indep_stack:
-        if frame.size != frame.full_size:
-            raise ValueError(
-                f"Site {site.name!r} is in the subsampled plate {frame.name!r} in the model, but not in the guide. "
-                "Open the same plate there, so that both see the same rows and are scaled alike."
-            )
+def _require_same_rows(site: Site, drawn: Site) -> None:
+    """Scales may differ by design, but not because only one side has opened a subsampled plate."""
+    for inside, outside, one, other in (("model", "guide", site, drawn), ("guide", "model", drawn, site)):
+        for frame in one.cond_indep_stack:
+            if frame.size != frame.full_size and frame not in other.cond_indep_stack:
+                raise ValueError(
+                    f"Site {site.name!r} is in the subsampled plate {frame.name!r} in the {inside}, but not in the "
+                    f"{outside}. Open the same plate there, so that both see the same rows and are scaled alike."
+                )
 
 
 class _Match(_Follow):
