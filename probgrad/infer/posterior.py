@@ -44,7 +44,7 @@ def at_params(params: Mapping[str, Any], rng: Seed = None) -> Iterator[None]:
 
 def evaluate_once(function: Callable[[], Sequence[Tensor]], source: Any) -> list[np.ndarray]:
     """The results of a function that loops with `fold`, by replay."""
-    return [rows[0] for rows in Pointwise(function, (), source)(1)[0]]  # type: ignore[arg-type]
+    return [rows[0] for rows in Pointwise(function, (), source)(count=1)[0]]
 
 
 def repeat(function: Callable[[], Mapping[str, Tensor]], shape: Shape, source: Any) -> dict[str, np.ndarray]:
@@ -57,7 +57,7 @@ def repeat(function: Callable[[], Mapping[str, Tensor]], shape: Shape, source: A
     def once() -> list[Tensor]:
         return list(map(function().__getitem__, names))
 
-    outputs, _ = Pointwise(once, (), source)(math.prod(shape))  # type: ignore[arg-type]
+    outputs, _ = Pointwise(once, (), source)(count=math.prod(shape))
     return {name: rows.reshape(shape + rows.shape[1:]) for name, rows in zip(names, outputs)}
 
 

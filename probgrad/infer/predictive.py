@@ -120,7 +120,7 @@ def over_draws(
     plans: list[Enumeration] = []
     with setting(MODE, Mode(taping=False)), block():
         mapped = Pointwise(at, [array[0] for array in draws.values()], model)
-        outputs, _ = mapped(*draws.values()) if draws else mapped(count)  # type: ignore[arg-type]
+        outputs, _ = mapped(*draws.values(), count=count)
     return dict(zip(names, outputs))
 
 

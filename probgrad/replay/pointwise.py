@@ -57,13 +57,15 @@ class Pointwise:
             outputs = [as_tensor(each) for each in self.function(*[recorder.input(array, True) for array in arrays])]
         return recorder.finish(outputs), recorder
 
-    def __call__(self, *points: np.ndarray, tolerant: bool = False) -> tuple[list[np.ndarray], np.ndarray]:
+    def __call__(
+        self, *points: np.ndarray, count: int = 0, tolerant: bool = False
+    ) -> tuple[list[np.ndarray], np.ndarray]:
         """The stacked outputs, and which points were invalid.
 
         With `tolerant`, a point that fails a parameter check or a factorisation is marked, and its outputs are junk.
-        Otherwise it raises. With no inputs, pass the number of rounds in place of the points.
+        Otherwise it raises. With no inputs, there are `count` rounds.
         """
-        count, points = (points[0], ()) if isinstance(points[0], int) else (len(points[0]), points)
+        count = len(points[0]) if points else count
         invalid = np.zeros(count, bool)
         outputs = [np.zeros((count, *shape), dtype) for shape, dtype in self._outputs]
         done = 0

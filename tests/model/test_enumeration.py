@@ -88,7 +88,7 @@ def test_sum_marginals_and_draws_match_brute_force(model, layout):
         assert_allclose(marginal, np.tensordot(posterior, indicators, 1), atol=1e-12)
     with using_generator(0):
         sampler = Pointwise(lambda: list(enumeration.draw(sites).values()), ())
-        draws, _ = sampler(20_000)
+        draws, _ = sampler(count=20_000)
     position = {np.concatenate(list(each.values()), None).tobytes(): at for at, each in enumerate(assignments)}
     rows = np.concatenate([each.reshape(20_000, -1) for each in draws], 1)
     shares = np.bincount([position[row.tobytes()] for row in rows], minlength=len(posterior)) / 20_000

@@ -181,7 +181,7 @@ def _draw(
         sites = program.trace(replay(trace=drawn), enumeration)
         return [*values, summed_log_density(sites, enumeration) - trace_log_density(drawn)]
 
-    outputs, invalid = Pointwise(once, [], program.model, quiet=True)(count, tolerant=True)  # type: ignore[arg-type]
+    outputs, invalid = Pointwise(once, [], program.model, quiet=True)(count=count, tolerant=True)
     valid = np.resize(np.flatnonzero(~invalid), count)  # what a failed draw left behind is junk
     log_ratios = np.where(invalid, -np.inf, outputs[-1].astype(np.float64)) if weighted else None
     rows = np.where(invalid, valid, np.arange(count))

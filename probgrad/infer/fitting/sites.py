@@ -100,7 +100,7 @@ def complete(program: Program, sites: Trace, draws: Draws, count: int, wanted: C
             return [values[name] for name in missing]
 
         mapped = Pointwise(at, [array[0] for array in draws.values()], program.model, quiet=True)
-        draws = draws | dict(zip(missing, mapped(*draws.values() or [count])[0]))  # type: ignore[arg-type]
+        draws = draws | dict(zip(missing, mapped(*draws.values(), count=count)[0]))
     return {name: draws[name] for name in sites if name in wanted}
 
 
