@@ -59,7 +59,7 @@ def _has_computed_bounds(constraint: Any) -> bool:
     return any(bound._entry is not None or bound._node is not None for bound in bounds)
 
 
-class Layout:
+class ParameterLayout:
     """Where each parameter lies. Those with the same simple constraint are neighbours, and form a group."""
 
     def __init__(self, parameters: Mapping[str, Parameter]) -> None:
@@ -128,7 +128,7 @@ class Layout:
 
 
 class _Supply(Handler):
-    def __init__(self, layout: Layout, ready: dict[str, Tensor], raw: dict[str, Tensor]) -> None:
+    def __init__(self, layout: ParameterLayout, ready: dict[str, Tensor], raw: dict[str, Tensor]) -> None:
         super().__init__()
         self.layout, self.ready, self.raw = layout, ready, raw
 

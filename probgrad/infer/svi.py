@@ -18,7 +18,7 @@ from probgrad.infer.archive import Path
 from probgrad.infer.checkpoint import Checkpoint, constraint_name
 from probgrad.infer.diagnose import NonFiniteError, find_non_finite, is_usable, largest_gradient, naming_sites
 from probgrad.infer.elbo import ELBO, Estimate, Particle
-from probgrad.infer.parameters import RUNNING, Discover, Layout, Parameter, UnknownParameter, declare
+from probgrad.infer.parameters import RUNNING, Discover, Parameter, ParameterLayout, UnknownParameter, declare
 from probgrad.infer.progress import Progress
 from probgrad.model.handlers import Model
 from probgrad.ops.checks import InvalidValueError, deferred_checks, peek, require_between
@@ -39,7 +39,7 @@ class SVIRunResult(NamedTuple):
 class _Snapshot(NamedTuple):
     """All that a fit has to resume from. It is replaced in one assignment, so Ctrl-C cannot leave it half updated."""
 
-    layout: Layout
+    layout: ParameterLayout
     state: Sequence[np.ndarray]  # the step count, the parameters' blocks, and the same blocks for each optimiser slot
     position: Any  # of the generator
     late: Sequence[str] = ()  # parameters that the first run did not declare
@@ -176,7 +176,7 @@ class SVI:
         return self
 
     def _resume(self, checkpoint: Checkpoint, declared: Mapping[str, Parameter]) -> None:
-        layout = Layout(checkpoint.parameters(declared))
+        layout = ParameterLayout(checkpoint.parameters(declared))
         self._generator = checkpoint.generator
         self._set(layout, checkpoint.step, [checkpoint.unconstrained, *checkpoint.slots.values()], checkpoint.late)
 
@@ -267,7 +267,9 @@ class SVI:
         """The same by name."""
         return [self._current.layout.split(blocks) for blocks in self._blocks(self._current.state)]
 
-    def _set(self, layout: Layout, step: int, columns: Sequence[Mapping[str, np.ndarray]], late: Sequence[str]) -> None:
+    def _set(
+        self, layout: ParameterLayout, step: int, columns: Sequence[Mapping[str, np.ndarray]], late: Sequence[str]
+    ) -> None:
         state = [np.array(float(step)), *(block for column in columns for block in layout.join(column))]
         self._snapshot, self._previous = _Snapshot(layout, state, self._generator.bit_generator.state, late), None
 
@@ -279,7 +281,7 @@ class SVI:
             known, columns, late = self._snapshot.layout.parameters, self._columns(), [*self._snapshot.late, *new]
             self._rewind()
         columns[0].update((name, start) for name, (_, start) in new.items())
-        layout = Layout(known | {name: parameter for name, (parameter, _) in new.items()})
+        layout = ParameterLayout(known | {name: parameter for name, (parameter, _) in new.items()})
         self._set(layout, self.num_steps, columns, late)
 
     def _step(self, state: Sequence[Tensor], /, *args: Any, **kwargs: Any) -> tuple[list[Tensor], Tensor]:
