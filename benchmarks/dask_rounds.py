@@ -21,7 +21,7 @@ import probgrad as pg
 import probgrad.distributed
 import probgrad.distributions as dist
 from probgrad.distributed.entry import sharded
-from probgrad.infer.fitting.joint import Joint, Program
+from probgrad.infer.fitting.joint import BoundModel, Joint
 from probgrad.infer.fitting.target import CompiledTarget
 from probgrad.replay.arguments import wrap_arguments
 
@@ -67,7 +67,7 @@ def seconds_for(function, *args, **kwargs):
 
 
 def local_round_ms(model, *args):
-    joint = Joint(Program(model, *wrap_arguments(args, {})))
+    joint = Joint(BoundModel(model, *wrap_arguments(args, {})))
     return round_ms(CompiledTarget(joint.log_density, joint.dim))
 
 

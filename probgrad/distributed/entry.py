@@ -85,7 +85,7 @@ def sharded(
     found = survey(arguments.trial(model, plate, problem.size, heads), plate, scaled=True)
     check_sites(found.sites, plate)
     rows = np.arange(_unmistakable_count(found, problem.size)) % len(heads[0])
-    joint = ShardedJoint(problem.program([head[rows] for head in heads]))
+    joint = ShardedJoint(problem.bind([head[rows] for head in heads]))
     with ShardedTarget(client, problem, arrays, joint.dim) as target:
         target.on_each(Shard.check_additive, MOST_TRIAL_ROWS)
         joint.target, joint.size = target, problem.size

@@ -13,7 +13,7 @@ import numpy as np
 
 from probgrad.autograd.context import MODE, Mode, setting, using_generator
 from probgrad.autograd.tensor import Tensor, wrap
-from probgrad.infer.fitting.joint import Joint, Program
+from probgrad.infer.fitting.joint import BoundModel, Joint
 from probgrad.infer.fitting.target import CompiledTarget
 from probgrad.infer.rows import RowArguments, SplitError, chunk_of, is_inside
 from probgrad.infer.stages.target import Array
@@ -33,10 +33,10 @@ class Problem(NamedTuple):
     size: int  # of the plate, over all the chunks
     client_pid: int
 
-    def program(self, parts: Sequence[Any]) -> Program:
+    def bind(self, parts: Sequence[Any]) -> BoundModel:
         """The model on the rows in `parts`, which has a piece of each sharded array."""
-        program = Program(self.model, *wrap_arguments(*self.arguments.filled(parts)))
-        return program.under(chunk_of(self.plate, self.size, len(parts[0])))
+        bound = BoundModel(self.model, *wrap_arguments(*self.arguments.filled(parts)))
+        return bound.under(chunk_of(self.plate, self.size, len(parts[0])))
 
     def densities(self, joint: Joint, point: Tensor) -> tuple[Tensor, Tensor]:
         """The log density in two parts: that of the plate's rows, and all the rest."""
@@ -73,7 +73,7 @@ class Shard:
         self._lock = threading.Lock()
         with _isolated():
             try:
-                self.joint = Joint(problem.program(parts))
+                self.joint = Joint(problem.bind(parts))
             except Exception as error:
                 error.add_note(f"This arose in {self}. Any index above counts from the first of those.")
                 raise
@@ -115,7 +115,7 @@ class Shard:
                 )
 
     def _adds_up(self, cuts: Sequence[slice]) -> bool:
-        pieces = [Joint(self.problem.program([each[rows] for each in self.parts])) for rows in cuts]
+        pieces = [Joint(self.problem.bind([each[rows] for each in self.parts])) for rows in cuts]
         if any(piece.dim != self.joint.dim for piece in pieces):
             return False
         point = wrap(np.random.default_rng(0).uniform(-1, 1, self.joint.dim))

@@ -13,7 +13,7 @@ import probgrad.distributions as dist
 from probgrad.distributed import SplitError, fit
 from probgrad.distributed.entry import sharded
 from probgrad.distributed.target import ShardedTarget
-from probgrad.infer.fitting.joint import Joint, Program
+from probgrad.infer.fitting.joint import BoundModel, Joint
 from probgrad.infer.fitting.target import CompiledTarget
 from probgrad.replay.arguments import wrap_arguments
 from tests.distributed.models import INSEPARABLE, SEPARABLE, SIZE, data, vector
@@ -60,7 +60,7 @@ def assert_is_the_closed_form(result, x, y):
 @pytest.mark.parametrize("name", ["gather", "categorical", "enumerated", "total size"])
 def test_density_and_gradient_are_those_of_one_process(client, name, monkeypatch):
     model, arrays = SEPARABLE[name], data()
-    whole = Joint(Program(model, *wrap_arguments(arrays, {})))
+    whole = Joint(BoundModel(model, *wrap_arguments(arrays, {})))
     points = np.random.default_rng(1).normal(size=(5, whole.dim))
     values, gradients = CompiledTarget(whole.log_density, whole.dim).value_and_grad(points)
     with sharded(model, chunked(*arrays), {}, "rows", client) as joint:

@@ -10,7 +10,7 @@ import probgrad as pg
 from probgrad import handlers
 from probgrad.distributed import SplitError
 from probgrad.distributed.shard import Problem, Shard
-from probgrad.infer.fitting.joint import Joint, Program
+from probgrad.infer.fitting.joint import BoundModel, Joint
 from probgrad.infer.rows import MOST_TRIAL_ROWS, RowArguments, survey
 from probgrad.model.plate import all_rows
 from probgrad.replay.arguments import wrap_arguments
@@ -27,7 +27,7 @@ def surveyed(model, *args):
 def test_shards_add_up_to_the_whole_density(name):
     model, arrays = SEPARABLE[name], data()
     problem = surveyed(model, *arrays)
-    whole = Joint(Program(all_rows(model), *wrap_arguments(arrays, {})))
+    whole = Joint(BoundModel(all_rows(model), *wrap_arguments(arrays, {})))
     point = np.random.default_rng(1).normal(0, 0.5, whole.dim)
     shards = [Shard(problem, a, *(each[a:b] for each in arrays)) for a, b in [(0, 3), (3, 4), (4, SIZE)]]
     shards[-1].check_additive(MOST_TRIAL_ROWS)

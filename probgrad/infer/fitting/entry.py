@@ -7,7 +7,7 @@ import numpy as np
 
 from probgrad.autograd.context import Seed
 from probgrad.infer.fitting import guided
-from probgrad.infer.fitting.joint import Joint, Program
+from probgrad.infer.fitting.joint import BoundModel, Joint
 from probgrad.infer.fitting.options import Options, check_model, fitting
 from probgrad.infer.fitting.result import Fit, Posterior, Training
 from probgrad.infer.fitting.staged import by_stages
@@ -52,29 +52,29 @@ def fit(
     refuse_shared_keywords("fit", model, args, guide=guide, last_stage=last_stage, **given)
     if guide is not None and (isinstance(guide, type) or not callable(guide)):
         raise TypeError(f"guide must be a function, or a guide such as AutoNormal(model), not {guide!r}.")
-    program = Program(model, *wrap_arguments(args, model_kwargs))
+    bound = BoundModel(model, *wrap_arguments(args, model_kwargs))
     with fitting(seed, progress, max_steps, num_draws, last_stage) as options:
         if guide is None:
-            posterior, guide = _automatically(program, options)
+            posterior, guide = _automatically(bound, options)
         else:
-            posterior = _with_guide(program, guide, options)
+            posterior = _with_guide(bound, guide, options)
     posterior.diagnostics.warn(stacklevel=2)
-    return Fit(model, posterior, Training(program.args, program.kwargs, guide), options.rng)
+    return Fit(model, posterior, Training(bound.args, bound.kwargs, guide), options.rng)
 
 
-def _automatically(program: Program, options: Options) -> tuple[Posterior, Model | None]:
+def _automatically(bound: BoundModel, options: Options) -> tuple[Posterior, Model | None]:
     """The stages, wherever the whole density can be had. SVI does the rest: parameters, and data that are too large."""
-    joint = Joint(program)
+    joint = Joint(bound)
     has_params = any(site.type == "param" for site in joint.sites.values())
     if not (has_params or any(site.is_latent and site.value.size for site in joint.sites.values())):
         raise ValueError("fit found nothing to infer: the model has no latent site and no parameter.")
-    whole = guided.whole(program, joint.sites)
+    whole = guided.whole(bound, joint.sites)
     if whole is None:
         guide = guided.automatic_guide(joint, options)
-        return _with_guide(program, guide, options), guide
+        return _with_guide(bound, guide, options), guide
     if not has_params:
-        return _by_stages(joint if whole is program else Joint(whole), options), None
-    optimum = guided.optimise(program, guided.automatic_guide(joint, options), joint.sites, options)
+        return _by_stages(joint if whole is bound else Joint(whole), options), None
+    optimum = guided.optimise(bound, guided.automatic_guide(joint, options), joint.sites, options)
     params = {name: value for name, value in optimum.params.items() if name in joint.sites}
     posterior = _by_stages(Joint(replace(whole, params=params)), options, quiet=True)
     if not joint.dim and joint.enumeration is None:
@@ -84,13 +84,13 @@ def _automatically(program: Program, options: Options) -> tuple[Posterior, Model
 
 def _by_stages(joint: Joint, options: Options, quiet: bool = False) -> Posterior:
     joint.refuse_noise()
-    return by_stages(CompiledTarget(joint.log_density, joint.dim, joint.program.model, quiet), joint, options)
+    return by_stages(CompiledTarget(joint.log_density, joint.dim, joint.bound.model, quiet), joint, options)
 
 
-def _with_guide(program: Program, guide: Model, options: Options) -> Posterior:
-    sites = guided.first_run(program, guide)
-    optimum = guided.optimise(program, guide, sites, options)
-    posterior = guided.by_guide(replace(program, params=optimum.params), guide, sites, optimum, options)
+def _with_guide(bound: BoundModel, guide: Model, options: Options) -> Posterior:
+    sites = guided.first_run(bound, guide)
+    optimum = guided.optimise(bound, guide, sites, options)
+    posterior = guided.by_guide(replace(bound, params=optimum.params), guide, sites, optimum, options)
     return _given_optimum(posterior, optimum, needed=any(name in sites for name in optimum.params))
 
 

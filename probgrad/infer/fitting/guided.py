@@ -11,7 +11,7 @@ from probgrad.infer.autoguide.base import AutoContinuous, AutoGuide
 from probgrad.infer.autoguide.gaussian import AutoMultivariateNormal, AutoNormal
 from probgrad.infer.diagnose import naming_sites
 from probgrad.infer.elbo import Trace_ELBO, TraceEnum_ELBO
-from probgrad.infer.fitting.joint import Draws, Joint, Program, summed_log_density
+from probgrad.infer.fitting.joint import BoundModel, Draws, Joint, summed_log_density
 from probgrad.infer.fitting.options import Options
 from probgrad.infer.fitting.result import Posterior
 from probgrad.infer.fitting.sites import complete, describe, worth_storing
@@ -54,28 +54,28 @@ def subsampled_plates(sites: Trace) -> dict[str, tuple[int, int]]:
     return {site.name: (len(site.value), site.kwargs["size"]) for site in plates}
 
 
-def whole(program: Program, sites: Trace, guide: Model | None = None) -> Program | None:
-    """The program without subsampling, unless thousands of runs of that would be too dear, or it cannot run so."""
+def whole(bound: BoundModel, sites: Trace, guide: Model | None = None) -> BoundModel | None:
+    """The model without subsampling, unless thousands of runs of that would be too dear, or it cannot run so."""
     if not subsampled_plates(sites):
-        return program
+        return bound
     infos = [info for info in describe(sites).values() if info.partial]
     rows = max([size for _, size in subsampled_plates(sites).values()] + [each.size for each in infos])
     locals_ = sum(info.size for info in infos if info.role == "latent")
-    size = sum(array.nbytes for array in Arguments(program.args, program.kwargs).arrays)
+    size = sum(array.nbytes for array in Arguments(bound.args, bound.kwargs).arrays)
     if rows > MAX_ROWS or locals_ > MAX_LOCALS or size > MAX_BYTES:
         return None
-    program = program.under(all_rows())
+    bound = bound.under(all_rows())
     try:
         with deferred_checks():
             if guide is None:
-                find_latents(program, (), {}, init_to_feasible, attempts=1)
+                find_latents(bound, (), {}, init_to_feasible, attempts=1)
             else:
-                run_together(program, all_rows(guide))
+                run_together(bound, all_rows(guide))
     except REFUSALS:
         pass
     except (ValueError, IndexError):  # it has the size of a minibatch written into it
         return None
-    return program
+    return bound
 
 
 class _Preconditioned(AutoContinuous):
@@ -97,7 +97,7 @@ def _no_guide(*args: object, **kwargs: object) -> None:
 
 
 def automatic_guide(joint: Joint, options: Options) -> Model:
-    model = joint.program.model
+    model = joint.bound.model
     if not joint.dim:
         return _no_guide
     if joint.dim > MAX_DENSE_DIM or any(latent.is_subsampled for latent in joint.latents):
@@ -112,7 +112,7 @@ def automatic_guide(joint: Joint, options: Options) -> Model:
         for name, (batch, size) in plates.items()
     }
     try:
-        pilot = Joint(joint.program.under(substitute(data=rows)))
+        pilot = Joint(joint.bound.under(substitute(data=rows)))
     except (ValueError, IndexError):  # it has the size of a minibatch written into it
         return plain
     try:
@@ -123,65 +123,65 @@ def automatic_guide(joint: Joint, options: Options) -> Model:
     return _Preconditioned(model, gaussian.mean, upper.T * np.sign(upper.diagonal()))
 
 
-def optimise(program: Program, guide: Model, sites: Trace, options: Options) -> Optimum:
+def optimise(bound: BoundModel, guide: Model, sites: Trace, options: Options) -> Optimum:
     """Fit the parameters of the guide and of the model. `sites` are from any one run of the model."""
     marked = any(site.is_latent and is_enumerated(site) for site in sites.values())
     batches = math.prod(size / batch for batch, size in subsampled_plates(sites).values())
     max_steps = options.max_steps or int(np.clip(EPOCHS * batches, MAX_STEPS, MOST_STEPS))
-    svi = TunedSVI(program.model, guide, TraceEnum_ELBO() if marked else Trace_ELBO(), options.rng)
-    return svi.optimise(program.args, program.kwargs, max_steps, options.bar)
+    svi = TunedSVI(bound.model, guide, TraceEnum_ELBO() if marked else Trace_ELBO(), options.rng)
+    return svi.optimise(bound.args, bound.kwargs, max_steps, options.bar)
 
 
-def run_together(program: Program, guide: Model) -> tuple[Trace, Trace]:
+def run_together(bound: BoundModel, guide: Model) -> tuple[Trace, Trace]:
     """The model's sites at one draw from the guide, and the guide's."""
-    drawn = replace(program, model=guide).trace(Handler())
-    return program.trace(replay(trace=drawn)), drawn
+    drawn = replace(bound, model=guide).trace(Handler())
+    return bound.trace(replay(trace=drawn)), drawn
 
 
-def first_run(program: Program, guide: Model) -> Trace:
+def first_run(bound: BoundModel, guide: Model) -> Trace:
     """The model's sites, before anything has been fitted."""
     with naming_sites(), Discover():
-        return run_together(program, guide)[0]
+        return run_together(bound, guide)[0]
 
 
-def by_guide(program: Program, guide: Model, sites: Trace, optimum: Optimum, options: Options) -> Posterior:
+def by_guide(bound: BoundModel, guide: Model, sites: Trace, optimum: Optimum, options: Options) -> Posterior:
     """Draws from a fitted guide, corrected by their importance weights if those pass the check."""
     if isinstance(guide, AutoGuide):  # a Laplace approximation gets its spread only now
-        with substitute(data=program.params):
-            guide = guide._fitted(program.args, program.kwargs)
-    full = whole(program, sites, guide)
+        with substitute(data=bound.params):
+            guide = guide._fitted(bound.args, bound.kwargs)
+    full = whole(bound, sites, guide)
     if full is not None:
-        program, guide = full, all_rows(guide)
+        bound, guide = full, all_rows(guide)
     count = options.num_draws
-    sites, drawn = run_together(program, guide)
+    sites, drawn = run_together(bound, guide)
     infos = describe(sites)
     names = [name for name, site in sites.items() if site.is_latent and name in drawn and not infos[name].partial]
-    draws, log_ratios = _draw(program, guide, sites, drawn, names, max(count, BATCH_SIZE), full is not None)
+    draws, log_ratios = _draw(bound, guide, sites, drawn, names, max(count, BATCH_SIZE), full is not None)
     rows, diagnostics = _judge(draws, log_ratios, options)
     passed = diagnostics.reliable
-    if log_ratios is not None and passed and (worst := _disputed_entry(program, sites, draws, log_ratios, options)):
+    if log_ratios is not None and passed and (worst := _disputed_entry(bound, sites, draws, log_ratios, options)):
         advice = "Leave out guide=, or constrain the sites so that one mode remains."
         diagnostics = diagnostics.failed("the posterior has a mode or a tail that the guide missed", advice, worst)
     draws = {name: array[rows] for name, array in draws.items()}
-    draws = complete(program, sites, draws, count, worth_storing(infos, count))
+    draws = complete(bound, sites, draws, count, worth_storing(infos, count))
     return Posterior(draws, (1, count), infos, optimum.params, check_sites(diagnostics, draws), -optimum.losses)
 
 
 def _draw(
-    program: Program, guide: Model, sites: Trace, drawn: Trace, names: list[str], count: int, weighted: bool
+    bound: BoundModel, guide: Model, sites: Trace, drawn: Trace, names: list[str], count: int, weighted: bool
 ) -> tuple[Draws, np.ndarray | None]:
     values = {name: site.value for name, site in drawn.items() if site.is_latent}
-    enumeration = program.enumeration(values, sites) if weighted else None
+    enumeration = bound.enumeration(values, sites) if weighted else None
 
     def once() -> list[Tensor]:
-        drawn = replace(program, model=guide).trace(Handler())
+        drawn = replace(bound, model=guide).trace(Handler())
         values = [drawn[name].value for name in names]
         if not weighted:
             return values
-        sites = program.trace(replay(trace=drawn), enumeration)
+        sites = bound.trace(replay(trace=drawn), enumeration)
         return [*values, summed_log_density(sites, enumeration) - trace_log_density(drawn)]
 
-    outputs, invalid = Pointwise(once, [], program.model, quiet=True)(count=count, tolerant=True)
+    outputs, invalid = Pointwise(once, [], bound.model, quiet=True)(count=count, tolerant=True)
     valid = np.resize(np.flatnonzero(~invalid), count)  # what a failed draw left behind is junk
     log_ratios = np.where(invalid, -np.inf, outputs[-1].astype(np.float64)) if weighted else None
     rows = np.where(invalid, valid, np.arange(count))
@@ -213,7 +213,7 @@ def _judge(draws: Draws, log_ratios: np.ndarray | None, options: Options) -> tup
     return rows, passed.failed(reason, advice, passed.worst_site) if reason else passed
 
 
-def _disputed_entry(program: Program, sites: Trace, draws: Draws, log_ratios: np.ndarray, options: Options) -> str:
+def _disputed_entry(bound: BoundModel, sites: Trace, draws: Draws, log_ratios: np.ndarray, options: Options) -> str:
     """The entry on which the stages, short of HMC, most disagree with the guide's weighted draws, if they do.
 
     Weights see only where the guide goes. The stages start from several places, and have heavier tails.
@@ -223,7 +223,7 @@ def _disputed_entry(program: Program, sites: Trace, draws: Draws, log_ratios: np
     if any(site.fn.is_discrete for site in latents) or not 0 < size <= MAX_DENSE_DIM:
         return ""
     try:
-        joint = Joint(program)
+        joint = Joint(bound)
         joint.refuse_noise()
         target = CompiledTarget(joint.log_density, joint.dim, quiet=True)
         result = run_stages(target, options.rng, last_stage="mixture")

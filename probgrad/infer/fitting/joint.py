@@ -29,7 +29,7 @@ _CHANGING_SITES = "fit needs the same latent sites, in the same shapes, on every
 
 
 @dataclass(frozen=True)
-class Program:
+class BoundModel:
     """A model with its arguments, as `wrap_arguments` gives them, and the fitted values of its parameters."""
 
     model: Model
@@ -41,7 +41,7 @@ class Program:
         with substitute(data=self.params):
             self.model(*self.args, **self.kwargs)
 
-    def under(self, handler: Handler) -> Program:
+    def under(self, handler: Handler) -> BoundModel:
         """The same, with every run inside `handler`."""
         return replace(self, model=handler(self.model))
 
@@ -71,28 +71,28 @@ class _Place(constrain):
 
 
 class Joint:
-    """The joint density of a program's latents and data, with its marked discrete sites summed out.
+    """The joint density of a model's latents and data, with its marked discrete sites summed out.
 
     Points are float64 whatever the data's precision, so all that depends on them is too: the line search and the
     finite differences need more digits than float32 has.
     """
 
-    def __init__(self, program: Program) -> None:
-        self.program = program
-        self.latents, self.sites = _discover(program)
+    def __init__(self, bound: BoundModel) -> None:
+        self.bound = bound
+        self.latents, self.sites = _discover(bound)
         self._starts = starts([latent.shape for latent in self.latents])
         self.dim = self._starts[-1]
         values = {latent.name: self.sites[latent.name].value for latent in self.latents}
-        self.enumeration = program.enumeration(values, self.sites)
+        self.enumeration = bound.enumeration(values, self.sites)
         if self.enumeration and not any(latent.is_subsampled for latent in self.latents):
-            require_own_supports(program, (), {}, self.latents)
+            require_own_supports(bound, (), {}, self.latents)
 
     def refuse_noise(self) -> None:
         """A density that draws is another function each time, on which no line search or weight means anything."""
         bits = current_generator().bit_generator
         position = repr(bits.state)
         with deferred_checks():
-            self.program.trace(substitute(data={name: site.value for name, site in self.sites.items()}))
+            self.bound.trace(substitute(data={name: site.value for name, site in self.sites.items()}))
         if repr(bits.state) != position:
             raise ValueError(
                 "The model draws random numbers outside a sample statement, so its density is noisy. Make them a "
@@ -103,7 +103,7 @@ class Joint:
         """The model's sites at `point`, and the handler that put them there."""
         parts = unpack(point, [latent.shape for latent in self.latents]) if self.latents else ()
         place = _Place({latent.name: part for latent, part in zip(self.latents, parts)})
-        sites = self.program.trace(place, self.enumeration)
+        sites = self.bound.trace(place, self.enumeration)
         if missing := [latent.name for latent in self.latents if latent.name not in place.values]:
             raise ValueError(f"{_CHANGING_SITES}, but one run left out {missing}. Use np.where in place of `if`.")
         return sites, place
@@ -149,7 +149,7 @@ class Joint:
         def run(sources: Sequence[Tensor]) -> None:
             parts = unpack(sources[0], [latent.shape for latent in self.latents]) if self.latents else ()
             with constrain({latent.name: part for latent, part in zip(self.latents, parts)}):
-                self.program()
+                self.bound()
 
         try:
             return find_non_finite(run, [point], 1) or "the log density or its gradient is not finite"
@@ -164,17 +164,17 @@ def no_starting_point(cause: str) -> FitError:
     )
 
 
-def _discover(program: Program) -> tuple[list[Latent], Trace]:
+def _discover(bound: BoundModel) -> tuple[list[Latent], Trace]:
     """One run that gets to the model's end. Its density need not be finite: the stages search for that."""
     for radius in (0.0, *[2.0] * 50, *10 ** current_generator().uniform(-4, 4, 100)):
         try:
-            return find_latents(program, (), {}, init_to_uniform(radius=radius), attempts=1)
+            return find_latents(bound, (), {}, init_to_uniform(radius=radius), attempts=1)
         except REFUSALS:
             continue
 
     def named() -> None:
         with naming_sites():
-            program()
+            bound()
 
     try:
         return find_latents(named, (), {}, init_to_uniform, attempts=1)

@@ -14,7 +14,7 @@ from probgrad.autograd.tensor import Tensor
 from probgrad.infer.archive import FileFormatError, Path, read_archive, refusal, write_archive
 from probgrad.infer.chunks import Chunk, Chunks
 from probgrad.infer.fitting import views
-from probgrad.infer.fitting.joint import Draws, Program
+from probgrad.infer.fitting.joint import BoundModel, Draws
 from probgrad.infer.fitting.options import check_count, check_model, check_site_names
 from probgrad.infer.fitting.sites import SiteInfo, marginal_log_likelihood
 from probgrad.infer.fitting.summary import ROWS, Summary, parameter_line
@@ -144,8 +144,8 @@ class Fit:
         rows, infos = self._pick(self._generator, num_draws), self._posterior.sites
 
         def marginal(chunk: Chunk) -> Draws:
-            program = Program(chunk.model, *wrap_arguments(chunk.args, chunk.kwargs), self.params)
-            return marginal_log_likelihood(program, chunk.draws, len(rows), infos)
+            bound = BoundModel(chunk.model, *wrap_arguments(chunk.args, chunk.kwargs), self.params)
+            return marginal_log_likelihood(bound, chunk.draws, len(rows), infos)
 
         with using_generator(self._generator):
             if not any(info.role == "assignment" for info in infos.values()):

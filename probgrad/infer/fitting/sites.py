@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from probgrad.autograd.tensor import Shape, Tensor
-from probgrad.infer.fitting.joint import Draws, Program
+from probgrad.infer.fitting.joint import BoundModel, Draws
 from probgrad.infer.predictive import over_draws
 from probgrad.model.enumeration import Enumeration, is_enumerated
 from probgrad.model.handlers import Trace, substitute
@@ -85,33 +85,33 @@ def worth_storing(infos: Mapping[str, SiteInfo], count: int) -> list[str]:
     return names
 
 
-def complete(program: Program, sites: Trace, draws: Draws, count: int, wanted: Collection[str]) -> Draws:
+def complete(bound: BoundModel, sites: Trace, draws: Draws, count: int, wanted: Collection[str]) -> Draws:
     """The `wanted` sites at each of `count` draws. Those that were summed out are drawn, given the rest."""
     missing = [name for name in wanted if name not in draws]
     if missing:
-        enumeration = program.enumeration({name: array[0] for name, array in draws.items()}, sites)
+        enumeration = bound.enumeration({name: array[0] for name, array in draws.items()}, sites)
 
         def at(*point: Tensor) -> list[Tensor]:
             values = dict(zip(draws, point))
             if enumeration:
-                values |= enumeration.draw(program.trace(substitute(data=values), enumeration))
+                values |= enumeration.draw(bound.trace(substitute(data=values), enumeration))
             if not values.keys() >= set(missing):
-                values = {name: site.value for name, site in program.trace(substitute(data=values)).items()}
+                values = {name: site.value for name, site in bound.trace(substitute(data=values)).items()}
             return [values[name] for name in missing]
 
-        mapped = Pointwise(at, [array[0] for array in draws.values()], program.model, quiet=True)
+        mapped = Pointwise(at, [array[0] for array in draws.values()], bound.model, quiet=True)
         draws = draws | dict(zip(missing, mapped(*draws.values(), count=count)[0]))
     return {name: draws[name] for name in sites if name in wanted}
 
 
-def marginal_log_likelihood(program: Program, draws: Draws, count: int, infos: Mapping[str, SiteInfo]) -> Draws:
+def marginal_log_likelihood(bound: BoundModel, draws: Draws, count: int, infos: Mapping[str, SiteInfo]) -> Draws:
     """The log density of each observed row at each draw, with its assignments summed out.
 
     Observed sites that share an assignment are not independent, so they make one term, under the first one's name.
     """
     if absent := [name for name, info in infos.items() if info.role == "latent" and name not in draws]:
         raise ValueError(f"The log-likelihood needs draws of every latent site, but this fit stores none of {absent}.")
-    enumeration = Enumeration(program.under(all_rows()), (), {}, {name: array[0] for name, array in draws.items()})
+    enumeration = Enumeration(bound.under(all_rows()), (), {}, {name: array[0] for name, array in draws.items()})
 
     def read(sites: Trace, given: Collection[str]) -> dict[str, Tensor]:
         terms = enumeration.terms(sites)
@@ -127,4 +127,4 @@ def marginal_log_likelihood(program: Program, draws: Draws, count: int, infos: M
                 results[name] = term.values.reshape(term.values.shape[term.values.ndim - rank :])
         return results
 
-    return over_draws(enumeration(program), draws, count, (), {}, read)
+    return over_draws(enumeration(bound), draws, count, (), {}, read)

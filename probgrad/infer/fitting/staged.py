@@ -31,11 +31,9 @@ def by_stages(
     chains, length, _ = points.shape
     infos, count = describe(joint.sites, partial_plates), chains * length
     latents = joint.constrain(points.reshape(count, joint.dim))
-    draws = complete(joint.program, joint.sites, latents, count, worth_storing(infos, count))
+    draws = complete(joint.bound, joint.sites, latents, count, worth_storing(infos, count))
     unseen = {name: array for name, array in draws.items() if not joint.is_unconstrained(name)}
-    return Posterior(
-        draws, (chains, length), infos, dict(joint.program.params), check_sites(diagnostics, unseen), trace
-    )
+    return Posterior(draws, (chains, length), infos, dict(joint.bound.params), check_sites(diagnostics, unseen), trace)
 
 
 def _run(target: Target, joint: Joint, options: Options) -> Result:
