@@ -17,13 +17,13 @@ import numpy as np
 
 from probgrad.autograd.context import no_grad, recording, using_generator
 from probgrad.autograd.primitives import broadcast_to, reshape
-from probgrad.autograd.tensor import Shape, Tensor, as_float, wrap
+from probgrad.autograd.tensor import Tensor, as_float, wrap
 from probgrad.autograd.transforms import grad
 from probgrad.model.density import scaled_total, total
 from probgrad.model.elimination import Elimination, EnumerationError, Table, Variable, choose_along, sum_keeping
 from probgrad.model.handlers import Model, Trace, block, substitute, trace
 from probgrad.model.observations import kept_entries
-from probgrad.model.site import Handler, Site
+from probgrad.model.site import Handler, Site, plate_shape
 from probgrad.ops.checks import deferred_checks
 from probgrad.ops.indexing import take
 from probgrad.ops.logic import where
@@ -49,11 +49,6 @@ def _hidden() -> ExitStack:
     for context in (recording(None), no_grad(), using_generator(0), deferred_checks(), block()):
         stack.enter_context(context)  # type: ignore[arg-type]
     return stack
-
-
-def _plate_shape(variable: Variable, rank: int) -> Shape:
-    sizes = {frame.dim: frame.size for frame in variable.plates}
-    return tuple(sizes.get(dim, 1) for dim in range(-rank, 0))
 
 
 def _support(site: Site) -> Tensor:
@@ -88,7 +83,7 @@ class _Trial(Handler):
             )
         support, shape = _support(site)._array, site.fn.batch_shape
         variable = Variable(len(self.choices), site.name, len(support), frozenset(site.cond_indep_stack))
-        if shape != _plate_shape(variable, len(shape)):
+        if shape != plate_shape(variable.plates, len(shape)):
             raise EnumerationError(
                 f"Site {site.name!r} is marked to be summed out, but its batch shape {shape} has an axis that no plate "
                 "declares. Put it in a plate for each axis."
@@ -258,10 +253,8 @@ class Enumeration(Handler):
             extra = [Table(tilts[name], (each,), each.plates, sites[name].scale, name) for name, each in pairs]
             return total([each.values for each in self._eliminate(sites, extra).results])
 
-        zeros = {
-            name: broadcast_to(as_float(0.0).astype(sites[name].fn.dtype), (each.size, *_plate_shape(each, self._rank)))
-            for name, each in self.variables.items()
-        }
+        shapes = {name: (each.size, *plate_shape(each.plates, self._rank)) for name, each in self.variables.items()}
+        zeros = {name: broadcast_to(as_float(0.0).astype(sites[name].fn.dtype), shapes[name]) for name in shapes}
         result = {}
         for name, slopes in grad(tilted)(zeros).items():
             slopes = moveaxis(slopes / slopes.sum(0), 0, -1)  # a scale multiplies all of a row's slopes alike

@@ -9,7 +9,7 @@ import numpy as np
 from probgrad.autograd.convert import not_a_number
 from probgrad.autograd.tensor import Shape, Tensor, as_tensor
 from probgrad.distributions.distribution import ExpandedDistribution, Independent, MaskedDistribution, Wrapper
-from probgrad.model.site import Site, at_site
+from probgrad.model.site import Site, at_site, plate_shape
 from probgrad.ops.checks import require, require_between
 from probgrad.replay.data import MaskedTensor, as_data
 
@@ -77,7 +77,7 @@ def check_weights(site: Site, what: str, shape: Shape) -> None:
     """Refuse a scale or a mask of this shape if it would make a table of the site's log densities."""
     if not shape or "plate_nesting" in site.infer:
         return
-    own, plates = _own_batch_shape(site.fn), _plate_shape(site.cond_indep_stack)
+    own, plates = _own_batch_shape(site.fn), plate_shape(site.cond_indep_stack)
     observed = site.value.shape[: max(site.value.ndim - site.fn.event_dim, 0)] if site.is_observed else ()
     scored = np.broadcast_shapes(own, plates, observed)
     with suppress(ValueError):
@@ -101,7 +101,7 @@ def _check_shape(site: Site) -> None:
     seen = f"Site {site.name!r} observes shape {shape}, but its distribution has batch shape {_own_batch_shape(fn)}"
     seen += f" and event shape {fn.event_shape}" if fn.event_shape else ""
     seen += "" if (keep := kept_entries(fn)) is None else f", and its mask has shape {keep.shape}"
-    seen += "".join(f", in plate {frame.name!r} of shape {_plate_shape([frame])}" for frame in site.cond_indep_stack)
+    seen += "".join(f", in plate {frame.name!r} of shape {plate_shape([frame])}" for frame in site.cond_indep_stack)
     try:
         joint = np.broadcast_shapes(shape, fn.batch_shape + fn.event_shape)
     except ValueError:
@@ -115,7 +115,7 @@ def _check_shape(site: Site) -> None:
     sizes = (
         math.prod(shape),
         math.prod(_own_batch_shape(fn)) * event,
-        math.prod(_plate_shape(site.cond_indep_stack)) * event,
+        math.prod(plate_shape(site.cond_indep_stack)) * event,
     )
     if math.prod(joint) > max(sizes) and _is_accidental(site, joint):
         raise ShapeError(
@@ -127,11 +127,6 @@ def _check_shape(site: Site) -> None:
 def _is_accidental(site: Site, joint: Shape) -> bool:
     """A table that `.expand` spelled out in full is meant."""
     return bool(site.cond_indep_stack) or joint != site.fn.batch_shape + site.fn.event_shape
-
-
-def _plate_shape(frames: Any) -> Shape:
-    sizes = {frame.dim: frame.size for frame in frames}
-    return tuple(sizes.get(dim, 1) for dim in range(min(sizes, default=0), 0))
 
 
 def kept_entries(fn: Any) -> Tensor | None:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import update_wrapper
 from typing import Any, NamedTuple, Self
 
 from probgrad.autograd.context import MODE
-from probgrad.autograd.tensor import Tensor
+from probgrad.autograd.tensor import Shape, Tensor
 
 STACK: ContextVar[tuple[Handler, ...]] = ContextVar("probgrad.handlers", default=())
 
@@ -21,6 +21,12 @@ class PlateFrame(NamedTuple):
     dim: int
     size: int  # as the site sees it: the subsample's size, if there is one
     full_size: int
+
+
+def plate_shape(frames: Iterable[PlateFrame], rank: int | None = None) -> Shape:
+    """The batch shape that these plates make: its last `rank` axes, or by default as many as reach them all."""
+    sizes = {frame.dim: frame.size for frame in frames}
+    return tuple(sizes.get(dim, 1) for dim in range(min(sizes, default=0) if rank is None else -rank, 0))
 
 
 @dataclass(slots=True)

@@ -9,9 +9,10 @@ from probgrad.autograd.tensor import Tensor
 from probgrad.distributions import Distribution, MultivariateNormal, constraints
 from probgrad.infer.autoguide.base import AutoContinuous, AutoGuide
 from probgrad.infer.autoguide.gaussian import AutoMultivariateNormal, AutoNormal
+from probgrad.infer.chunks import Draws
 from probgrad.infer.diagnose import naming_sites
 from probgrad.infer.elbo import Trace_ELBO, TraceEnum_ELBO
-from probgrad.infer.fitting.joint import BoundModel, Draws, Joint, summed_log_density
+from probgrad.infer.fitting.joint import BoundModel, Joint, summed_log_density
 from probgrad.infer.fitting.options import Options
 from probgrad.infer.fitting.result import Posterior
 from probgrad.infer.fitting.sites import complete, describe, worth_storing

@@ -10,6 +10,7 @@ import numpy as np
 
 from probgrad.autograd.context import current_generator
 from probgrad.autograd.tensor import Tensor, wrap
+from probgrad.infer.chunks import Draws
 from probgrad.infer.diagnose import find_non_finite, naming_sites
 from probgrad.infer.fitting.summary import entry_name
 from probgrad.infer.fitting.verdict import FitError
@@ -22,8 +23,6 @@ from probgrad.model.site import Handler, Site
 from probgrad.ops.checks import deferred_checks
 from probgrad.ops.packing import starts, unpack
 from probgrad.replay.pointwise import REFUSALS, Pointwise
-
-Draws = dict[str, np.ndarray]  # by site, with a leading axis of draws
 
 _CHANGING_SITES = "fit needs the same latent sites, in the same shapes, on every run of the model"
 

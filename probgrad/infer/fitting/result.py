@@ -12,9 +12,9 @@ import numpy as np
 from probgrad.autograd.context import Seed, using_generator
 from probgrad.autograd.tensor import Tensor
 from probgrad.infer.archive import FileFormatError, Path, read_archive, refusal, write_archive
-from probgrad.infer.chunks import Chunk, Chunks
+from probgrad.infer.chunks import Chunk, Chunks, Draws
 from probgrad.infer.fitting import views
-from probgrad.infer.fitting.joint import BoundModel, Draws
+from probgrad.infer.fitting.joint import BoundModel
 from probgrad.infer.fitting.options import check_count, check_model, check_site_names
 from probgrad.infer.fitting.sites import SiteInfo, marginal_log_likelihood
 from probgrad.infer.fitting.summary import ROWS, Summary, parameter_line

@@ -7,7 +7,8 @@ from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from probgrad.autograd.tensor import Shape, Tensor
-from probgrad.infer.fitting.joint import BoundModel, Draws
+from probgrad.infer.chunks import Draws
+from probgrad.infer.fitting.joint import BoundModel
 from probgrad.infer.predictive import over_draws
 from probgrad.model.enumeration import Enumeration, is_enumerated
 from probgrad.model.handlers import Trace, substitute
