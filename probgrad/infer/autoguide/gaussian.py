@@ -83,7 +83,7 @@ class AutoNormal(AutoGuide):
         return {latent.name: self._parameters(latent) for latent in self.latents}
 
 
-class AutoGaussian(AutoContinuous):
+class AutoJointNormal(AutoContinuous):
     """A joint guide whose `_posterior` is normal, so that its quantiles have a closed form."""
 
     def _marginals(self) -> Marginals:
@@ -92,7 +92,7 @@ class AutoGaussian(AutoContinuous):
         return {name: (locs[name], scales[name]) for name in locs}
 
 
-class AutoDiagonalNormal(AutoGaussian):
+class AutoDiagonalNormal(AutoJointNormal):
     """Independent normals over one flat vector, with parameters `auto_loc` and `auto_scale`."""
 
     def __init__(
@@ -107,7 +107,7 @@ class AutoDiagonalNormal(AutoGaussian):
         return Normal(loc, scale, validate_args=False).to_event(1)
 
 
-class AutoLowRankMultivariateNormal(AutoGaussian):
+class AutoLowRankMultivariateNormal(AutoJointNormal):
     """One normal whose covariance is diagonal plus `rank` factors: by default, the root of the number of latents.
 
     With parameters `auto_loc`, `auto_scale` and `auto_cov_factor`, it is diag(scale) (I + F F') diag(scale).
@@ -134,7 +134,7 @@ class AutoLowRankMultivariateNormal(AutoGaussian):
         return LowRankMultivariateNormal(loc, factor * scale[:, None], scale * scale, validate_args=False)
 
 
-class AutoMultivariateNormal(AutoGaussian):
+class AutoMultivariateNormal(AutoJointNormal):
     """One normal with a full covariance, with parameters `auto_loc` and `auto_scale_tril`.
 
     `estimator` is "plain" reparameterisation, "omt" or "avf". The last two trade time for less variance in the gradient

@@ -11,7 +11,7 @@ from probgrad.autograd.tensor import Tensor
 from probgrad.distributions import Delta, Distribution, MultivariateNormal, constraints
 from probgrad.distributions.transforms import IdentityTransform
 from probgrad.infer.autoguide.base import AutoGuide, CreatePlates, Marginals, Plates, entered, split
-from probgrad.infer.autoguide.gaussian import AutoGaussian
+from probgrad.infer.autoguide.gaussian import AutoJointNormal
 from probgrad.infer.initialization import Strategy, init_to_median
 from probgrad.infer.latents import Latent, constrain
 from probgrad.model.density import total
@@ -58,7 +58,7 @@ class AutoDelta(AutoGuide):
         return {name: (point, 0.0) for name, point in self._draw({}).items()}
 
 
-class AutoLaplaceApproximation(AutoGaussian):
+class AutoLaplaceApproximation(AutoJointNormal):
     """A normal around the mode in unconstrained space, `auto_loc`, with the curvature there as its precision.
 
     SVI finds the mode alone, and calling the guide gives that point. The normal is behind `sample_posterior`,

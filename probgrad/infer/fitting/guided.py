@@ -20,7 +20,7 @@ from probgrad.infer.fitting.staged import explained
 from probgrad.infer.fitting.summary import entry_name
 from probgrad.infer.fitting.target import CompiledTarget
 from probgrad.infer.fitting.tuning import Optimum, TunedSVI
-from probgrad.infer.fitting.verdict import Diagnostics, check_sites
+from probgrad.infer.fitting.verdict import Diagnostics, check_tails
 from probgrad.infer.initialization import init_to_feasible, init_to_median
 from probgrad.infer.latents import find_latents
 from probgrad.infer.parameters import Discover
@@ -165,7 +165,7 @@ def by_guide(bound: BoundModel, guide: Model, sites: Trace, optimum: Optimum, op
         diagnostics = diagnostics.failed("the posterior has a mode or a tail that the guide missed", advice, worst)
     draws = {name: array[rows] for name, array in draws.items()}
     draws = complete(bound, sites, draws, count, worth_storing(infos, count))
-    return Posterior(draws, (1, count), infos, optimum.params, check_sites(diagnostics, draws), -optimum.losses)
+    return Posterior(draws, (1, count), infos, optimum.params, check_tails(diagnostics, draws), -optimum.losses)
 
 
 def _draw(

@@ -9,7 +9,7 @@ from probgrad.infer.fitting.joint import Joint, no_starting_point
 from probgrad.infer.fitting.options import Options
 from probgrad.infer.fitting.result import Posterior
 from probgrad.infer.fitting.sites import complete, describe, worth_storing
-from probgrad.infer.fitting.verdict import HEAVY_TAILS_ADVICE, Diagnostics, FitError, check_sites
+from probgrad.infer.fitting.verdict import HEAVY_TAILS_ADVICE, Diagnostics, FitError, check_tails
 from probgrad.infer.stages import ImproperPosteriorError, NoStartingPointError, Result, Target, run_stages
 from probgrad.infer.stages.weights import HEAVY_TAILS
 
@@ -33,7 +33,7 @@ def by_stages(
     latents = joint.constrain(points.reshape(count, joint.dim))
     draws = complete(joint.bound, joint.sites, latents, count, worth_storing(infos, count))
     unseen = {name: array for name, array in draws.items() if not joint.is_unconstrained(name)}
-    return Posterior(draws, (chains, length), infos, dict(joint.bound.params), check_sites(diagnostics, unseen), trace)
+    return Posterior(draws, (chains, length), infos, dict(joint.bound.params), check_tails(diagnostics, unseen), trace)
 
 
 def _run(target: Target, joint: Joint, options: Options) -> Result:

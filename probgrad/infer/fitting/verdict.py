@@ -83,7 +83,7 @@ class Diagnostics:
             warnings.warn(str(self), FitWarning, stacklevel=stacklevel + 1)
 
 
-def check_sites(diagnostics: Diagnostics, draws: Mapping[str, np.ndarray]) -> Diagnostics:
+def check_tails(diagnostics: Diagnostics, draws: Mapping[str, np.ndarray]) -> Diagnostics:
     """Look for faults that a constraint or a deterministic site has made, which no unconstrained coordinate shows."""
     for name, array in draws.items() if diagnostics.reliable else ():
         if array.dtype.kind != "f" or not array.size:
