@@ -55,7 +55,7 @@ def regression(rows):
 
 def full_batch(rows):
     before = megabytes("VmRSS")
-    return [step_us(workloads.logistic, regression(rows), 10_000_000 // rows), megabytes("VmHWM") - before]
+    return [step_us(workloads.logistic, regression(rows), 30), megabytes("VmHWM") - before]
 
 
 def particles(count):
@@ -119,7 +119,7 @@ CHECKS = {
         (10**5, 1),
     ),
     "steps": (steps, ["After 10,000 steps and 1,000,000: resident memory (MB)"], (10**4, 1), (10**6, 1)),
-    "fits": (fits, ["After 100 fits and 600: resident memory (MB)"], (100, 1), (600, 1)),
+    "fits": (fits, ["After 100 fits and 10,000: resident memory (MB)"], (100, 1), (10_000, 1)),
 }
 
 

@@ -29,5 +29,5 @@ else:
     model, guide, args = build(name)
     svi = SVI(model, guide, Adam(0.01), Trace_ELBO(), seed=0, jit=False)
 
-seconds = min(timeit.repeat(lambda: svi.step(*args), number=STEPS, repeat=5))
+seconds = min(timeit.repeat(lambda: svi.step(*args), number=STEPS, repeat=25))
 print(json.dumps({"name": name, "step_us": round(seconds / STEPS * 1e6, 2)}))

@@ -5,16 +5,16 @@ from typing import TYPE_CHECKING
 
 from probgrad import linalg, special
 from probgrad import ops as _ops  # noqa: F401 (fills the dispatch table)
-from probgrad.autograd.checking import gradcheck
 from probgrad.autograd.context import no_grad
-from probgrad.autograd.function import Function
-from probgrad.autograd.jacobians import hessian, hvp, jacobian
 from probgrad.autograd.primitives import sum_leftmost
 from probgrad.autograd.tensor import Tensor
 from probgrad.autograd.transforms import grad, jvp, stop_gradient, value_and_grad, vjp
 
-# The layers above the autograd load when they are first used, so a script pays only for those that it needs.
+# The rest loads when it is first used, so a script pays only for what it needs.
 _LAZY = {
+    "autograd.checking": ("gradcheck",),
+    "autograd.function": ("Function",),
+    "autograd.jacobians": ("hessian", "hvp", "jacobian"),
     "infer.fitting": ("Fit", "FitError", "FitWarning", "fit", "load"),
     "model.density": ("log_density",),
     "model.module": ("module",),
@@ -28,6 +28,9 @@ _LAZY = {
 _SUBMODULES = ("distributed", "distributions", "handlers", "infer", "nn", "optim")
 
 if TYPE_CHECKING:
+    from probgrad.autograd.checking import gradcheck
+    from probgrad.autograd.function import Function
+    from probgrad.autograd.jacobians import hessian, hvp, jacobian
     from probgrad.infer.fitting import Fit, FitError, FitWarning, fit, load
     from probgrad.model.density import log_density
     from probgrad.model.module import module

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from probgrad.autograd.primitives import add, sum_leftmost
+from probgrad.autograd.primitives import add, sum_axes
 from probgrad.autograd.tensor import Tensor, as_float
 from probgrad.model.handlers import Model, Trace, substitute, trace
 from probgrad.model.observations import ShapeError
@@ -17,7 +17,8 @@ def total(terms: Iterable[Tensor]) -> Tensor:
     """The sum of every entry of every term."""
     result = None
     for term in terms:
-        term = sum_leftmost(term, term.ndim) if term.ndim else term
+        rank = term._array.ndim
+        term = sum_axes(term, tuple(range(rank))) if rank else term
         result = term if result is None else add(result, term)
     return as_float(0.0) if result is None else result
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from probgrad._kernels import KernelFailure, kernel
+from probgrad._kernels import KernelFailure, describe, kernel
 from probgrad.autograd.context import setting
 from probgrad.autograd.op import Effect, Example, Op, Opaque
 from probgrad.autograd.tensor import Tensor, as_tensor
@@ -54,8 +54,9 @@ class Check(Op):
         super().__init__(name, self._run, effect=Effect.CHECK, examples=[example])
 
     def _run(self, x: np.ndarray, *bounds: np.ndarray, explain: Opaque) -> tuple[()]:
+        arrays = (x.reshape(-1) if self.entrywise else x, *bounds)
         try:
-            self.kernel(x.reshape(-1) if self.entrywise else x, *bounds)
+            self.kernel.plan(describe(arrays))(arrays, None)
         except KernelFailure:
             passed = self.passes(x, *bounds)
             first = np.unravel_index(np.argmin(passed), passed.shape)
