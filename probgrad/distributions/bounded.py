@@ -22,6 +22,7 @@ from probgrad.ops.densities import (
 from probgrad.ops.elementary import exp, expm1, log, log1p
 from probgrad.ops.logic import where
 from probgrad.ops.random import standard_normal, standard_uniform
+from probgrad.ops.trigonometric import arctan, arctan2
 
 
 class ByInversion(Distribution):
@@ -166,13 +167,13 @@ class HalfCauchy(ByInversion):
         return half_cauchy_log_density(as_float(value), self.scale)
 
     def cdf(self, value: Any) -> Tensor:
-        return np.arctan(_from_zero(value) / self.scale) / (0.5 * math.pi)  # type: ignore[return-value]
+        return arctan(_from_zero(value) / self.scale) / (0.5 * math.pi)
 
     def _icdf(self, q: Tensor) -> Tensor:
         return self.scale * tan_of_share(q, 1.0 - q)
 
     def sf(self, value: Any) -> Tensor:
-        return np.arctan2(self.scale, _from_zero(value)) / (0.5 * math.pi)  # type: ignore[return-value]
+        return arctan2(self.scale, _from_zero(value)) / (0.5 * math.pi)
 
     def isf(self, q: Any) -> Tensor:
         q = as_probability(q)

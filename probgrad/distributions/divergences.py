@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from probgrad.autograd.primitives import broadcast_to
 from probgrad.autograd.tensor import Tensor
 from probgrad.distributions.bounded import Exponential, HalfCauchy, HalfNormal, LogNormal, Pareto, Uniform, Weibull
 from probgrad.distributions.distribution import Distribution, ExpandedDistribution, Independent
@@ -88,7 +89,7 @@ def _covariance_factor(gaussian: Any) -> Tensor | None:
     base = base.base_dist if isinstance(base, ExpandedDistribution) else base
     if not isinstance(base, Normal):
         return None
-    return diagonal_matrix(np.broadcast_to(base.scale, gaussian.shape()))  # type: ignore[arg-type]
+    return diagonal_matrix(broadcast_to(base.scale, gaussian.shape()))
 
 
 def _gaussian_vectors(p: Distribution, q: Distribution) -> Tensor:

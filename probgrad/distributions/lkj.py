@@ -9,8 +9,7 @@ from probgrad.autograd.convert import as_count
 from probgrad.autograd.tensor import Shape, Tensor
 from probgrad.distributions import constraints
 from probgrad.distributions.distribution import Distribution
-from probgrad.distributions.matrices import diagonal, half_log_det, squared_length
-from probgrad.distributions.transforms.structured import constant, lower_triangle, prepend
+from probgrad.distributions.matrices import constant, diagonal, half_log_det, lower_triangle, prepend, squared_length
 from probgrad.ops import random
 from probgrad.ops.arithmetic import maximum
 from probgrad.ops.elementary import exp, log, sqrt

@@ -1,11 +1,43 @@
-"""Batches of matrices acting on batches of vectors."""
+"""Small pieces of algebra that families and transforms share, on batches of vectors and of matrices."""
 
 from typing import Any
 
-from probgrad.autograd.tensor import Tensor
+import numpy as np
+
+from probgrad.autograd.primitives import broadcast_to
+from probgrad.autograd.tensor import Tensor, wrap
 from probgrad.ops import matrices
 from probgrad.ops.elementary import log
 from probgrad.ops.linalg import solve_triangular
+from probgrad.ops.shape import concatenate
+from probgrad.ops.triangles import fill_triangle, split_triangle
+
+
+def constant(array: Any) -> Tensor:
+    """Fixed numbers that adopt the precision of what they meet."""
+    return wrap(np.asarray(array, np.float64), weak=True)
+
+
+def _columns(x: Tensor, fill: float, count: int = 1) -> Tensor:
+    return broadcast_to(wrap(np.array(fill, x.dtype), x._weak), (*x.shape[:-1], count))
+
+
+def prepend(fill: float, x: Tensor) -> Tensor:
+    return concatenate([_columns(x, fill), x], axis=-1)
+
+
+def append(x: Tensor, fill: float) -> Tensor:
+    return concatenate([x, _columns(x, fill)], axis=-1)
+
+
+def lower_triangle(below: Tensor, on_diagonal: Any, size: int) -> Tensor:
+    """Lower triangular matrices, from the entries under the diagonal and those on it, which may be one number."""
+    return fill_triangle(below, _columns(below, on_diagonal, size) if type(on_diagonal) is float else on_diagonal)
+
+
+def below_diagonal(matrix: Tensor) -> Tensor:
+    """The entries under the diagonal, row by row."""
+    return split_triangle(matrix)[0]
 
 
 def diagonal(matrix: Any) -> Tensor:

@@ -12,8 +12,14 @@ from probgrad.autograd.tensor import Shape, Tensor, as_float, wrap
 from probgrad.distributions import constraints
 from probgrad.distributions.distribution import Distribution, invalid_parameter
 from probgrad.distributions.location_scale import NORMAL_ENTROPY
-from probgrad.distributions.matrices import half_log_det, solve_vectors, squared_length, times_vectors
-from probgrad.distributions.transforms.structured import constant, prepend
+from probgrad.distributions.matrices import (
+    constant,
+    half_log_det,
+    prepend,
+    solve_vectors,
+    squared_length,
+    times_vectors,
+)
 from probgrad.ops import random
 from probgrad.ops.checks import peek, require
 from probgrad.ops.densities import normal_log_density

@@ -9,7 +9,7 @@ import numpy as np
 from probgrad.autograd.tensor import Shape, Tensor, as_float
 from probgrad.distributions import constraints
 from probgrad.distributions.distribution import Distribution, as_probability, require_ordered
-from probgrad.distributions.transforms.structured import constant
+from probgrad.distributions.matrices import constant
 from probgrad.ops.arithmetic import maximum, minimum
 from probgrad.ops.elementary import exp, log, log1p, sqrt
 from probgrad.ops.logic import isfinite, where

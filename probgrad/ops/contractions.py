@@ -17,7 +17,7 @@ from probgrad.autograd.tensor import Tensor, as_tensor
 from probgrad.ops.arithmetic import multiply
 from probgrad.ops.matrices import diagonal
 from probgrad.ops.products import matmul
-from probgrad.ops.shape import moveaxis, ravel, stack, transpose
+from probgrad.ops.shape import moveaxis, ravel, squeeze, stack, transpose
 
 
 @implements(np.tensordot, np.linalg.tensordot)
@@ -187,7 +187,7 @@ def einsum(*operands: Any, optimize: Any = True) -> Tensor:
 
     # An axis of size one broadcasts, which is the same as not being there.
     kept = [[label for label, size in zip(term.labels, term.tensor.shape) if size != 1] for term in terms]
-    terms = [_Term(np.squeeze(term.tensor), labels) for term, labels in zip(terms, kept)]  # type: ignore[arg-type]
+    terms = [_Term(squeeze(term.tensor), labels) for term, labels in zip(terms, kept)]
 
     def cost(pair: tuple[int, int]) -> tuple[bool, int]:
         first, second = (set(terms[position].labels) for position in pair)

@@ -150,7 +150,8 @@ def getitem(x: Tensor, key: Any) -> Tensor:
         return _gather(x, _as_index(key))
     items = _expand(x, key)
     advanced = any(isinstance(item, Tensor) for item in items)
-    window, shape = [], []  # type: ignore[var-annotated]
+    window: list[tuple[int, int, int]] = []
+    shape: list[int] = []
     indices: dict[int, Tensor] = {}  # by axis of the cropped tensor
     places = []  # where the index arrays stand in the key
     for place, item in enumerate(items):

@@ -32,7 +32,7 @@ class EighResult(NamedTuple):
     eigenvectors: Tensor
 
 
-def square(a: Any, name: str) -> Tensor:
+def _as_square(a: Any, name: str) -> Tensor:
     a = as_float(a)
     if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
         raise np.linalg.LinAlgError(f"{name} needs a square matrix or a stack of them, not shape {a.shape}.")
@@ -41,7 +41,7 @@ def square(a: Any, name: str) -> Tensor:
 
 def _solving(name: str, a: Any, b: Any, solve: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
     """Check shapes, and hand `solve` right-hand sides that are matrices. Only a 1-d `b` is a vector."""
-    a, b = promote(square(a, name), as_tensor(b))
+    a, b = promote(_as_square(a, name), as_tensor(b))
     n = a.shape[-1]
     if b.ndim == 0 or b.shape[max(b.ndim - 2, 0)] != n:
         raise ValueError(
@@ -68,7 +68,7 @@ def cholesky(a: Any, lower: bool = False, *, check_finite: bool = True) -> Tenso
 
     Only that triangle of `a` is read, so only that triangle has a gradient.
     """
-    a = square(a, "cholesky")
+    a = _as_square(a, "cholesky")
     return factorisations.cholesky(a) if lower else factorisations.cholesky(a.mT).mT
 
 
@@ -116,14 +116,14 @@ def solve(a: Any, b: Any, *, lower: bool = False, assume_a: str | None = None, c
 @implements(np.linalg.inv)
 def inv(a: Any) -> Tensor:
     """The inverse. To multiply by it, `solve` is quicker and more accurate."""
-    a = square(a, "inv")
+    a = _as_square(a, "inv")
     return solve(a, identity_like(a))
 
 
 @implements(np.linalg.slogdet)
 def slogdet(a: Any) -> SlogdetResult:
     """The sign of the determinant, and the logarithm of its size."""
-    a = square(a, "slogdet")
+    a = _as_square(a, "slogdet")
     sign, log_size = lu_slogdet(a, *lu(a))
     return SlogdetResult(stop(sign), log_size)
 
@@ -131,7 +131,7 @@ def slogdet(a: Any) -> SlogdetResult:
 @implements(np.linalg.det)
 def det(a: Any) -> Tensor:
     """The determinant. Beyond 3 by 3, its gradient at a singular matrix raises `LinAlgError`."""
-    a = square(a, "det")
+    a = _as_square(a, "det")
     if a.shape[-1] == 1:
         return a[..., 0, 0]
     if a.shape[-1] == 2:
@@ -147,7 +147,7 @@ def eigh(a: Any, *, lower: bool = True) -> EighResult:
 
     The eigenvectors have no derivative where eigenvalues repeat.
     """
-    a = square(a, "eigh")
+    a = _as_square(a, "eigh")
     return EighResult(*factorisations.eigh(a if lower else a.mT))
 
 
@@ -169,7 +169,7 @@ implements(np.linalg.eigvalsh)(lambda a, UPLO="L": eigvalsh(a, lower=_is_lower(U
 @implements(np.linalg.matrix_power)
 def matrix_power(a: Any, n: int) -> Tensor:
     a, n = as_tensor(a), operator.index(n)
-    square(a, "matrix_power")
+    _as_square(a, "matrix_power")
     if n < 0:
         return matrix_power(inv(a), -n)
     if n <= 1:
@@ -191,7 +191,7 @@ expm_op = ArrayKernel("expm", "large_linalg.expm", vjps=(_expm_vjp,), examples=[
 
 def expm(a: Any) -> Tensor:
     """The matrix exponential."""
-    return expm_op(square(a, "expm"))
+    return expm_op(_as_square(a, "expm"))
 
 
 def toeplitz(c: Any, r: Any = None) -> Tensor:

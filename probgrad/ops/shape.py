@@ -124,7 +124,7 @@ def flip(m: Any, axis: Any = None) -> Tensor:
     return crop_op(x, window=window)
 
 
-def _blank(x: Tensor) -> np.ndarray:
+def _hollow(x: Tensor) -> np.ndarray:
     """An array with the shape of `x` and no data, on which NumPy can work out a shape."""
     return np.empty(x.shape, "V0")
 
@@ -132,13 +132,13 @@ def _blank(x: Tensor) -> np.ndarray:
 @implements(np.expand_dims)
 def expand_dims(a: Any, axis: Any) -> Tensor:
     x = as_tensor(a)
-    return reshape(x, np.expand_dims(_blank(x), axis).shape)
+    return reshape(x, np.expand_dims(_hollow(x), axis).shape)
 
 
 @implements(np.squeeze)
 def squeeze(a: Any, axis: Any = None) -> Tensor:
     x = as_tensor(a)
-    return reshape(x, _blank(x).squeeze(axis).shape)
+    return reshape(x, _hollow(x).squeeze(axis).shape)
 
 
 @implements(np.ravel)

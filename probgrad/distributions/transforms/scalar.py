@@ -16,6 +16,7 @@ from probgrad.ops.checks import peek
 from probgrad.ops.densities import log_sigmoid_slope, open_sigmoid
 from probgrad.ops.elementary import exp, expm1, log, log1p, softplus
 from probgrad.ops.logic import isfinite, where
+from probgrad.ops.trigonometric import tanh
 
 
 def inverse_softplus(y: Any) -> Tensor:
@@ -142,7 +143,7 @@ class TanhTransform(Monotone):
     codomain = constraints.interval(-1, 1)
 
     def __call__(self, x: Any) -> Tensor:
-        return np.tanh(as_float(x))  # type: ignore[return-value]
+        return tanh(as_float(x))
 
     def _inverse(self, y: Any) -> Tensor:
         return 0.5 * (log1p(y) - log1p(-y))

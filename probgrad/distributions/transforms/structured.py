@@ -6,49 +6,33 @@ from typing import Any
 import numpy as np
 
 from probgrad.autograd.primitives import broadcast_to
-from probgrad.autograd.tensor import Shape, Tensor, as_float, wrap
+from probgrad.autograd.tensor import Shape, Tensor, as_float
 from probgrad.distributions import constraints
 from probgrad.distributions.distribution import broadcast_shapes
-from probgrad.distributions.matrices import diagonal, half_log_det, solve_vectors, times_vectors
+from probgrad.distributions.matrices import (
+    append,
+    below_diagonal,
+    constant,
+    diagonal,
+    half_log_det,
+    lower_triangle,
+    prepend,
+    solve_vectors,
+    times_vectors,
+)
 from probgrad.distributions.transforms.base import Transform
 from probgrad.distributions.transforms.scalar import ExpTransform, SoftplusTransform, log_tanh_slope
 from probgrad.ops.checks import InvalidValueError
 from probgrad.ops.elementary import exp, log, softplus, sqrt
+from probgrad.ops.linalg import cholesky
 from probgrad.ops.logic import where
 from probgrad.ops.shape import concatenate
-from probgrad.ops.triangles import fill_triangle, split_triangle
-
-
-def constant(array: Any) -> Tensor:
-    """Fixed numbers that adopt the precision of what they meet."""
-    return wrap(np.asarray(array, np.float64), weak=True)
-
-
-def _columns(x: Tensor, fill: float, count: int = 1) -> Tensor:
-    return broadcast_to(wrap(np.array(fill, x.dtype), x._weak), (*x.shape[:-1], count))
-
-
-def prepend(fill: float, x: Tensor) -> Tensor:
-    return concatenate([_columns(x, fill), x], axis=-1)
-
-
-def append(x: Tensor, fill: float) -> Tensor:
-    return concatenate([x, _columns(x, fill)], axis=-1)
+from probgrad.ops.trigonometric import arcsinh, tanh
 
 
 def _sum_of_later(x: Any) -> Tensor:
     """For each entry but the last, the sum of those after it. Unlike 1 - cumsum, it keeps a small remainder."""
     return x[..., :0:-1].cumsum(-1)[..., ::-1]
-
-
-def lower_triangle(below: Tensor, on_diagonal: Any, size: int) -> Tensor:
-    """Lower triangular matrices, from the entries under the diagonal and those on it, which may be one number."""
-    return fill_triangle(below, _columns(below, on_diagonal, size) if type(on_diagonal) is float else on_diagonal)
-
-
-def below_diagonal(matrix: Tensor) -> Tensor:
-    """The entries under the diagonal, row by row."""
-    return split_triangle(matrix)[0]
 
 
 class OrderedTransform(Transform):
@@ -201,12 +185,12 @@ class CorrCholeskyTransform(_OntoTriangle):
 
     def __call__(self, x: Any) -> Tensor:
         x = self._as_input(x)
-        return lower_triangle(np.tanh(x), 1.0, self._size(x.shape[-1])) * exp(self._log_lengths_left(x))
+        return lower_triangle(tanh(x), 1.0, self._size(x.shape[-1])) * exp(self._log_lengths_left(x))
 
     def _inverse(self, y: Any) -> Tensor:
         # An entry over the length of the rest of its row is sinh(x).
         ratio = below_diagonal(y) / sqrt(below_diagonal(append(_sum_of_later(y * y), 1.0)))
-        return np.arcsinh(ratio)  # type: ignore[return-value]
+        return arcsinh(ratio)
 
     def log_abs_det_jacobian(self, x: Any, y: Any) -> Tensor:
         x = self._as_input(x)
@@ -220,7 +204,7 @@ class CholeskyTransform(Transform):
     codomain: Any = constraints.lower_cholesky
 
     def __call__(self, x: Any) -> Tensor:
-        return np.linalg.cholesky(self._as_input(x))  # type: ignore[return-value]
+        return cholesky(self._as_input(x), lower=True)
 
     def _inverse(self, y: Any) -> Tensor:
         return y @ y.mT
