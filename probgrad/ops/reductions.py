@@ -121,13 +121,13 @@ def all_true(a: Any, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
 
 def logsumexp(a: Any, axis: Axis = None, b: Any = None, keepdims: bool = False) -> Tensor:
     """log(sum(b * exp(a))) over `axis`, without overflow."""
-    x = as_float(a)
+    x = counted = as_float(a)
     if b is not None:
-        x = where(equal(b, 0), -np.inf, x)
-    axes = reduced_axes(x, axis)
+        counted = where(equal(b, 0), -np.inf, x)
+    axes = reduced_axes(counted, axis)
     # The shift cancels, so no gradient need flow through it.
-    shift = max(stop(x), axes, keepdims=True) if x.size else sum(stop(x), axes, keepdims=True)
+    shift = (max if counted.size else sum)(stop(counted), axes, keepdims=True)
     shift = where(isfinite(shift), shift, 0.0)
     terms = exp(x - shift)
-    total = sum_axes(terms if b is None else terms * b, axes)
-    return with_kept_axes(log(total) + reshape(shift, total.shape), x, axes, keepdims)
+    total = sum_axes(terms if b is None else chain(b, terms), axes)  # a zero weight hides its term, but has a slope
+    return with_kept_axes(log(total) + reshape(shift, total.shape), counted, axes, keepdims)

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import probgrad as pg
-from probgrad.special import expit
+from probgrad.special import expit, logsumexp
 
 SQUARE, ONE_TWO = np.array([[1.0, 2.0], [3.0, 4.0]]), np.array([1.0, 2.0])
 
@@ -18,6 +18,8 @@ TRAPS = {
     "tied min": (np.min, [3.0, 1.0, 1.0], [0, 0.5, 0.5]),
     "tied maximum": (lambda x: np.maximum(x, 1), 1.0, 0.5),
     "max of copies": (lambda t: np.max(np.stack([t, t])), 1.0, 1),
+    "a zero weight in logsumexp": (lambda b: logsumexp(np.log([3.0, 2.0]), b=b), [0.0, 1.0], [1.5, 1]),
+    "what a zero weight hides": (lambda a: logsumexp(a, b=[0, 0, 2]), [np.nan, 900.0, 1.0], [0, 0, 1]),
     "sigmoid's tail": (expit, 40.0, 4.248354255291589e-18),
     "tanh's tail": (np.tanh, -30.0, 4 * np.exp(-60)),
     "tiny quotient": (lambda y: 1e-200 / y, 1e-200, -1e200),
