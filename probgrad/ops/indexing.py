@@ -14,6 +14,7 @@ from probgrad.autograd.kinds import INT64, ArrayKernel, with_dtype
 from probgrad.autograd.op import Example
 from probgrad.autograd.primitives import broadcast_to, reshape
 from probgrad.autograd.tensor import Tensor, as_tensor, wrap
+from probgrad.ops.checks import require
 from probgrad.ops.shape import crop_op, moveaxis, ravel, stack, transpose
 
 
@@ -106,6 +107,7 @@ def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Tensor:
 @implements(np.choose)
 def choose(a: Any, choices: Any) -> Tensor:
     index, *options = np.broadcast_arrays(as_tensor(a), *choices)
+    require(index >= 0, lambda at: ValueError("np.choose needs indices that are not negative."))
     return take_along_axis(stack(options, -1), index[..., None])[..., 0]
 
 

@@ -102,7 +102,8 @@ def lstsq(a: Any, b: Any, rcond: float | None = None) -> tuple[Tensor, Tensor, T
     """As NumPy's, except that a tall matrix has residuals whatever its rank: no shape may depend on a value."""
     a = _matrices(a, "lstsq")
     m, n = a.shape[-2:]
-    cutoff = float(np.finfo(a.dtype).eps * max(m, n)) if rcond is None else rcond
+    epsilon = float(np.finfo(a.dtype).eps)
+    cutoff = epsilon * max(m, n) if rcond is None else epsilon if rcond < 0 else rcond
     x, values = pinv(a, cutoff) @ b, svdvals(a)
     residuals = ((b - a @ x) ** 2).sum(0).reshape(-1)
     return x, residuals if m > n else residuals[:0], (values > cutoff * values[:1]).sum(), values

@@ -73,3 +73,8 @@ def test_a_bad_index_raises(index):
 def test_floats_are_not_indices():
     with pytest.raises(IndexError, match="integers or booleans"):
         pg.Tensor([1.0, 2.0])[np.array([0.0])]
+
+
+def test_choose_does_not_count_from_the_end():
+    with pytest.raises(ValueError, match="not negative"):
+        np.choose(pg.Tensor([0, -1]), [1.0, 2.0])

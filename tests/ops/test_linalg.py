@@ -72,6 +72,13 @@ def test_least_squares(shape, columns):
     assert pg.gradcheck(np.linalg.lstsq, (a, b))
 
 
+def test_a_negative_rcond_means_machine_precision():
+    a, b = np.array([[1.0, 0.0], [2.0, 0.0], [3.0, 0.0]]), np.array([2.0, 4.0, 6.0])
+    solution, _, rank, _ = np.linalg.lstsq(pg.Tensor(a), b, rcond=-1)
+    assert_allclose(solution, [2.0, 0.0], atol=1e-14)
+    assert rank == 1
+
+
 def test_a_gaussian_process_gradient_matches_its_closed_form():
     x = np.linspace(0, 9, 150)
     y, distances = np.sin(x), np.subtract.outer(x, x) ** 2
