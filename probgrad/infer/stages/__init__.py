@@ -3,26 +3,21 @@
 Implement `Target` (or subclass `BaseTarget`) and call `run_stages`. `psis` checks draws from any other approximation.
 """
 
-from .driver import Diagnostics, Result, Stage, best_gaussian, run_stages
-from .failures import ImproperPosteriorError, NoStartingPointError
-from .mixing import rhat_and_ess
-from .starts import climb
-from .target import BaseTarget, Metric, Target
-from .weights import MAX_CORRECTION, Weights, psis
-from .work import Progress
+from probgrad.infer.stages.driver import Result, Stage, best_gaussian, run_stages
+from probgrad.infer.stages.failures import ImproperPosteriorError, NoStartingPointError
+from probgrad.infer.stages.mixing import rhat_and_ess
+from probgrad.infer.stages.starts import climb
+from probgrad.infer.stages.target import BaseTarget, Metric, Target
+from probgrad.infer.stages.weights import psis
 
 __all__ = [
-    "MAX_CORRECTION",
     "BaseTarget",
-    "Diagnostics",
     "ImproperPosteriorError",
     "Metric",
     "NoStartingPointError",
-    "Progress",
     "Result",
     "Stage",
     "Target",
-    "Weights",
     "best_gaussian",
     "climb",
     "psis",

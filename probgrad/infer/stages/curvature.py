@@ -7,9 +7,9 @@ Hessian, which the Lanczos iteration finds first.
 
 import numpy as np
 
-from .gaussian import LowRankGaussian
-from .target import Array
-from .work import Work
+from probgrad.infer.stages.gaussian import LowRankGaussian
+from probgrad.infer.stages.target import Array
+from probgrad.infer.stages.work import Work
 
 BLOCK = 4  # directions probed in one call
 MAX_BASIS = 256

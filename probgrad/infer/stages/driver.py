@@ -6,17 +6,17 @@ from typing import Literal, get_args
 
 import numpy as np
 
-from . import hmc, student_mixture
-from .failures import reject_improper
-from .fixed_draws import GaussianFit, fit_gaussians
-from .gaussian import Gaussian
-from .importance import NORMAL, Batch, Mixture, draw_batch
-from .mean_field import as_candidate, fit_mean_fields, widened, with_correlations
-from .starts import find_candidates, finite_starts
-from .tails import missed_tail
-from .target import Array, Target
-from .weights import AMPLE_SHARE, HEAVY_TAILS, MAX_SPREAD_ERROR
-from .work import Progress, Work
+from probgrad.infer.stages import hmc, student_mixture
+from probgrad.infer.stages.failures import reject_improper
+from probgrad.infer.stages.fixed_draws import GaussianFit, fit_gaussians
+from probgrad.infer.stages.gaussian import Gaussian
+from probgrad.infer.stages.importance import NORMAL, Batch, Mixture, draw_batch
+from probgrad.infer.stages.mean_field import as_candidate, fit_mean_fields, widened, with_correlations
+from probgrad.infer.stages.starts import find_candidates, finite_starts
+from probgrad.infer.stages.tails import missed_tail
+from probgrad.infer.stages.target import Array, Target
+from probgrad.infer.stages.weights import AMPLE_SHARE, HEAVY_TAILS, MAX_SPREAD_ERROR
+from probgrad.infer.stages.work import Spent, Work
 
 Stage = Literal["gaussian", "importance", "mixture", "hmc"]
 
@@ -26,7 +26,7 @@ PILOT_SIZE = 200
 
 
 @dataclass(frozen=True)
-class Diagnostics:
+class Verdict:
     """The verdict on a result, and the evidence for it."""
 
     reliable: bool  # the last check passed
@@ -45,11 +45,11 @@ class Result:
 
     draws: Array  # (num_draws, D), equally weighted and in random order; some may be repeats
     stage: Stage  # the one that made the draws
-    diagnostics: Diagnostics
+    diagnostics: Verdict
     approximation: Mixture  # the variational answer, a Gaussian per mode, best first
     trace: Array  # the best Gaussian's ELBO at each iteration
     chains: Array | None  # (chains, iterations, D), if HMC made the draws
-    work: Progress
+    work: Spent
 
 
 def run_stages(
@@ -59,7 +59,7 @@ def run_stages(
     num_draws: int = 4000,
     last_stage: Stage = "hmc",
     max_steps: int | None = None,
-    progress: Callable[[Progress], object] | None = None,
+    progress: Callable[[Spent], object] | None = None,
 ) -> Result:
     """Draw from `target` by the cheapest stage that passes its check. A failed check is reported, never raised.
 
@@ -191,13 +191,13 @@ def _retry_from_wide_side(
     return second if second is not None and second.rhat.max() < first.rhat.max() else first
 
 
-def _judge_batch(batch: Batch, converged: bool, corrected: bool) -> Diagnostics:
+def _judge_batch(batch: Batch, converged: bool, corrected: bool) -> Verdict:
     weights = batch.weights
     worst, reason = weights.judge(batch.points, corrected)
-    return Diagnostics(not reason, converged, weights.khat, weights.ess, None, 0, worst, reason)
+    return Verdict(not reason, converged, weights.khat, weights.ess, None, 0, worst, reason)
 
 
-def _judge_samples(samples: hmc.Samples, khat: float) -> Diagnostics:
+def _judge_samples(samples: hmc.Samples, khat: float) -> Verdict:
     rhat, ess, faults = float(samples.rhat.max()), float(samples.ess.min()), []
     if not samples.mixed:
         faults.append(f"the chains did not mix (R-hat {rhat:.2f}, {ess:.0f} effective draws)")
@@ -206,4 +206,4 @@ def _judge_samples(samples: hmc.Samples, khat: float) -> Diagnostics:
     worst = int(samples.rhat.argmax() if rhat >= hmc.MAX_RHAT else samples.ess.argmin())
     if not faults and samples.spread_errors.max() > MAX_SPREAD_ERROR:
         faults, worst = [HEAVY_TAILS], int(samples.spread_errors.argmax())
-    return Diagnostics(not faults, samples.mixed, khat, ess, rhat, samples.divergences, worst, " and ".join(faults))
+    return Verdict(not faults, samples.mixed, khat, ess, rhat, samples.divergences, worst, " and ".join(faults))

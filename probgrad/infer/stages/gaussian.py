@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from .target import Array, Metric
+from probgrad.infer.stages.target import Array, Metric
 
 
 class Gaussian(ABC):

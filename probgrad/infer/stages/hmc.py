@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .curvature import local_gaussian
-from .gaussian import DenseGaussian, Gaussian, LowRankGaussian
-from .mixing import rhat_and_ess
-from .target import Array
-from .weights import spread_errors
-from .work import Work
+from probgrad.infer.stages.curvature import local_gaussian
+from probgrad.infer.stages.gaussian import DenseGaussian, Gaussian, LowRankGaussian
+from probgrad.infer.stages.mixing import rhat_and_ess
+from probgrad.infer.stages.target import Array
+from probgrad.infer.stages.weights import spread_errors
+from probgrad.infer.stages.work import Work
 
 CHAINS = 16
 ACCEPTANCE = 0.9

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .fixed_draws import GaussianFit
-from .gaussian import Gaussian
-from .target import Array
-from .weights import Weights, psis, systematic
-from .work import Work
+from probgrad.infer.stages.fixed_draws import GaussianFit
+from probgrad.infer.stages.gaussian import Gaussian
+from probgrad.infer.stages.target import Array
+from probgrad.infer.stages.weights import Weights, psis, systematic
+from probgrad.infer.stages.work import Work
 
 NORMAL = math.inf  # degrees of freedom
 CHUNK = 2**18  # numbers drawn and scored at a time, which bounds the temporaries of a large posterior

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from .target import Array
-from .work import Work
+from probgrad.infer.stages.target import Array
+from probgrad.infer.stages.work import Work
 
 MEMORY = 10
 MAX_TRIALS = 30

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from .target import Array
+from probgrad.infer.stages.target import Array
 
 CHUNK = 2**17  # draws handled at a time, to stay in the cache
 

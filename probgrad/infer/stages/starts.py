@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .failures import NoStartingPointError
-from .gaussian import DenseGaussian, mirrored
-from .lbfgs import Ascent, Evaluation, maximise, maximise_each
-from .target import Array, Target
-from .work import Work
+from probgrad.infer.stages.failures import NoStartingPointError
+from probgrad.infer.stages.gaussian import DenseGaussian, mirrored
+from probgrad.infer.stages.lbfgs import Ascent, Evaluation, maximise, maximise_each
+from probgrad.infer.stages.target import Array, Target
+from probgrad.infer.stages.work import Work
 
 NUM_STARTS = 8
 MAX_REDRAWS = 100

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from .gaussian import DenseGaussian
-from .importance import Batch, Mixture, draw_batch, log_sum_exp
-from .target import Array
-from .weights import psis, systematic
-from .work import Work
+from probgrad.infer.stages.gaussian import DenseGaussian
+from probgrad.infer.stages.importance import Batch, Mixture, draw_batch, log_sum_exp
+from probgrad.infer.stages.target import Array
+from probgrad.infer.stages.weights import psis, systematic
+from probgrad.infer.stages.work import Work
 
 MAX_DIM = 20
 COMPONENTS = 8

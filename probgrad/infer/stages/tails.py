@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from .importance import Batch, log_sum_exp
-from .target import Array
-from .weights import MAX_CORRECTION, MAX_SPREAD_ERROR, psis, spread_errors
-from .work import Work
+from probgrad.infer.stages.importance import Batch, log_sum_exp
+from probgrad.infer.stages.target import Array
+from probgrad.infer.stages.weights import MAX_CORRECTION, MAX_SPREAD_ERROR, psis, spread_errors
+from probgrad.infer.stages.work import Work
 
 MAX_PROBED_DIM = 20  # beyond this, next to none of a Cauchy's far draws land in the posterior
 HEAVY_KURTOSIS = 6.0

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .target import Array
+from probgrad.infer.stages.target import Array
 
 AMPLE_SHARE = 0.5  # of the draws that are effective: enough whatever k-hat is
 LEAST_SHARE = 0.375

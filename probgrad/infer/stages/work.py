@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .target import Array, Metric, Target
+from probgrad.infer.stages.target import Array, Metric, Target
 
 FARTHEST = 1e100  # a point beyond this is invalid, which keeps squares finite when an improper posterior runs away
 
 
-class Progress(NamedTuple):
+class Spent(NamedTuple):
     """The work so far. `stage` is "starts", "gaussian", "importance", "mixture" or "hmc"."""
 
     stage: str
@@ -23,7 +23,7 @@ class Work:
     """Wraps a target so that every value is finite or -inf, and every gradient is finite (zero at invalid points)."""
 
     def __init__(
-        self, target: Target, max_steps: int | None = None, progress: Callable[[Progress], object] | None = None
+        self, target: Target, max_steps: int | None = None, progress: Callable[[Spent], object] | None = None
     ) -> None:
         self.dim = target.dim
         self.stage = "starts"
@@ -33,8 +33,8 @@ class Work:
         self._progress = progress
 
     @property
-    def so_far(self) -> Progress:
-        return Progress(self.stage, self.steps, self.gradients, self.values)
+    def so_far(self) -> Spent:
+        return Spent(self.stage, self.steps, self.gradients, self.values)
 
     @property
     def exhausted(self) -> bool:
