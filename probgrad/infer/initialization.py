@@ -69,9 +69,9 @@ def init_to_value(site: Site | None = None, values: Mapping[str, Any] | None = N
     """
     if site is None or isinstance(site, Mapping):
         return partial(init_to_value, values=values if site is None else site)
-    if site.name not in (values or {}):
+    if values is None or site.name not in values:
         return init_to_uniform(site)
-    value = as_float(values[site.name])  # type: ignore[index]
+    value = as_float(values[site.name])
     try:
         value = broadcast_to(subsample(value, site.fn.event_dim), site.fn.shape())
     except ValueError:
@@ -87,5 +87,6 @@ def init_to_value(site: Site | None = None, values: Mapping[str, Any] | None = N
 
 def named_sites(strategy: Strategy) -> Collection[str]:
     """The sites that a strategy has been given values for."""
-    is_by_value = isinstance(strategy, partial) and strategy.func is init_to_value
-    return (strategy.keywords["values"] or ()) if is_by_value else ()  # type: ignore[attr-defined]
+    if isinstance(strategy, partial) and strategy.func is init_to_value:
+        return strategy.keywords["values"] or ()
+    return ()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -69,7 +69,7 @@ class AutoGuide:
         """The latents whose draws are normal, for exact medians and quantiles. The others' come from draws."""
         return {}
 
-    def _fitted(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> AutoGuide:
+    def _fitted(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Self:
         """The guide to summarise, if that is not the one that was optimised."""
         return self
 
@@ -289,4 +289,4 @@ class AutoContinuous(AutoGuide):
     def get_posterior(self, params: Params) -> Distribution:
         """The distribution of all the latents as one unconstrained vector, in the order that the model samples them."""
         with at_params(params, 0):
-            return self._fitted(*self._resolve())._posterior()  # type: ignore[attr-defined]
+            return self._fitted(*self._resolve())._posterior()

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -70,7 +70,7 @@ class AutoLaplaceApproximation(AutoJointNormal):
     def _posterior(self) -> Distribution:
         return self._normal or Delta(param(f"{self.prefix}_loc", self._start), event_dim=1)
 
-    def _fitted(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> AutoGuide:
+    def _fitted(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Self:
         mode, model = self._posterior().mean, all_rows(self.model)
         enumeration = Enumeration(model, args, kwargs, self(*args, **kwargs))
 
