@@ -7,7 +7,7 @@ for float32. The rest take doubles: their terms cancel too much for single preci
 from libc.math cimport INFINITY, M_PI, NAN
 
 from probgrad._kernels.types cimport real
-from probgrad._kernels.vecmath cimport _log_of_parts, _mantissa, by_width, clamp, exp, expm1, fabs, log, log1p, sqrt
+from probgrad._kernels.vecmath cimport _log_of_parts, by_width, clamp, exp, expm1, fabs, log, log1p, log_of_normal, sqrt
 
 
 cdef inline real _cubic(real t, double c0, double c1, double c2, double c3) noexcept nogil:
@@ -23,13 +23,6 @@ cdef inline real nearest_integer(real x) noexcept nogil:
     cdef real shift = by_width(x, 8388608.0, 4503599627370496.0)  # from here on, every number is whole
     cdef real size = (fabs(x) + shift) - shift if fabs(x) < shift else fabs(x)
     return -size if x < 0 else size
-
-
-cdef inline real log_of_normal(real x) noexcept nogil:
-    """log of a positive number, neither subnormal nor infinite. With no selects, it can be hoisted from a loop."""
-    cdef real exponent
-    cdef real m = _mantissa(x, &exponent)
-    return _log_of_parts(m - <real>1, exponent, <real>0)
 
 
 cdef inline double log1p_of_small(double x) noexcept nogil:

@@ -5,9 +5,9 @@ The gamma and the beta leave the rests of their log-gammas to the caller, and th
 
 from libc.math cimport INFINITY
 
-from probgrad._kernels.specmath cimport gammaln_rest, log1p_minus_x, log1p_of_small, log_of_normal
+from probgrad._kernels.specmath cimport gammaln_rest, log1p_minus_x, log1p_of_small
 from probgrad._kernels.types cimport real
-from probgrad._kernels.vecmath cimport chain, fabs, log, log1p, sqrt
+from probgrad._kernels.vecmath cimport chain, fabs, log, log1p, log_of_normal, sqrt
 
 
 cdef inline double _log_over_mean(double x, double log_per_mean, double excess) noexcept nogil:

@@ -103,7 +103,7 @@ cdef inline real gammaln_rest(real x) noexcept nogil:
 
 cdef inline real log_factorial_rest(real count) noexcept nogil:
     """Zero below the support too, where a mass is -inf already and must not turn into NaN."""
-    cdef double rest = specmath.gammaln_rest(count) + specmath.log_of_normal(<double>count)
+    cdef double rest = specmath.gammaln_rest(count) + vecmath.log_of_normal(<double>count)
     return <real>(rest if (count > 0) & (count < INFINITY) else 0)
 
 
