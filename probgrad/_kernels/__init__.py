@@ -4,7 +4,6 @@ A `Kernel` is named ``"family.function"`` after its definition in ``families/fam
 when one of its kernels is first used, in the best variant that the CPU supports.
 """
 
-import json
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -57,6 +56,8 @@ _variant = _checked(os.environ.get("PROBGRAD_CPU") or _best_variant())
 
 @cache
 def _family(family: str, variant: str) -> dict[str, tuple[dict[str, Any], list[int]]]:
+    import json  # here, like the family itself, to keep `import probgrad` short
+
     name = _module_name(family, variant)
     module = import_module(name if find_spec(name) else _module_name(family, "baseline"))
     addresses = iter(module.ADDRESSES)

@@ -80,7 +80,7 @@ def over_draws(
     fitted = {name: as_tensor(value) for name, value in (params or {}).items()}
 
     def given(function: Model, latents: Mapping[str, Tensor]) -> None:
-        with _Given(latents, fitted, guide is not None), all_rows():
+        with _Given(latents, fitted, guide is not None or bool(fitted)), all_rows():
             function(*args, **kwargs)
 
     def run(function: Model, latents: Mapping[str, Tensor], enumeration: Enumeration | None = None) -> Trace:

@@ -101,7 +101,7 @@ def test_chunks_of_a_closed_over_memory_map_are_all_that_is_converted(tmp_path):
     finally:
         tracemalloc.stop()
     assert_allclose(terms[0], stats.norm.logpdf(x, 0.5).sum(1))
-    assert peak < x.nbytes
+    assert peak < terms.nbytes + x.nbytes / 2
 
 
 def test_every_chunk_sees_the_same_prior_draw():

@@ -106,3 +106,11 @@ def with_scale():
 def test_mistakes_are_explained(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_a_misspelt_parameter_is_refused_and_not_left_at_its_start():
+    def shifted():
+        pg.sample("y", dist.Normal(pg.param("shift", 0.0), 1.0))
+
+    with pytest.raises(ValueError, match="no fitted value for parameter 'shift'"):
+        Predictive(shifted, params={"shfit": 5.0}, num_samples=3)()
