@@ -21,7 +21,7 @@ def run(example, folder):
 @pytest.fixture(scope="module")
 def runs(request, tmp_path_factory):
     """The examples that were selected, started together."""
-    selected = [item.callspec.params["example"] for item in request.session.items if item.module is request.module]
+    selected = [item.callspec.params["example"] for item in request.session.items if item.path == request.path]
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 4)) as pool:
         yield {example: pool.submit(run, example, tmp_path_factory.mktemp(example.stem)) for example in selected}
 

@@ -99,7 +99,8 @@ def main(folder):
     for arguments in ((model, open_map(path, "big-endian", FILE)), (closing_over(open_map(path, "uint8", FILE)),)):
         fit = pg.fit(*arguments, seed=0, max_steps=200, num_draws=100)
         fit.summary(), fit.sample(5), fit.save(folder / "fit.npz")
-    print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss << 10)
+    # Not ru_maxrss, which starts from the peak of the parent process.
+    print(int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) << 10)
 
 
 if __name__ == "__main__":
