@@ -115,6 +115,15 @@ class Graph:
     def __repr__(self) -> str:
         return f"<graph of {len(self.nodes)} ops>"
 
+    def live(self) -> tuple[list[Node], set[Value]]:
+        """The nodes that have an effect or that an output depends on, and the values that are read."""
+        needed, nodes = set(self.outputs), []
+        for node in reversed(self.nodes):
+            if node.op.effect is not None or not needed.isdisjoint(node.outputs):
+                needed.update(node.inputs)
+                nodes.append(node)
+        return nodes[::-1], needed
+
     def producers(self) -> dict[Value, Node]:
         return {value: node for node in self.nodes for value in node.outputs}
 

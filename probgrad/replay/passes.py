@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from probgrad.replay.fission import split_loops
 from probgrad.replay.fuse import fuse_products, merge_siblings, merge_sums
-from probgrad.replay.graph import Graph, LoopOp, Node
+from probgrad.replay.graph import Graph, LoopOp, Node, Value
 from probgrad.replay.runs import use_runs
 from probgrad.replay.simplify import simplify
 from probgrad.replay.tiling import tile
@@ -12,18 +12,13 @@ from probgrad.replay.tiling import tile
 
 def drop_unused(graph: Graph) -> Graph:
     """Remove the nodes that no output depends on, and a loop's unused stacks."""
-    needed, kept = set(graph.outputs), []
-    for node in reversed(graph.nodes):
-        if node.op.effect is not None or not needed.isdisjoint(node.outputs):
-            if isinstance(node.op, LoopOp):
-                carried = node.params["carried"]
-                node = _keep_outputs(node, [k < carried or value in needed for k, value in enumerate(node.outputs)])
-            needed.update(node.inputs)
-            kept.append(node)
-    return Graph(graph.inputs, reversed(kept), graph.outputs)
+    nodes, needed = graph.live()
+    nodes = [_drop_stacks(node, needed) if isinstance(node.op, LoopOp) else node for node in nodes]
+    return Graph(graph.inputs, nodes, graph.outputs)
 
 
-def _keep_outputs(loop: Node, keep: list[bool]) -> Node:
+def _drop_stacks(loop: Node, needed: set[Value]) -> Node:
+    keep = [k < loop.params["carried"] or value in needed for k, value in enumerate(loop.outputs)]
     body = loop.params["body"]
     body = Graph(body.inputs, body.nodes, [value for value, kept in zip(body.outputs, keep) if kept])
     outputs = tuple(value for value, kept in zip(loop.outputs, keep) if kept)

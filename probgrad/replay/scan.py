@@ -130,13 +130,8 @@ class _Split:
         self.stacked = dict(zip(rows, xs))
 
     def run(self) -> list[Tensor]:
-        needed, nodes = set(self.graph.outputs), []
-        for node in reversed(self.graph.nodes):
-            if node.op.effect is not None or not needed.isdisjoint(node.outputs):
-                needed.update(node.inputs)
-                nodes.append(node)
         rest = []
-        for node in reversed(nodes):
+        for node in self.graph.live()[0]:
             if all(value in self.stacked or self._is_shared(value) for value in node.inputs) and self._can_batch(node):
                 self._apply(node)
             else:
