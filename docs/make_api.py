@@ -55,11 +55,11 @@ def entries(module_name: str) -> Iterator[Entry]:
         if inspect.isclass(thing):
             yield _class_entry(name, thing, public)
         elif inspect.isroutine(thing):
-            yield Entry(name, _signature(thing), inspect.getdoc(thing) or "")
+            yield Entry(name, signature_text(thing), inspect.getdoc(thing) or "")
         elif isinstance(thing, Constraint):
             yield Entry(name, "", f"Requires a value to be {thing.description}.")
         elif not inspect.ismodule(thing):
-            yield Entry(name, _signature(thing), inspect.getdoc(thing) or "")
+            yield Entry(name, signature_text(thing), inspect.getdoc(thing) or "")
 
 
 def _class_entry(name: str, cls: type, public: set[type]) -> Entry:
@@ -72,9 +72,9 @@ def _class_entry(name: str, cls: type, public: set[type]) -> Entry:
         if _is_method_or_property(cls, attribute, member) and not is_plain_override:
             member = getattr(cls, attribute)
             members.append(
-                Entry(attribute, _signature(member) if callable(member) else "", inspect.getdoc(member) or "")
+                Entry(attribute, signature_text(member) if callable(member) else "", inspect.getdoc(member) or "")
             )
-    signature = "" if issubclass(cls, BaseException) else _signature(cls)
+    signature = "" if issubclass(cls, BaseException) else signature_text(cls)
     doc = inspect.cleandoc(cls.__doc__ or "")
     return Entry(name, signature, doc, "" if base in (object, tuple) else base.__name__, tuple(members))
 
@@ -92,7 +92,7 @@ class _Verbatim(str):
     __repr__ = str.__str__
 
 
-def _signature(function: Any) -> str:
+def signature_text(function: Any) -> str:
     """Without annotations or `self`, and with defaults that read the same in every version of Python."""
     parameters = [
         each.replace(annotation=each.empty, default=_default(each.default))

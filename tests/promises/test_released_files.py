@@ -1,0 +1,59 @@
+"""A file saved by a release opens whole. The version 1 files here were saved by commit b3ed05c; never save them again.
+
+Each is compared with its own members as NumPy reads them, and with what the release went on to compute from it.
+"""
+
+import json
+from pathlib import Path
+from urllib.parse import unquote
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal, assert_equal
+from scipy import special, stats
+
+import probgrad as pg
+from tests.promises.released_models import X, Y, new_svi, regression
+
+FOLDER = Path(__file__).parent
+NEXT_LOSSES = [2.1086461, 1.6414118, 1.6429474, 2.5035449]  # of the release, resuming from its own file
+
+
+def members(path):
+    """The file's `meta`, and its arrays by name."""
+    with np.load(path, allow_pickle=False) as file:
+        arrays = {unquote(name).removeprefix("arrays/"): file[name] for name in file if name != "header"}
+        return json.loads(file["header"].item())["meta"], arrays
+
+
+def under(prefix, arrays):
+    return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
+
+
+@pytest.mark.filterwarnings("ignore:More chains")
+@pytest.mark.parametrize("name", ["fit_version_1.npz", "fit_by_hmc_version_1.npz"])
+def test_a_version_1_fit_loads_whole_and_survives_saving_again(name, tmp_path):
+    meta, arrays = members(FOLDER / name)
+    pg.load(FOLDER / name, regression).save(tmp_path / name)
+    for fit in (pg.load(FOLDER / name, regression), pg.load(tmp_path / name, regression)):
+        assert_equal(fit.sample(), under("draws/", arrays))
+        assert_equal(dict(fit.params), under("params/", arrays))
+        assert_array_equal(fit.trace, arrays["trace"])
+        assert_equal({field: getattr(fit.diagnostics, field) for field in meta["diagnostics"]}, meta["diagnostics"])
+        assert dict(fit.to_arviz().posterior["mean"].sizes) == dict(zip(("chain", "draw", "rows"), [*meta["shape"], 6]))
+        assert "noise" in str(fit.summary())
+
+        slope, shares = arrays["draws/slope/raw é"][:, None], arrays["draws/shares"][:, None]
+        assert_allclose(fit.predict(X)["mean"], slope * X)
+        by_component = stats.norm.logpdf(Y[:, None], (slope * X)[..., None] + [0, 2.5], arrays["params/noise"])
+        assert_allclose(fit.log_likelihood(X, Y)["y"], special.logsumexp(by_component, axis=-1, b=shares))
+
+
+def test_a_version_1_svi_loads_whole_and_resumes_as_it_did(tmp_path):
+    meta, arrays = members(FOLDER / "svi_version_1.npz")
+    svi = new_svi(seed=1).load(FOLDER / "svi_version_1.npz")
+    assert svi.num_steps == meta["step"] == 30
+    assert_equal(svi.params, under("params/", arrays))
+    svi.save(tmp_path / "again.npz")
+    assert_equal(members(tmp_path / "again.npz")[1], arrays)
+    assert_allclose(svi.run(len(NEXT_LOSSES)).losses, NEXT_LOSSES, rtol=1e-5)
