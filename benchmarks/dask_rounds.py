@@ -21,9 +21,9 @@ import probgrad as pg
 import probgrad.distributed
 import probgrad.distributions as dist
 from probgrad.distributed.entry import sharded
-from probgrad.infer.fitting.joint import BoundModel, Joint
-from probgrad.infer.fitting.target import CompiledTarget
-from probgrad.replay.arguments import wrap_arguments
+from probgrad.infer.joint.compiled import CompiledTarget
+from probgrad.infer.joint.flat import BoundModel, Joint
+from probgrad.inputs.arguments import wrap_arguments
 
 POINTS = 16  # in a round
 FEATURES = 10

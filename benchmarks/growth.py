@@ -19,7 +19,7 @@ import probgrad as pg
 from probgrad.infer import SVI, Trace_ELBO
 from probgrad.infer.autoguide import AutoNormal
 from probgrad.optim import Adam
-from probgrad.replay.pointwise import Pointwise
+from probgrad.replay.runners.mapped import Pointwise
 
 TIME_IMPORT = "import time; start = time.perf_counter(); import {}; print(time.perf_counter() - start)"
 LIST_IMPORTS = """import json, sys, probgrad

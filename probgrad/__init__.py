@@ -20,10 +20,7 @@ _LAZY = {
     "model.module": ("module",),
     "model.plate": ("plate", "subsample"),
     "model.primitives": ("deterministic", "factor", "param", "sample"),
-    "replay.obstacles": ("ReplayWarning",),
-    "replay.jit": ("jit",),
-    "replay.scan": ("scan",),
-    "replay.threads": ("get_num_threads", "set_num_threads"),
+    "replay": ("ReplayWarning", "get_num_threads", "jit", "scan", "set_num_threads"),
 }
 _SUBMODULES = ("distributed", "distributions", "handlers", "infer", "nn", "optim")
 
@@ -36,10 +33,7 @@ if TYPE_CHECKING:
     from probgrad.model.module import module
     from probgrad.model.plate import plate, subsample
     from probgrad.model.primitives import deterministic, factor, param, sample
-    from probgrad.replay.jit import jit
-    from probgrad.replay.obstacles import ReplayWarning
-    from probgrad.replay.scan import scan
-    from probgrad.replay.threads import get_num_threads, set_num_threads
+    from probgrad.replay import ReplayWarning, get_num_threads, jit, scan, set_num_threads
 else:
 
     def __getattr__(name: str) -> object:

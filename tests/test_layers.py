@@ -4,6 +4,8 @@ import ast
 import shutil
 import subprocess
 import sys
+from functools import cache
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -11,39 +13,85 @@ import pytest
 import probgrad
 
 ROOT = Path(probgrad.__file__).parent
-LAYERS = [
-    ["_kernels"],
-    ["autograd"],
-    ["ops"],
-    ["special", "linalg"],
-    ["replay"],
-    ["nn", "distributions", "optim"],
-    ["model"],
-    ["handlers"],
-    ["infer"],
-    ["distributed"],
-]
-RANK = {name: rank for rank, names in enumerate(LAYERS) for name in names}
+# For each package with an order inside it: a row may import only from the rows before it.
+LAYERS = {
+    "probgrad": [
+        "_kernels",
+        "autograd",
+        "ops",
+        "special linalg",
+        "inputs",
+        "replay",
+        "nn distributions optim",
+        "model",
+        "handlers",
+        "infer",
+        "distributed",
+    ],
+    "probgrad.replay": ["ir", "program", "analysis", "passes", "lowering", "control", "runners"],
+    "probgrad.infer": [
+        "arrays archive progress keywords reparam",
+        "diagnostics",
+        "density",
+        "mcmc",
+        "stages",
+        "joint",
+        "prediction",
+        "svi",
+        "autoguide",
+        "results",
+        "fitting",
+    ],
+}
+CLOSED = ("probgrad.inputs", "probgrad.replay", "probgrad.infer")  # entered only at the top of a folder
+SOURCES = {
+    ".".join(path.relative_to(ROOT.parent).with_suffix("").parts).removesuffix(".__init__"): path
+    for path in ROOT.rglob("*.py")
+}
 
 
-def imported_packages(path):
-    for node in ast.walk(ast.parse(path.read_text())):
+@cache
+def imports(module):
+    """The modules of ours that `module` imports when it runs, at its top or inside a function."""
+    tree = ast.parse(SOURCES[module].read_text(encoding="utf-8"))
+    for_types = [node for node in tree.body if isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"]
+    skipped, found = {statement for node in for_types for statement in node.body}, set()
+    for node in set(ast.walk(tree)) - skipped:
         if isinstance(node, ast.ImportFrom):
-            names = [f"{node.module}.{alias.name}" for alias in node.names]
-        else:
-            names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
-        yield from (name.split(".")[1] for name in names if name.startswith("probgrad."))
+            names = (f"{node.module}.{alias.name}" for alias in node.names)
+            found.update(name if name in SOURCES else node.module for name in names)
+        elif isinstance(node, ast.Import):
+            found.update(alias.name for alias in node.names)
+    return {name for name in found if name.startswith("probgrad.")} - {module}
 
 
-@pytest.mark.parametrize("package", RANK)
-def test_a_package_imports_only_from_the_layers_above_it(package):
-    for path in [*ROOT.glob(f"{package}.py"), *ROOT.glob(f"{package}/**/*.py")]:
-        for other in imported_packages(path):
-            assert other == package or RANK[other] < RANK[package], f"{path} imports {other}"
+def part_of(package, module):
+    """The folder or file directly inside `package` that holds `module`, if any does."""
+    return module.removeprefix(f"{package}.").split(".")[0] if module.startswith(f"{package}.") else None
 
 
-def test_every_package_has_a_layer():
-    assert {path.relative_to(ROOT).parts[0].removesuffix(".py") for path in ROOT.rglob("*.py")} <= {*RANK, "__init__"}
+@pytest.mark.parametrize("package", LAYERS)
+def test_each_part_has_a_layer_and_imports_only_from_those_before_it(package):
+    rank = {name: position for position, row in enumerate(LAYERS[package]) for name in row.split()}
+    assert {part_of(package, module) for module in SOURCES} - {None} == set(rank)
+    for module in SOURCES:
+        if own := part_of(package, module):
+            for other in {part_of(package, each) for each in imports(module)} - {None, own}:
+                assert rank[other] < rank[own], f"{module} imports {package}.{other}"
+
+
+@pytest.mark.parametrize("package", CLOSED)
+def test_other_packages_use_only_what_a_package_exports(package):
+    for module in SOURCES:
+        if module != package and not part_of(package, module):
+            for other in (each for each in imports(module) if part_of(package, each)):
+                is_door = package == "probgrad.infer" and other.count(".") == 2  # its own `__all__` is for users
+                assert is_door, f"{module} reaches into {other}"
+
+
+def test_no_modules_import_each_other():
+    order = TopologicalSorter({module: imports(module) & SOURCES.keys() for module in SOURCES}).static_order()
+    assert set(order) == set(SOURCES)  # a cycle raises, and the error lists its modules
 
 
 def test_importing_loads_no_heavy_library():

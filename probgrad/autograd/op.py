@@ -74,6 +74,10 @@ class Op:
     def __call__(self, *operands: Any, **params: Any) -> Any:
         return self.apply(tuple(map(as_tensor, operands)), params)
 
+    def define_vjp(self, vjp: Callable[..., Sequence[Tensor | None]]) -> None:
+        """Give the derivative afterwards, for an op whose rule needs code that is itself built on the op."""
+        self.vjp, self.differentiable = vjp, True
+
     apply = tape.apply
     publish = tape.publish
 

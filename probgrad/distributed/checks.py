@@ -6,10 +6,10 @@ import reprlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from probgrad.infer.rows import SplitError, is_inside
+from probgrad.infer.prediction import SplitError, is_inside
+from probgrad.inputs import is_leaf
 from probgrad.model.enumeration import is_enumerated
 from probgrad.model.handlers import Model, Trace
-from probgrad.replay.arguments import is_leaf
 
 
 def checked_client(client: Any) -> Any:

@@ -12,12 +12,11 @@ from probgrad.autograd.context import Seed
 from probgrad.distributed.checks import check_chunks, check_sites, checked_client, is_sharded
 from probgrad.distributed.shard import Problem, Shard
 from probgrad.distributed.target import ShardedTarget, fetch_heads
-from probgrad.infer.fitting.joint import Joint
-from probgrad.infer.fitting.options import check_model, fitting
-from probgrad.infer.fitting.result import Fit, Training
-from probgrad.infer.fitting.staged import by_stages
-from probgrad.infer.keywords import refuse_shared_keywords
-from probgrad.infer.rows import MOST_TRIAL_ROWS, RowArguments, Survey, survey
+from probgrad.infer.fitting import by_stages, fitting
+from probgrad.infer.joint import Joint
+from probgrad.infer.keywords import check_model, refuse_shared_keywords
+from probgrad.infer.prediction import MOST_TRIAL_ROWS, RowArguments, Survey, survey
+from probgrad.infer.results import Fit, Training
 from probgrad.infer.stages import Stage
 from probgrad.model.handlers import Model
 

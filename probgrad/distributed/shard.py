@@ -13,15 +13,14 @@ import numpy as np
 
 from probgrad.autograd.context import MODE, Mode, setting, using_generator
 from probgrad.autograd.tensor import Tensor, wrap
-from probgrad.infer.fitting.joint import BoundModel, Joint
-from probgrad.infer.fitting.target import CompiledTarget
-from probgrad.infer.rows import RowArguments, SplitError, chunk_of, is_inside
-from probgrad.infer.stages.target import Array
+from probgrad.infer.arrays import Array
+from probgrad.infer.joint import BoundModel, CompiledTarget, Joint
+from probgrad.infer.prediction import RowArguments, SplitError, chunk_of, is_inside
+from probgrad.inputs import wrap_arguments
 from probgrad.model.density import scaled_total, site_log_density, total
 from probgrad.model.handlers import Model, block
-from probgrad.replay.arguments import wrap_arguments
-from probgrad.replay.pointwise import REFUSALS
-from probgrad.replay.threads import set_num_threads
+from probgrad.ops.checks import REFUSALS
+from probgrad.replay import set_num_threads
 
 
 class Problem(NamedTuple):

@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from probgrad.distributed.shard import Problem, Shard, evaluate_held
-from probgrad.infer.stages import BaseTarget
-from probgrad.infer.stages.target import Array
+from probgrad.infer.arrays import Array
+from probgrad.infer.density import BaseTarget
 
 AWAKE_SECONDS = 5.0
 MAX_REQUEST = 1 << 20  # numbers that one round sends out

@@ -2,9 +2,8 @@
 
 from probgrad.infer import autoguide
 from probgrad.infer.archive import FileFormatError
-from probgrad.infer.diagnose import NonFiniteError
-from probgrad.infer.elbo import ELBO, Trace_ELBO, TraceEnum_ELBO, TraceMeanField_ELBO
-from probgrad.infer.initialization import (
+from probgrad.infer.joint.blame import NonFiniteError
+from probgrad.infer.joint.initialization import (
     init_to_feasible,
     init_to_mean,
     init_to_median,
@@ -12,9 +11,10 @@ from probgrad.infer.initialization import (
     init_to_uniform,
     init_to_value,
 )
-from probgrad.infer.predictive import Predictive, log_likelihood
-from probgrad.infer.renyi import RenyiELBO
-from probgrad.infer.svi import SVI
+from probgrad.infer.prediction.predictive import Predictive, log_likelihood
+from probgrad.infer.svi.elbo import ELBO, Trace_ELBO, TraceEnum_ELBO, TraceMeanField_ELBO
+from probgrad.infer.svi.renyi import RenyiELBO
+from probgrad.infer.svi.training import SVI
 
 __all__ = [
     "ELBO",

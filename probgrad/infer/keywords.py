@@ -1,9 +1,10 @@
 """Options that are passed among a model's own arguments."""
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
+from probgrad.autograd.convert import as_count
 from probgrad.model.handlers import Model
 from probgrad.model.site import Handler
 
@@ -30,3 +31,21 @@ def _parameters(model: Model) -> list[inspect.Parameter]:
         return list(inspect.signature(model).parameters.values())
     except (TypeError, ValueError):  # it has no signature to read
         return []
+
+
+def check_model(caller: str, model: Any) -> None:
+    if not callable(model):
+        raise TypeError(f"{caller} needs the model function, not {type(model).__name__}. Pass it uncalled.")
+
+
+def check_count(name: str, count: Any, least: int = 1) -> None:
+    """A count that may be left out."""
+    if count is not None:
+        as_count(name, count, least)
+
+
+def check_site_names(names: Collection[str], known: Collection[str]) -> None:
+    if isinstance(names, str):
+        raise TypeError(f"sites takes a list of names, not one string: sites=[{names!r}].")
+    if unknown := [name for name in names if name not in known]:
+        raise ValueError(f"sites names {unknown}, but this fit has {list(known)}.")

@@ -7,10 +7,10 @@ import numpy as np
 
 from probgrad.autograd.primitives import add, sum_axes
 from probgrad.autograd.tensor import Tensor, as_float
+from probgrad.inputs import wrap_arguments
 from probgrad.model.handlers import Model, Trace, substitute, trace
 from probgrad.model.observations import ShapeError
 from probgrad.model.site import Handler, Site
-from probgrad.replay.arguments import wrap_arguments
 
 
 def total(terms: Iterable[Tensor]) -> Tensor:

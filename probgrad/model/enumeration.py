@@ -28,7 +28,7 @@ from probgrad.ops.checks import deferred_checks
 from probgrad.ops.indexing import take
 from probgrad.ops.logic import where
 from probgrad.ops.shape import crop, moveaxis, transpose
-from probgrad.replay.recorder import Recorder
+from probgrad.replay import Recorder
 
 MAX_AXES = 24  # for marked sites and plates together; NumPy broadcasts 32, and events need some
 

@@ -9,9 +9,9 @@ import numpy as np
 from probgrad.autograd.convert import not_a_number
 from probgrad.autograd.tensor import Shape, Tensor, as_tensor
 from probgrad.distributions.distribution import ExpandedDistribution, Independent, MaskedDistribution, Wrapper
+from probgrad.inputs import MaskedTensor, as_data
 from probgrad.model.site import Site, at_site, plate_shape
 from probgrad.ops.checks import require, require_between
-from probgrad.replay.data import MaskedTensor, as_data
 
 
 class ShapeError(ValueError):

@@ -6,11 +6,11 @@ import numpy as np
 
 from probgrad.autograd.convert import as_count
 from probgrad.autograd.tensor import Tensor, as_tensor
+from probgrad.inputs import as_data
 from probgrad.model.observations import ShapeError
 from probgrad.model.site import STACK, Handler, PlateFrame, Site, send
 from probgrad.ops.indexing import take
 from probgrad.ops.random import distinct_rows
-from probgrad.replay.data import as_data
 
 
 class plate(Handler):

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from probgrad.distributions.distribution import core_of
+from probgrad.inputs import wrap_arguments
 from probgrad.model.handlers import Model, Trace, block, seed, trace
 from probgrad.model.site import Site
-from probgrad.replay.arguments import wrap_arguments
 
 _HEADINGS = ("site", "kind", "distribution", "batch", "event", "value", "plates")
 

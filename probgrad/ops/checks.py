@@ -23,6 +23,9 @@ class InvalidValueError(ValueError):
     """A value lies outside the set that it must belong to. To `fit`, such a point has zero density."""
 
 
+REFUSALS = (InvalidValueError, np.linalg.LinAlgError)  # what eager code raises where a program's status is INVALID
+
+
 def peek(tensor: Tensor, index: tuple[int, ...] = ()) -> Any:
     """A value for an error message, unseen by any recording. `index` may be into a broadcast of the tensor."""
     if not index:

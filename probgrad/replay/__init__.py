@@ -1,4 +1,34 @@
 """From a recorded tape to a flat program, and the rules for when to trust it. Nothing here knows about probability.
 
-recorder -> graph -> passes -> lower -> program -> machine; `driver` decides when to record and when to replay.
+Other packages use only the names below. docs/architecture.md says what each folder does.
 """
+
+from probgrad.replay.analysis.rows import Fault, RowFault, RowTracker
+from probgrad.replay.control.loop import fold
+from probgrad.replay.control.scan import scan
+from probgrad.replay.ir.graph import Value
+from probgrad.replay.ir.obstacles import LIBRARIES, ReplayWarning
+from probgrad.replay.ir.recorder import Recorder
+from probgrad.replay.program.threads import get_num_threads, set_num_threads
+from probgrad.replay.runners.jit import jit
+from probgrad.replay.runners.mapped import Pointwise
+from probgrad.replay.runners.recording import Steps
+from probgrad.replay.runners.replayer import Replayer
+
+__all__ = [
+    "LIBRARIES",
+    "Fault",
+    "Pointwise",
+    "Recorder",
+    "ReplayWarning",
+    "Replayer",
+    "RowFault",
+    "RowTracker",
+    "Steps",
+    "Value",
+    "fold",
+    "get_num_threads",
+    "jit",
+    "scan",
+    "set_num_threads",
+]

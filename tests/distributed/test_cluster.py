@@ -13,9 +13,9 @@ import probgrad.distributions as dist
 from probgrad.distributed import SplitError, fit
 from probgrad.distributed.entry import sharded
 from probgrad.distributed.target import ShardedTarget
-from probgrad.infer.fitting.joint import BoundModel, Joint
-from probgrad.infer.fitting.target import CompiledTarget
-from probgrad.replay.arguments import wrap_arguments
+from probgrad.infer.joint.compiled import CompiledTarget
+from probgrad.infer.joint.flat import BoundModel, Joint
+from probgrad.inputs.arguments import wrap_arguments
 from tests.distributed.models import INSEPARABLE, SEPARABLE, SIZE, data, vector
 
 da = pytest.importorskip("dask.array")

@@ -10,10 +10,10 @@ import probgrad as pg
 from probgrad import handlers
 from probgrad.distributed import SplitError
 from probgrad.distributed.shard import Problem, Shard
-from probgrad.infer.fitting.joint import BoundModel, Joint
-from probgrad.infer.rows import MOST_TRIAL_ROWS, RowArguments, survey
+from probgrad.infer.joint.flat import BoundModel, Joint
+from probgrad.infer.prediction.splitting import MOST_TRIAL_ROWS, RowArguments, survey
+from probgrad.inputs.arguments import wrap_arguments
 from probgrad.model.plate import all_rows
-from probgrad.replay.arguments import wrap_arguments
 from tests.distributed.models import INSEPARABLE, SEPARABLE, SIZE, data, with_mean
 
 

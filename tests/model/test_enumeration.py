@@ -13,7 +13,7 @@ from probgrad.autograd.context import using_generator
 from probgrad.handlers import mask, scale, substitute, trace
 from probgrad.model.enumeration import Enumeration, EnumerationError
 from probgrad.model.observations import ShapeError
-from probgrad.replay.pointwise import Pointwise
+from probgrad.replay.runners.mapped import Pointwise
 
 MARK = {"enumerate": "parallel"}
 Y = np.array([[0.3, -1.2], [2.0, 0.4], [1.1, 0.9]])

@@ -12,7 +12,7 @@ from probgrad._kernels import available_variants, use_variant
 from probgrad.autograd.context import using_generator
 from probgrad.autograd.kinds import Elementwise, View
 from probgrad.autograd.op import REGISTRY, Effect
-from probgrad.replay.lower_ops import callback, rule_for
+from probgrad.replay.lowering.lower_ops import callback, rule_for
 
 for module in pkgutil.walk_packages(pg.__path__, "probgrad."):
     if not module.name.startswith(("probgrad._kernels", "probgrad.distributed")):

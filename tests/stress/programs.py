@@ -8,9 +8,9 @@ import probgrad as pg
 import probgrad.distributions as dist
 from probgrad.autograd.context import using_generator
 from probgrad.infer import SVI, Trace_ELBO
+from probgrad.inputs.arguments import Arguments
 from probgrad.optim import Adam
-from probgrad.replay.arguments import Arguments
-from probgrad.replay.driver import Replayer
+from probgrad.replay.runners.replayer import Replayer
 from probgrad.special import logsumexp
 from tests.replay.test_random_programs import check_jit, check_svi, random_function, random_inputs
 from tests.stress.arrays import any_layout, assert_same, attempt, check_replay, pick

@@ -4,7 +4,7 @@ import ctypes
 from functools import cache
 
 from probgrad._kernels.executor import address
-from probgrad.replay import assemble, machine
+from probgrad.replay.program import assemble, machine
 
 GAP = assemble.ALIGNMENT
 LEAST = 2048  # bytes in an arena. NumPy reuses smaller blocks itself, and they would stay poisoned.

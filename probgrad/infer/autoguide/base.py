@@ -12,17 +12,17 @@ import numpy as np
 from probgrad.autograd.context import Seed, current_generator, using_generator
 from probgrad.autograd.tensor import Shape, Tensor, wrap
 from probgrad.distributions import Delta, Distribution, constraints
-from probgrad.infer.initialization import Strategy, init_to_uniform
-from probgrad.infer.latents import Latent, constrain, find_latents, require_named_sites, require_own_supports
-from probgrad.infer.pairing import SITE_BY_SITE
-from probgrad.infer.posterior import at_params, posterior_draws, repeat
+from probgrad.infer.joint.initialization import Strategy, init_to_uniform
+from probgrad.infer.joint.latents import Latent, constrain, find_latents, require_named_sites, require_own_supports
+from probgrad.infer.svi.pairing import SITE_BY_SITE
+from probgrad.infer.svi.posterior import at_params, posterior_draws, repeat
+from probgrad.inputs import wrap_arguments
 from probgrad.model.handlers import Model, block, substitute
 from probgrad.model.plate import all_rows, plate
 from probgrad.model.primitives import sample
 from probgrad.model.site import PlateFrame
 from probgrad.ops.packing import unpack
 from probgrad.ops.special import ndtri
-from probgrad.replay.arguments import wrap_arguments
 
 Params = Mapping[str, Any]
 Plates = Mapping[str, plate]

@@ -7,8 +7,8 @@ from typing import Any
 from probgrad.autograd.tensor import Tensor
 from probgrad.infer.autoguide.base import AutoContinuous, AutoGuide, CreatePlates, Marginals, Params, Plates
 from probgrad.infer.autoguide.point import AutoLaplaceApproximation
-from probgrad.infer.latents import Latent
-from probgrad.infer.pairing import run_guide
+from probgrad.infer.joint.latents import Latent
+from probgrad.infer.svi.pairing import run_guide
 from probgrad.model.handlers import Model
 
 

@@ -16,9 +16,9 @@ from probgrad.distributions import (
 )
 from probgrad.distributions.pathwise_normals import SelfScoringAVF
 from probgrad.infer.autoguide.base import AutoContinuous, AutoGuide, CreatePlates, Marginals, Plates, entered, split
-from probgrad.infer.initialization import Strategy, init_to_uniform
-from probgrad.infer.latents import Latent, is_identity
-from probgrad.infer.pairing import SITE_BY_SITE
+from probgrad.infer.joint.initialization import Strategy, init_to_uniform
+from probgrad.infer.joint.latents import Latent, is_identity
+from probgrad.infer.svi.pairing import SITE_BY_SITE
 from probgrad.model.handlers import Model
 from probgrad.model.primitives import param, sample
 from probgrad.ops.elementary import sqrt

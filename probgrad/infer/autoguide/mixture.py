@@ -10,7 +10,7 @@ from probgrad.autograd.tensor import Tensor
 from probgrad.distributions import Distribution, MixtureOfDiagNormals, constraints
 from probgrad.infer.autoguide.base import AutoContinuous, Plates, split
 from probgrad.infer.autoguide.gaussian import checked_estimator, checked_scale
-from probgrad.infer.initialization import Strategy, init_to_feasible
+from probgrad.infer.joint.initialization import Strategy, init_to_feasible
 from probgrad.model.handlers import Model
 from probgrad.model.primitives import param, sample
 

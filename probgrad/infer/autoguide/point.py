@@ -12,8 +12,8 @@ from probgrad.distributions import Delta, Distribution, MultivariateNormal, cons
 from probgrad.distributions.transforms import IdentityTransform
 from probgrad.infer.autoguide.base import AutoGuide, CreatePlates, Marginals, Plates, entered, split
 from probgrad.infer.autoguide.gaussian import AutoJointNormal
-from probgrad.infer.initialization import Strategy, init_to_median
-from probgrad.infer.latents import Latent, constrain
+from probgrad.infer.joint.initialization import Strategy, init_to_median
+from probgrad.infer.joint.latents import Latent, constrain
 from probgrad.model.density import total
 from probgrad.model.enumeration import Enumeration
 from probgrad.model.handlers import Model, trace

@@ -1,7 +1,9 @@
-"""`fit` and its result. The algorithm itself is in `probgrad.infer.stages`."""
+"""The front doors of inference, and their policy: which route a model takes, and with what options."""
 
+from probgrad.infer.diagnostics.verdict import Diagnostics, FitError, FitWarning
 from probgrad.infer.fitting.entry import fit
-from probgrad.infer.fitting.result import Fit, load
-from probgrad.infer.fitting.verdict import Diagnostics, FitError, FitWarning
+from probgrad.infer.fitting.options import fitting
+from probgrad.infer.fitting.staged import by_stages
+from probgrad.infer.results.fit import Fit, load
 
-__all__ = ["Diagnostics", "Fit", "FitError", "FitWarning", "fit", "load"]
+__all__ = ["Diagnostics", "Fit", "FitError", "FitWarning", "by_stages", "fit", "fitting", "load"]

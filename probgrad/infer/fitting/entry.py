@@ -7,16 +7,16 @@ import numpy as np
 
 from probgrad.autograd.context import Seed
 from probgrad.infer.fitting import guided
-from probgrad.infer.fitting.joint import BoundModel, Joint
-from probgrad.infer.fitting.options import Options, check_model, fitting
-from probgrad.infer.fitting.result import Fit, Posterior, Training
+from probgrad.infer.fitting.options import Options, fitting
 from probgrad.infer.fitting.staged import by_stages
-from probgrad.infer.fitting.target import CompiledTarget
 from probgrad.infer.fitting.tuning import Optimum
-from probgrad.infer.keywords import refuse_shared_keywords
-from probgrad.infer.stages import Stage
+from probgrad.infer.joint.compiled import CompiledTarget
+from probgrad.infer.joint.flat import BoundModel, Joint
+from probgrad.infer.keywords import check_model, refuse_shared_keywords
+from probgrad.infer.results.fit import Fit, Posterior, Training
+from probgrad.infer.stages.driver import Stage
+from probgrad.inputs import wrap_arguments
 from probgrad.model.handlers import Model
-from probgrad.replay.arguments import wrap_arguments
 
 
 def fit(

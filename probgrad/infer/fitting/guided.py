@@ -7,35 +7,35 @@ import numpy as np
 
 from probgrad.autograd.tensor import Tensor
 from probgrad.distributions import Distribution, MultivariateNormal, constraints
+from probgrad.infer.arrays import Draws, entry_name
 from probgrad.infer.autoguide.base import AutoContinuous, AutoGuide
 from probgrad.infer.autoguide.gaussian import AutoMultivariateNormal, AutoNormal
-from probgrad.infer.chunks import Draws
-from probgrad.infer.diagnose import naming_sites
-from probgrad.infer.elbo import Trace_ELBO, TraceEnum_ELBO
-from probgrad.infer.fitting.joint import BoundModel, Joint, summed_log_density
+from probgrad.infer.diagnostics.psis import psis
+from probgrad.infer.diagnostics.verdict import Diagnostics, check_tails
 from probgrad.infer.fitting.options import Options
-from probgrad.infer.fitting.result import Posterior
-from probgrad.infer.fitting.sites import complete, describe, worth_storing
 from probgrad.infer.fitting.staged import explained
-from probgrad.infer.fitting.summary import entry_name
-from probgrad.infer.fitting.target import CompiledTarget
 from probgrad.infer.fitting.tuning import Optimum, TunedSVI
-from probgrad.infer.fitting.verdict import Diagnostics, check_tails
-from probgrad.infer.initialization import init_to_feasible, init_to_median
-from probgrad.infer.latents import find_latents
-from probgrad.infer.parameters import Discover
-from probgrad.infer.stages import ImproperPosteriorError, NoStartingPointError, best_gaussian, run_stages
-from probgrad.infer.stages.driver import BATCH_SIZE, MAX_DENSE_DIM
-from probgrad.infer.stages.weights import psis
+from probgrad.infer.joint.blame import naming_sites
+from probgrad.infer.joint.compiled import CompiledTarget
+from probgrad.infer.joint.flat import BoundModel, Joint, summed_log_density
+from probgrad.infer.joint.initialization import init_to_feasible, init_to_median
+from probgrad.infer.joint.latents import find_latents
+from probgrad.infer.prediction.completion import complete
+from probgrad.infer.results.fit import Posterior
+from probgrad.infer.results.sites import describe, worth_storing
+from probgrad.infer.stages.driver import BATCH_SIZE, MAX_DENSE_DIM, best_gaussian, run_stages
+from probgrad.infer.stages.failures import ImproperPosteriorError, NoStartingPointError
+from probgrad.infer.svi.elbo import Trace_ELBO, TraceEnum_ELBO
+from probgrad.infer.svi.parameters import Discover
+from probgrad.inputs import Arguments
 from probgrad.model.density import trace_log_density
 from probgrad.model.enumeration import is_enumerated
 from probgrad.model.handlers import Model, Trace, replay, substitute
 from probgrad.model.plate import all_rows
 from probgrad.model.primitives import param
 from probgrad.model.site import Handler
-from probgrad.ops.checks import deferred_checks
-from probgrad.replay.arguments import Arguments
-from probgrad.replay.pointwise import REFUSALS, Pointwise
+from probgrad.ops.checks import REFUSALS, deferred_checks
+from probgrad.replay import Pointwise
 
 MAX_ROWS = 100_000  # in the subsampled plates of a model that is still scored whole
 MAX_LOCALS = 5000  # ... and entries of the latents in those plates

@@ -5,13 +5,16 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from probgrad.infer.fitting.joint import Joint, no_starting_point
+from probgrad.infer.density.target import Target
+from probgrad.infer.diagnostics.psis import HEAVY_TAILS
+from probgrad.infer.diagnostics.verdict import HEAVY_TAILS_ADVICE, Diagnostics, FitError, check_tails
 from probgrad.infer.fitting.options import Options
-from probgrad.infer.fitting.result import Posterior
-from probgrad.infer.fitting.sites import complete, describe, worth_storing
-from probgrad.infer.fitting.verdict import HEAVY_TAILS_ADVICE, Diagnostics, FitError, check_tails
-from probgrad.infer.stages import ImproperPosteriorError, NoStartingPointError, Result, Target, run_stages
-from probgrad.infer.stages.weights import HEAVY_TAILS
+from probgrad.infer.joint.flat import Joint, no_starting_point
+from probgrad.infer.prediction.completion import complete
+from probgrad.infer.results.fit import Posterior
+from probgrad.infer.results.sites import describe, worth_storing
+from probgrad.infer.stages.driver import Result, run_stages
+from probgrad.infer.stages.failures import ImproperPosteriorError, NoStartingPointError
 
 
 def by_stages(

@@ -13,17 +13,17 @@ import numpy as np
 
 from probgrad.autograd.context import current_generator, using_generator
 from probgrad.autograd.tensor import Tensor, wrap
-from probgrad.infer.diagnose import NonFiniteError
-from probgrad.infer.elbo import ELBO
-from probgrad.infer.fitting.target import CompiledTarget
+from probgrad.infer.joint.blame import NonFiniteError
+from probgrad.infer.joint.compiled import CompiledTarget
 from probgrad.infer.progress import Progress
-from probgrad.infer.stages import climb
 from probgrad.infer.stages.driver import MAX_DENSE_DIM
-from probgrad.infer.svi import SVI
+from probgrad.infer.stages.starts import climb
+from probgrad.infer.svi.elbo import ELBO
+from probgrad.infer.svi.training import SVI
 from probgrad.model.handlers import Model
+from probgrad.ops.checks import REFUSALS
 from probgrad.ops.packing import unpack
 from probgrad.optim.optimisers import Adam
-from probgrad.replay.pointwise import REFUSALS
 
 FIRST_STEP_SIZE = 0.01
 FIRST_WINDOW = 100

@@ -6,17 +6,19 @@ from typing import Literal, get_args
 
 import numpy as np
 
-from probgrad.infer.stages import hmc, student_mixture
+from probgrad.infer.arrays import Array
+from probgrad.infer.density.gaussian import Gaussian
+from probgrad.infer.density.target import Target
+from probgrad.infer.density.work import Spent, Work
+from probgrad.infer.diagnostics.psis import AMPLE_SHARE, HEAVY_TAILS, MAX_SPREAD_ERROR
+from probgrad.infer.mcmc import hmc
+from probgrad.infer.stages import student_mixture
 from probgrad.infer.stages.failures import reject_improper
 from probgrad.infer.stages.fixed_draws import GaussianFit, fit_gaussians
-from probgrad.infer.stages.gaussian import Gaussian
 from probgrad.infer.stages.importance import NORMAL, Batch, Mixture, draw_batch
 from probgrad.infer.stages.mean_field import as_candidate, fit_mean_fields, widened, with_correlations
 from probgrad.infer.stages.starts import find_candidates, finite_starts
 from probgrad.infer.stages.tails import missed_tail
-from probgrad.infer.stages.target import Array, Target
-from probgrad.infer.stages.weights import AMPLE_SHARE, HEAVY_TAILS, MAX_SPREAD_ERROR
-from probgrad.infer.stages.work import Spent, Work
 
 Stage = Literal["gaussian", "importance", "mixture", "hmc"]
 

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from probgrad.infer.stages.gaussian import Gaussian, mirrored
-from probgrad.infer.stages.target import Array
-from probgrad.infer.stages.work import FARTHEST, Work
+from probgrad.infer.arrays import Array
+from probgrad.infer.density.gaussian import Gaussian, mirrored
+from probgrad.infer.density.work import FARTHEST, Work
 
 PROBED = 32  # coordinates: those that went farthest, as an improper one does
 MAX_FALL = 3.0  # in log density, a thousand standard deviations out; a Cauchy's falls by 14

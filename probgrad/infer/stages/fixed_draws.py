@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from probgrad.infer.stages.gaussian import DenseGaussian, Gaussian, mirrored
-from probgrad.infer.stages.lbfgs import Evaluation, maximise
+from probgrad.infer.arrays import Array
+from probgrad.infer.density.gaussian import DenseGaussian, Gaussian, mirrored
+from probgrad.infer.density.lbfgs import Evaluation, maximise
+from probgrad.infer.density.work import Work
 from probgrad.infer.stages.starts import Candidate
-from probgrad.infer.stages.target import Array
-from probgrad.infer.stages.work import Work
 
 MAX_FITS = 4
 MAX_GRADIENTS = 10_000  # no further candidate or restart is taken up after this many

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from probgrad.infer.arrays import Array
+from probgrad.infer.density.gaussian import Gaussian
+from probgrad.infer.density.work import Work
+from probgrad.infer.diagnostics.psis import Weights, psis, systematic
 from probgrad.infer.stages.fixed_draws import GaussianFit
-from probgrad.infer.stages.gaussian import Gaussian
-from probgrad.infer.stages.target import Array
-from probgrad.infer.stages.weights import Weights, psis, systematic
-from probgrad.infer.stages.work import Work
 
 NORMAL = math.inf  # degrees of freedom
 CHUNK = 2**18  # numbers drawn and scored at a time, which bounds the temporaries of a large posterior

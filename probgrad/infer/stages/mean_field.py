@@ -8,13 +8,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from probgrad.infer.stages.curvature import local_gaussian
+from probgrad.infer.arrays import Array
+from probgrad.infer.density.curvature import local_gaussian
+from probgrad.infer.density.gaussian import DenseGaussian, LowRankGaussian, mirrored
+from probgrad.infer.density.lbfgs import Evaluation, maximise
+from probgrad.infer.density.work import Work
 from probgrad.infer.stages.fixed_draws import ROOT_HALF, GaussianFit, distinct, finite_shrinkage
-from probgrad.infer.stages.gaussian import DenseGaussian, LowRankGaussian, mirrored
-from probgrad.infer.stages.lbfgs import Evaluation, maximise
 from probgrad.infer.stages.starts import Candidate
-from probgrad.infer.stages.target import Array
-from probgrad.infer.stages.work import Work
 
 PAIRS = 6
 MAX_RESCALING = 4.0  # of a log scale, in one round

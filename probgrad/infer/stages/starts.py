@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from probgrad.infer.arrays import Array
+from probgrad.infer.density.gaussian import DenseGaussian, mirrored
+from probgrad.infer.density.lbfgs import Ascent, Evaluation, maximise, maximise_each
+from probgrad.infer.density.target import Target
+from probgrad.infer.density.work import Work
 from probgrad.infer.stages.failures import NoStartingPointError
-from probgrad.infer.stages.gaussian import DenseGaussian, mirrored
-from probgrad.infer.stages.lbfgs import Ascent, Evaluation, maximise, maximise_each
-from probgrad.infer.stages.target import Array, Target
-from probgrad.infer.stages.work import Work
 
 NUM_STARTS = 8
 MAX_REDRAWS = 100

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from probgrad.infer.stages.gaussian import DenseGaussian
+from probgrad.infer.arrays import Array
+from probgrad.infer.density.gaussian import DenseGaussian
+from probgrad.infer.density.work import Work
+from probgrad.infer.diagnostics.psis import psis, systematic
 from probgrad.infer.stages.importance import Batch, Mixture, draw_batch, log_sum_exp
-from probgrad.infer.stages.target import Array
-from probgrad.infer.stages.weights import psis, systematic
-from probgrad.infer.stages.work import Work
 
 MAX_DIM = 20
 COMPONENTS = 8

@@ -1,30 +1,15 @@
 """Variance that a few thousand draws cannot show, because a rare far tail carries it."""
 
-import math
 from dataclasses import replace
 
 import numpy as np
 
+from probgrad.infer.density.work import Work
+from probgrad.infer.diagnostics.psis import MAX_CORRECTION
 from probgrad.infer.stages.importance import Batch, log_sum_exp
-from probgrad.infer.stages.target import Array
-from probgrad.infer.stages.weights import MAX_CORRECTION, MAX_SPREAD_ERROR, psis, spread_errors
-from probgrad.infer.stages.work import Work
 
 MAX_PROBED_DIM = 20  # beyond this, next to none of a Cauchy's far draws land in the posterior
 HEAVY_KURTOSIS = 6.0
-SUSPECT_SPREAD_ERROR = 0.08
-
-
-def heaviest_tail(draws: Array) -> int | None:
-    """The column of `draws` (n, D) whose sample variance is least to be trusted, if any is not."""
-    count = len(draws)
-    errors = spread_errors(draws, np.full(count, 1 / count))
-    for column in np.argsort(-errors)[: min(np.count_nonzero(errors > SUSPECT_SPREAD_ERROR), 20)]:
-        # A heavy tail hides its own standard error, so the shape of the largest squares has a say too.
-        squares = (draws[:, column] - draws[:, column].mean()) ** 2
-        if errors[column] > MAX_SPREAD_ERROR or 1 < psis(np.log(squares + 1e-300)).khat < math.inf:
-            return int(column)
-    return None
 
 
 def missed_tail(work: Work, rng: np.random.Generator, batch: Batch) -> int | None:

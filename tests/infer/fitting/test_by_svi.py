@@ -9,7 +9,7 @@ import probgrad.distributions as dist
 from probgrad.distributions import constraints
 from probgrad.infer.autoguide import AutoLaplaceApproximation, AutoMultivariateNormal, AutoNormal
 from probgrad.infer.fitting import guided
-from tests.infer.fitting import known_models as known
+from tests.infer import known_models as known
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -11,9 +11,9 @@ import probgrad as pg
 import probgrad.distributions as dist
 from probgrad import handlers
 from probgrad.distributions import constraints
-from probgrad.infer.fitting.target import CompiledTarget
-from probgrad.infer.stages import BaseTarget, Metric
-from tests.infer.fitting import known_models as known
+from probgrad.infer.density.target import BaseTarget, Metric
+from probgrad.infer.joint.compiled import CompiledTarget
+from tests.infer import known_models as known
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from probgrad.infer.stages import ImproperPosteriorError, NoStartingPointError, run_stages
-from tests.infer.stages import known_targets as known
+from probgrad.infer.stages.driver import run_stages
+from probgrad.infer.stages.failures import ImproperPosteriorError, NoStartingPointError
+from tests.infer import known_targets as known
 
 
 def run(target, seed=0, **options):

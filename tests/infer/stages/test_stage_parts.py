@@ -5,15 +5,15 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import optimize, stats
 
-from probgrad.infer.stages.curvature import local_gaussian
+from probgrad.infer.density.curvature import local_gaussian
+from probgrad.infer.density.gaussian import DenseGaussian, LowRankGaussian
+from probgrad.infer.density.lbfgs import MEMORY, _InverseHessian, maximise_each
+from probgrad.infer.density.work import Work
 from probgrad.infer.stages.fixed_draws import GaussianFit
-from probgrad.infer.stages.gaussian import DenseGaussian, LowRankGaussian
 from probgrad.infer.stages.importance import NORMAL, Mixture
-from probgrad.infer.stages.lbfgs import MEMORY, _InverseHessian, maximise_each
 from probgrad.infer.stages.mean_field import widened
 from probgrad.infer.stages.starts import laplace
-from probgrad.infer.stages.work import Work
-from tests.infer.stages import known_targets as known
+from tests.infer import known_targets as known
 
 
 @pytest.fixture

@@ -1,0 +1,1 @@
+"""Arrays in, figures out: the checks on weights, chains and tails, and the verdict that reports them."""

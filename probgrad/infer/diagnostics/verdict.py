@@ -1,0 +1,97 @@
+"""What `fit` says about its own answer."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from probgrad.infer.arrays import entry_name
+from probgrad.infer.diagnostics.psis import HEAVY_TAILS
+from probgrad.infer.diagnostics.tails import heaviest_tail
+
+METHODS = {
+    "gaussian": "a variational Gaussian",
+    "importance": "a Gaussian corrected by importance sampling",
+    "mixture": "a Student-t mixture corrected by importance sampling",
+    "hmc": "Hamiltonian Monte Carlo",
+    "svi": "a guide fitted by SVI",
+    "exact": "exact enumeration",
+}
+
+HEAVY_TAILS_ADVICE = "Rely on its quantiles and not on its mean and sd, or give it a prior with lighter tails."
+
+
+class FitWarning(UserWarning):
+    """The draws of a fit failed their check, or could not be checked."""
+
+
+class FitError(ValueError):
+    """A model cannot be fitted at all: its posterior is improper, or its density is nowhere finite."""
+
+
+@dataclass(frozen=True)
+class Diagnostics:
+    """The verdict on a fit, and the evidence for it. A figure that does not apply is NaN.
+
+    Attributes:
+        stage: What made the draws: "gaussian", "importance", "mixture", "hmc", "svi" or "exact".
+        reliable: Whether the draws were checked, and passed.
+        checked: Whether they could be checked at all.
+        converged: Whether the optimisers settled or, after HMC, the chains mixed.
+        khat: The Pareto shape of the last importance weights. After HMC it describes the proposal, not the draws.
+        ess: The effective sample size: of the weights or, after HMC, of the worst coordinate.
+        rhat: The largest R-hat, after HMC.
+        divergences: How many of HMC's transitions diverged after the warm-up.
+        worst_site: The site that mixed worst or that the weights moved most, with its index.
+        reason: Why the draws are not reliable. Empty if they are.
+        advice: What to try. Empty if they are reliable.
+    """
+
+    stage: str
+    reliable: bool
+    checked: bool = True
+    converged: bool = True
+    khat: float = np.nan
+    ess: float = np.nan
+    rhat: float = np.nan
+    divergences: int = 0
+    worst_site: str = ""
+    reason: str = ""
+    advice: str = ""
+
+    def __str__(self) -> str:
+        if not self.reliable:
+            worst = f" The worst site is {self.worst_site!r}." if self.worst_site else ""
+            return f"The fit is {'unreliable' if self.checked else 'unchecked'}: {self.reason}.{worst} {self.advice}"
+        if self.stage == "hmc":
+            return f"Reliable: ESS {self.ess:,.0f}, R-hat {self.rhat:.2f}, {self.divergences} divergences."
+        return "Reliable." if np.isnan(self.ess) else f"Reliable: ESS {self.ess:,.0f}, k-hat {self.khat:.2f}."
+
+    def failed(self, reason: str, advice: str, worst_site: str = "") -> Diagnostics:
+        """The same, having failed one more check. An earlier failure stands."""
+        if not self.reliable:
+            return self
+        return replace(self, reliable=False, reason=reason, advice=advice, worst_site=worst_site)
+
+    def warn(self, stacklevel: int) -> None:
+        """Give the one `FitWarning`, if it is due."""
+        if not self.reliable:
+            warnings.warn(str(self), FitWarning, stacklevel=stacklevel + 1)
+
+
+def check_tails(diagnostics: Diagnostics, draws: Mapping[str, np.ndarray]) -> Diagnostics:
+    """Look for faults that a constraint or a deterministic site has made, which no unconstrained coordinate shows."""
+    for name, array in draws.items() if diagnostics.reliable else ():
+        if array.dtype.kind != "f" or not array.size:
+            continue
+        low, high = float(array.min()), float(array.max())
+        if not math.isfinite(high - low) or (low >= 0 and high <= 1):  # a probability near 0 is skewed, and harmless
+            continue
+        if (column := heaviest_tail(array.reshape(len(array), -1) / np.float64(high - low or 1))) is not None:
+            worst = entry_name(name, np.unravel_index(column, array.shape[1:]))
+            return diagnostics.failed(HEAVY_TAILS, HEAVY_TAILS_ADVICE, worst)
+    return diagnostics

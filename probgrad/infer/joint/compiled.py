@@ -1,0 +1,82 @@
+"""A log density written in ops, as the stages' `Target`: batches and whole trajectories run in the executor."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from probgrad.autograd.tensor import Tensor
+from probgrad.autograd.transforms import value_and_grad
+from probgrad.infer.arrays import Array
+from probgrad.infer.density.target import BaseTarget, Metric
+from probgrad.ops.checks import REFUSALS, InvalidValueError, require_between
+from probgrad.replay import Pointwise, fold
+
+
+class CompiledTarget(BaseTarget):
+    """`density(point) -> scalar` on R^dim. A point at which it fails a parameter check or a factorisation scores -inf.
+
+    Each program is built when a stage first needs it. `source` is the user's function, for a `ReplayWarning` to name;
+    `quiet` leaves that warning to someone else.
+    """
+
+    def __init__(self, density: Callable[[Tensor], Tensor], dim: int, source: Any = None, quiet: bool = False) -> None:
+        self.density, self.dim, self.source, self.quiet = density, dim, source, quiet
+        self._with_gradient = value_and_grad(density)
+        self._programs: dict[Any, Pointwise] = {}
+
+    def log_density(self, points: Array) -> Array:
+        return self._evaluate("values", lambda point: [self.density(point)], points)[0]
+
+    def value_and_grad(self, points: Array) -> tuple[Array, Array]:
+        values, *gradients = self._evaluate("gradients", self._with_gradient, points)
+        return values, gradients[0] if gradients else np.zeros_like(points)
+
+    def trajectories(
+        self, positions: Array, momenta: Array, gradients: Array, step_sizes: Array, num_steps: int, metric: Metric
+    ) -> tuple[Array, Array, Array, Array]:
+        if any(program.machine is None for program in self._programs.values()):
+            return super().trajectories(positions, momenta, gradients, step_sizes, num_steps, metric)
+        shared = np.array(num_steps, np.int64), *metric
+        key = "trajectories", len(metric.gains)
+        if key not in self._programs:  # a chain is at a valid point, and a step of zero keeps it there
+            example = positions[0], momenta[0], gradients[0], 0.0, np.array(1, np.int64), *metric
+            self._programs[key] = Pointwise(self._leapfrog, example, self.source, quiet=True)
+        rows = [np.broadcast_to(each, (len(positions), *each.shape)) for each in shared]
+        (positions, momenta, values, gradients), invalid = self._programs[key](
+            positions, momenta, gradients, step_sizes, *rows, tolerant=True
+        )
+        return positions, momenta, np.where(invalid, -np.inf, values), gradients
+
+    def _evaluate(self, key: str, function: Callable[[Tensor], Sequence[Tensor]], points: Array) -> list[Array]:
+        """The stacked outputs of `function`, whose first is the value. Only that, if no point can be recorded at."""
+        for point in points if key not in self._programs else ():
+            try:
+                self._programs[key] = Pointwise(function, [point], self.source, self.quiet or bool(self._programs))
+                break
+            except REFUSALS:
+                continue
+        if key not in self._programs:
+            return [np.full(len(points), -np.inf)]
+        (values, *others), invalid = self._programs[key](points, tolerant=True)
+        return [np.where(invalid, -np.inf, values.astype(np.float64, copy=False)), *others]
+
+    def _leapfrog(
+        self, position: Tensor, momentum: Tensor, gradient: Tensor, size: Tensor, count: Tensor, *metric: Tensor
+    ) -> list[Tensor]:
+        diagonal, basis, gains = metric
+        diagonal, gains = size * diagonal, size * gains
+
+        def step(state: Sequence[Tensor]) -> list[Tensor]:
+            position, momentum = state[:2]
+            position = position + diagonal * momentum
+            if len(gains):
+                position = position + (gains * (basis @ momentum)) @ basis
+            value, gradient = self._with_gradient(position)
+            require_between(value, -math.inf, math.inf, InvalidValueError)  # a lost chain need go no further
+            return [position, momentum + size * gradient, value.astype(np.float64), gradient]
+
+        start = [position, momentum + 0.5 * size * gradient, Tensor(np.zeros(())), gradient]
+        position, momentum, value, gradient = fold(step, start, count)
+        return [position, momentum - 0.5 * size * gradient, value, gradient]

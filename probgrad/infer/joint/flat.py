@@ -1,0 +1,180 @@
+"""A model and its data, seen as a density over one flat vector of unconstrained coordinates."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from probgrad.autograd.context import current_generator
+from probgrad.autograd.tensor import Tensor, wrap
+from probgrad.infer.arrays import Draws, entry_name
+from probgrad.infer.diagnostics.verdict import FitError
+from probgrad.infer.joint.blame import find_non_finite, naming_sites
+from probgrad.infer.joint.initialization import init_to_uniform
+from probgrad.infer.joint.latents import Latent, constrain, find_latents, is_identity, require_own_supports
+from probgrad.model.density import total, trace_log_density
+from probgrad.model.enumeration import Enumeration, is_enumerated
+from probgrad.model.handlers import Model, Trace, substitute, trace
+from probgrad.model.site import Handler, Site
+from probgrad.ops.checks import REFUSALS, deferred_checks
+from probgrad.ops.packing import starts, unpack
+from probgrad.replay import Pointwise
+
+_CHANGING_SITES = "fit needs the same latent sites, in the same shapes, on every run of the model"
+
+
+@dataclass(frozen=True)
+class BoundModel:
+    """A model with its arguments, as `wrap_arguments` gives them, and the fitted values of its parameters."""
+
+    model: Model
+    args: Sequence[Any]
+    kwargs: Mapping[str, Any]
+    params: Mapping[str, np.ndarray] = field(default_factory=dict)
+
+    def __call__(self) -> None:
+        with substitute(data=self.params):
+            self.model(*self.args, **self.kwargs)
+
+    def under(self, handler: Handler) -> BoundModel:
+        """The same, with every run inside `handler`."""
+        return replace(self, model=handler(self.model))
+
+    def trace(self, handler: Handler, enumeration: Enumeration | None = None) -> Trace:
+        """The sites of one run, in which `handler` gives the latents their values."""
+        with trace() as sites, enumeration or Handler(), handler:
+            self()
+        return sites
+
+    def enumeration(self, values: Mapping[str, Any], sites: Trace) -> Enumeration | None:
+        """What sums out the marked sites that have no `values`, if `sites`, from an ordinary run, has any."""
+        marked = any(site.is_latent and is_enumerated(site) and name not in values for name, site in sites.items())
+        return Enumeration(self, (), {}, values) if marked else None
+
+
+def summed_log_density(sites: Trace, enumeration: Enumeration | None) -> Tensor:
+    return enumeration.log_density(sites) if enumeration else trace_log_density(sites)
+
+
+class _Place(constrain):
+    """`constrain`, refusing a latent that has no coordinates: left alone, it would be drawn afresh at every point."""
+
+    def before(self, site: Site) -> None:
+        super().before(site)
+        if site.is_latent and site.value is None and not is_enumerated(site):
+            raise ValueError(f"{_CHANGING_SITES}, but {site.name!r} is new. Use np.where in place of `if`.")
+
+
+class Joint:
+    """The joint density of a model's latents and data, with its marked discrete sites summed out.
+
+    Points are float64 whatever the data's precision, so all that depends on them is too: the line search and the
+    finite differences need more digits than float32 has.
+    """
+
+    def __init__(self, bound: BoundModel) -> None:
+        self.bound = bound
+        self.latents, self.sites = _discover(bound)
+        self._starts = starts([latent.shape for latent in self.latents])
+        self.dim = self._starts[-1]
+        values = {latent.name: self.sites[latent.name].value for latent in self.latents}
+        self.enumeration = bound.enumeration(values, self.sites)
+        if self.enumeration and not any(latent.is_subsampled for latent in self.latents):
+            require_own_supports(bound, (), {}, self.latents)
+
+    def refuse_noise(self) -> None:
+        """A density that draws is another function each time, on which no line search or weight means anything."""
+        bits = current_generator().bit_generator
+        position = repr(bits.state)
+        with deferred_checks():
+            self.bound.trace(substitute(data={name: site.value for name, site in self.sites.items()}))
+        if repr(bits.state) != position:
+            raise ValueError(
+                "The model draws random numbers outside a sample statement, so its density is noisy. Make them a "
+                "latent site, turn dropout off, or pass guide= to fit it by SVI."
+            )
+
+    def run(self, point: Tensor) -> tuple[Trace, constrain]:
+        """The model's sites at `point`, and the handler that put them there."""
+        parts = unpack(point, [latent.shape for latent in self.latents]) if self.latents else ()
+        place = _Place({latent.name: part for latent, part in zip(self.latents, parts)})
+        sites = self.bound.trace(place, self.enumeration)
+        if missing := [latent.name for latent in self.latents if latent.name not in place.values]:
+            raise ValueError(f"{_CHANGING_SITES}, but one run left out {missing}. Use np.where in place of `if`.")
+        return sites, place
+
+    def log_density(self, point: Tensor) -> Tensor:
+        """The log density of the coordinates: the model's, with the Jacobians of its constraints."""
+        sites, place = self.run(point)
+        return total([summed_log_density(sites, self.enumeration), *place.log_jacobians.values()])
+
+    def constrain(self, points: np.ndarray) -> Draws:
+        """The value of each continuous latent at the rows of `points`."""
+        draws = {}
+        for latent, start, stop in zip(self.latents, self._starts, self._starts[1:]):
+            if latent.transform is None:  # its support depends on something, and only the model knows how
+                return self._constrain_by_running(points)
+            draws[latent.name] = latent.transform(wrap(points[:, start:stop].reshape(len(points), *latent.shape)))
+        return {name: np.ascontiguousarray(each.numpy()) for name, each in draws.items()}
+
+    def _constrain_by_running(self, points: np.ndarray) -> Draws:
+        names = [latent.name for latent in self.latents]
+
+        def values(point: Tensor) -> list[Tensor]:
+            return list(map(self.run(point)[1].values.__getitem__, names))
+
+        return dict(zip(names, Pointwise(values, [points[0]], quiet=True)(points)[0]))
+
+    def is_unconstrained(self, name: str) -> bool:
+        """Whether the values of a site are its coordinates."""
+        return any(latent.name == name and is_identity(latent.transform) for latent in self.latents)
+
+    def site_of(self, coordinate: int) -> str:
+        """The site that a coordinate belongs to, with its index if the site has one entry for each coordinate."""
+        position = int(np.searchsorted(self._starts, coordinate, side="right")) - 1
+        latent = self.latents[position]
+        if latent.shape != self.sites[latent.name].value.shape:
+            return latent.name
+        return entry_name(latent.name, np.unravel_index(coordinate - self._starts[position], latent.shape))
+
+    def explain_failure(self) -> str:
+        """Why the density or its gradient is not finite, at one point near the origin."""
+        point = Tensor(current_generator().uniform(-1, 1, self.dim))
+
+        def run(sources: Sequence[Tensor]) -> None:
+            parts = unpack(sources[0], [latent.shape for latent in self.latents]) if self.latents else ()
+            with constrain({latent.name: part for latent, part in zip(self.latents, parts)}):
+                self.bound()
+
+        try:
+            return find_non_finite(run, [point], 1) or "the log density or its gradient is not finite"
+        except REFUSALS as error:
+            return str(error)
+
+
+def no_starting_point(cause: str) -> FitError:
+    return FitError(
+        f"fit found no finite starting point. At one of the points that it tried: {cause.rstrip('.')}. Check that the "
+        "data lie in the support of their distribution, and that the priors allow only valid parameters."
+    )
+
+
+def _discover(bound: BoundModel) -> tuple[list[Latent], Trace]:
+    """One run that gets to the model's end. Its density need not be finite: the stages search for that."""
+    for radius in (0.0, *[2.0] * 50, *10 ** current_generator().uniform(-4, 4, 100)):
+        try:
+            return find_latents(bound, (), {}, init_to_uniform(radius=radius), attempts=1)
+        except REFUSALS:
+            continue
+
+    def named() -> None:
+        with naming_sites():
+            bound()
+
+    try:
+        return find_latents(named, (), {}, init_to_uniform, attempts=1)
+    except REFUSALS as error:
+        raise no_starting_point(str(error)) from error

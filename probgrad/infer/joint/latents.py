@@ -1,0 +1,183 @@
+"""A model's continuous latent sites, seen as points of an unconstrained space."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from probgrad.autograd.context import no_grad, recording
+from probgrad.autograd.tensor import Shape, Tensor, as_float, wrap
+from probgrad.distributions import constraints
+from probgrad.distributions.transforms import IdentityTransform, Transform, biject_to
+from probgrad.infer.joint.initialization import Strategy, named_sites
+from probgrad.model.density import trace_log_density
+from probgrad.model.enumeration import Enumeration, is_enumerated
+from probgrad.model.handlers import Model, Trace, block, trace
+from probgrad.model.plate import all_rows
+from probgrad.model.site import Handler, PlateFrame, Site, at_site
+from probgrad.ops.checks import REFUSALS, deferred_checks
+
+ATTEMPTS = 100  # at finding a start with a finite density
+
+
+class Latent(NamedTuple):
+    """One site, as a first run of the model showed it."""
+
+    name: str
+    start: np.ndarray  # unconstrained
+    transform: Transform | None  # None if its support has to be learned from each run of the model
+    batch_dim: int  # how many of its axes are batch axes
+    event_dim: int  # of its constrained value
+    plates: tuple[PlateFrame, ...]
+    support: Any
+    is_point: bool = False  # estimated by its mode, so with no Jacobian
+
+    @property
+    def shape(self) -> Shape:
+        return self.start.shape
+
+    @property
+    def is_subsampled(self) -> bool:
+        return any(frame.size != frame.full_size for frame in self.plates)
+
+
+def is_identity(transform: Any) -> bool:
+    return isinstance(getattr(transform, "base_transform", transform), IdentityTransform)
+
+
+def is_fixed(support: Any) -> bool:
+    support = constraints.entrywise(support)
+    return bool(support.name) or getattr(support, "is_fixed", False)
+
+
+class _Initialise(Handler):
+    def __init__(self, strategy: Strategy, only: Collection[str] | None) -> None:
+        super().__init__()
+        self.strategy, self.only = strategy, only
+
+    def before(self, site: Site) -> None:
+        if not site.is_latent or site.value is not None or is_enumerated(site):
+            return
+        if self.only is not None and site.name not in self.only:
+            return
+        if site.fn.is_discrete:
+            raise ValueError(
+                f"Site {site.name!r} is a discrete latent, which automatic inference cannot give a Gaussian. Mark it "
+                "infer={'enumerate': 'parallel'} to sum it out (with TraceEnum_ELBO under SVI), write the mixture "
+                "with MixtureSameFamily, or write a guide by hand. If it is data, pass obs=."
+            )
+        site.value = self.strategy(site)
+        site.infer["is_free"] = True
+
+
+def find_latents(
+    model: Model,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    strategy: Strategy,
+    attempts: int = ATTEMPTS,
+    only: Collection[str] | None = None,
+) -> tuple[list[Latent], Trace]:
+    """Run the model, unseen by any handler or recording, from starts by `strategy` until one has a finite density.
+
+    Failing that, the last start is returned, for the first real step to explain what is wrong with it. Given `only`,
+    any other latent is drawn from its prior.
+    """
+    previous = None
+    for attempt in reversed(range(attempts)):
+        try:
+            with recording(None), no_grad(), block(), trace() as sites, _Initialise(strategy, only):
+                model(*args, **kwargs)
+                latents = [_latent(site) for site in sites.values() if site.infer.get("is_free")]
+                start = [latent.start.tobytes() for latent in latents]
+                if not attempt or start == previous or math.isfinite(trace_log_density(sites)):
+                    break
+                previous = start
+        except REFUSALS:
+            if not attempt:
+                raise
+    return latents, sites
+
+
+def _latent(site: Site) -> Latent:
+    try:
+        transform = biject_to(site.fn.support)
+    except (NotImplementedError, TypeError, ValueError) as error:
+        raise at_site(error, site.name) from None
+    start = transform.inv(as_float(site.value)).numpy().astype(site.fn.dtype)
+    fixed = transform if is_fixed(site.fn.support) else None
+    return Latent(
+        site.name, start, fixed, len(site.fn.batch_shape), site.fn.event_dim, site.cond_indep_stack, site.fn.support
+    )
+
+
+def require_named_sites(
+    model: Model, args: Sequence[Any], kwargs: Mapping[str, Any], strategy: Strategy, latents: Sequence[Latent]
+) -> None:
+    """Refuse starting values that would be ignored: those of a misspelt site, or of one that is not latent."""
+    named, free = named_sites(strategy), [latent.name for latent in latents]
+    if set(named) <= set(free):
+        return
+    while isinstance(model, block) and model.fn is not None:  # guides of parts of a model may share their values
+        model = model.fn
+    _, sites = find_latents(model, args, kwargs, strategy, only=free)
+    is_whole_draw = set(named) >= set(free)
+    if ignored := [name for name in named if name not in sites or not (sites[name].is_latent or is_whole_draw)]:
+        known = [name for name, site in sites.items() if site.is_latent]
+        raise ValueError(f"init_to_value has values for {ignored}, but the model's latent sites are {known}.")
+
+
+def require_own_supports(
+    model: Model, args: Sequence[Any], kwargs: Mapping[str, Any], latents: Sequence[Latent]
+) -> None:
+    """Refuse a latent whose support depends on a summed-out site, for no one bijection serves all its values."""
+    if all(latent.transform is not None for latent in latents):
+        return
+    model, mapped = all_rows(model), constrain({latent.name: wrap(latent.start) for latent in latents})
+    for latent in latents:
+        if latent.transform is not None:
+            mapped.add(latent.name, latent.transform)
+    with recording(None), no_grad(), deferred_checks(), block():
+        with trace() as sites, mapped:
+            model(*args, **kwargs)
+        if not any(site.is_latent and is_enumerated(site) for site in sites.values()):
+            return
+        with trace() as sites, Enumeration(model, args, kwargs, mapped.values), mapped:
+            model(*args, **kwargs)
+        for latent in latents:
+            site = sites[latent.name]
+            if latent.transform is None and biject_to(site.fn.support)(latent.start).ndim > site.value.ndim:
+                raise ValueError(
+                    f"The support of site {site.name!r} depends on a site that is marked to be summed out. Give it a "
+                    "fixed support, and scale or shift it afterwards."
+                )
+
+
+class constrain(Handler):
+    """Give latent sites the images of `unconstrained` values, each under the support that it has in this very run.
+
+    It serves for one run. `log_jacobians` collects, for each site that needs one, the log-Jacobian of each event.
+    """
+
+    def __init__(self, unconstrained: Mapping[str, Tensor]) -> None:
+        super().__init__()
+        self.unconstrained = unconstrained
+        self.values: dict[str, Tensor] = {}
+        self.log_jacobians: dict[str, Tensor] = {}
+
+    def before(self, site: Site) -> None:
+        if site.is_latent and site.name in self.unconstrained:
+            known = self.values.get(site.name)
+            site.value = self.add(site.name, biject_to(site.fn.support)) if known is None else known
+
+    def add(self, name: str, transform: Transform) -> Tensor:
+        x = self.unconstrained[name]
+        if is_identity(transform):
+            self.values[name] = x
+        else:
+            self.values[name] = transform(x)
+            self.log_jacobians[name] = transform.log_abs_det_jacobian(x, self.values[name])
+        return self.values[name]

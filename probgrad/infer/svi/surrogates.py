@@ -1,0 +1,106 @@
+"""Gradient estimators for a guide's sites. Each gives a surrogate: a number whose gradient, not value, is wanted."""
+
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from probgrad.autograd.context import taping
+from probgrad.autograd.primitives import reshape, stop
+from probgrad.autograd.sweep import Path, watch
+from probgrad.autograd.tensor import Tensor, wrap
+from probgrad.distributions import Delta, TransformedDistribution, constraints
+from probgrad.distributions.distribution import core_of
+from probgrad.infer.joint.latents import is_fixed
+from probgrad.infer.svi.parameters import RUNNING
+from probgrad.model.density import scaled_total, total
+from probgrad.model.elimination import sum_keeping
+from probgrad.model.handlers import Trace
+from probgrad.model.primitives import param
+from probgrad.model.site import PlateFrame, Site
+from probgrad.ops.checks import peek
+
+
+class Term(NamedTuple):
+    """A part of an objective, with the axes of its plates."""
+
+    values: Tensor
+    scale: Any  # not yet applied
+    plates: Collection[PlateFrame]
+    position: int  # it cannot depend on a site that comes later than this in the guide
+
+    def by_row(self, plates: Collection[PlateFrame]) -> Tensor:
+        """Its scaled sum for each row of those `plates` that it is in."""
+        dims = {frame.dim for frame in self.plates if frame in plates}
+        if not dims:
+            return scaled_total(self.values, self.scale)
+        values = self.values if self.scale is None else self.values * self.scale
+        values = sum_keeping(values, set(range(-values.ndim, 0)) - dims)
+        return reshape(values, values.shape[min(dims) :])
+
+
+def sum_terms(terms: Iterable[Term]) -> Tensor:
+    return total([scaled_total(term.values, term.scale) for term in terms])
+
+
+def can_stick(site: Site) -> bool:
+    """Whether a guide's site has a score of mean zero, which it has unless parameters can move the edge of its mass."""
+    fn = core_of(site.fn)
+    if not (site.is_latent and fn.has_rsample and is_fixed(fn.support)) or isinstance(fn, Delta):
+        return False
+    if isinstance(fn, TransformedDistribution) and fn.event_dim:  # its stated support may be wider than its mass
+        return constraints.entrywise(fn.base_dist.support) is constraints.real
+    return True
+
+
+def path_derivative(sites: Sequence[Site]) -> Tensor:
+    """For the sites' log densities, with the gradient that flows through their draws alone (Roeder et al. 2017)."""
+    # A fresh alias keeps a distribution from recognising its own draw, and scoring it by a route that bypasses it.
+    density = total([scaled_total(site.fn.log_prob(watch(site.value)), site.scale) for site in sites])
+    draws = [site.value for site in sites if site.value.requires_grad]
+    if not draws:
+        return stop(density)
+    with taping(False):
+        slopes = Path([density], draws).sweep([wrap(np.ones((), density.dtype))], release=False)
+    return total([stop(slopes[id(draw)]) * draw for draw in draws if id(draw) in slopes])
+
+
+def score_function(guide_sites: Trace, costs: Sequence[Term], gains: Sequence[Term], beta: float | None) -> Tensor:
+    """For the effect on `costs` less `gains` of the draws that have no pathwise gradient.
+
+    Each row's score is weighted only by what that row can change, less a running mean of that with decay `beta`.
+    """
+    signed = [(term, 1.0) for term in costs] + [(term, -1.0) for term in gains]
+    signed.sort(key=lambda pair: pair[0].position)
+    # For each set of plates: the terms that have yet to be counted, and the sum of the others.
+    sums: dict[frozenset[PlateFrame], tuple[list[tuple[Term, float]], Any]] = {}
+    surrogates, independent = [], None
+    for position, site in reversed(list(enumerate(guide_sites.values()))):
+        if not site.is_latent:
+            continue
+        # A later site outside a plate may depend on all of its rows, and so pass the effect of one to the others.
+        plates = frozenset(site.cond_indep_stack)
+        independent = plates if independent is None else plates & independent
+        if site.fn.has_rsample:
+            continue
+        pending, cost = sums.get(independent) or (list(signed), 0.0)
+        with taping(False):
+            while pending and pending[-1][0].position >= position:
+                term, sign = pending.pop()
+                cost = cost + sign * term.by_row(independent)
+        sums[independent], cost = (pending, cost), stop(cost)
+        if beta is not None:
+            baseline, update = _running_mean(site.name, cost, independent, beta)
+            cost = cost - baseline
+            surrogates.append(update)
+        surrogates.append(cost * site.log_prob())
+    return total(surrogates)
+
+
+def _running_mean(name: str, cost: Tensor, plates: Collection[PlateFrame], beta: float) -> tuple[Tensor, Tensor]:
+    """The mean of a cost over earlier steps, and the surrogate whose gradient SVI subtracts to bring it up to date."""
+    for frame in plates:
+        if frame.size != frame.full_size and cost.ndim >= -frame.dim:  # the rows of a minibatch share one
+            cost = cost.mean(frame.dim, keepdims=True)
+    mean = param(f"{RUNNING}{name}{list(cost.shape)}", lambda: np.nan_to_num(peek(cost), posinf=0.0, neginf=0.0))
+    return stop(mean), mean * ((1.0 - beta) * (stop(mean) - cost))

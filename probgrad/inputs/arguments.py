@@ -1,0 +1,94 @@
+"""Handing a function's arguments in as tensors, and telling which calls can share a program."""
+
+from collections import OrderedDict
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from probgrad.autograd.convert import is_number_list, to_array
+from probgrad.autograd.tensor import Tensor, wrap
+from probgrad.autograd.tree import flatten, unflatten
+from probgrad.inputs.data import DRESSED, Parts, take_apart
+from probgrad.inputs.parts import is_addressable
+
+_BY_VALUE = (int, str, bytes, range, type, np.integer, np.bool_, np.str_, np.dtype, frozenset)
+
+
+class _Identity:
+    """An argument that we cannot see into. It is held, so that no other object can take its address."""
+
+    def __init__(self, held: Any) -> None:
+        self.held = held
+
+    def __hash__(self) -> int:
+        return id(self.held)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Identity) and other.held is self.held
+
+
+def is_leaf(item: Any) -> bool:
+    """Numeric lists are arrays, and a container with behaviour of its own is handed in as it is."""
+    return is_number_list(item) or not (type(item) in (tuple, list, dict, OrderedDict) or hasattr(item, "_fields"))
+
+
+def _as_it_is(tensor: Tensor) -> Tensor:
+    return tensor
+
+
+def _parts(leaf: Any) -> Parts | None:
+    """The arrays that an argument stands for, or None if it is to be handed in as it is."""
+    if type(leaf) is Tensor:
+        return Parts((leaf._array,), None, _as_it_is)
+    if isinstance(leaf, (*_BY_VALUE, *DRESSED)) or not (isinstance(leaf, (float, list)) or hasattr(leaf, "__array__")):
+        return None
+    try:
+        return take_apart(leaf) or Parts((to_array(leaf),), None, _as_it_is)
+    except TypeError:  # text or dates, which are an error only if the function treats them as numbers
+        return None
+
+
+class Arguments:
+    """The arguments of one call. Calls with equal `key` differ only in the values of their `arrays`."""
+
+    def __init__(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        self._leaves, self._structure = flatten((tuple(args), dict(kwargs)), is_leaf)
+        self._dressers: list[tuple[int, Callable[..., Any], slice]] = []  # for a leaf, from a run of the arrays
+        self.arrays: list[np.ndarray] = []
+        self.weak: list[bool] = []
+        self.strides: list[tuple[int, ...] | None] = []  # None for a dense array
+        key: list[Any] = [self._structure]
+        for position, leaf in enumerate(self._leaves):
+            parts = _parts(leaf)
+            if parts is None:
+                key.append((type(leaf), leaf) if isinstance(leaf, _BY_VALUE) else _Identity(leaf))
+                continue
+            self._dressers.append(
+                (position, parts.dress, slice(len(self.arrays), len(self.arrays) + len(parts.arrays)))
+            )
+            for array in parts.arrays:
+                array = array if is_addressable(array) else np.array(array)
+                self.arrays.append(array)
+                self.weak.append(type(leaf) is float or (type(leaf) is Tensor and leaf._weak))
+                self.strides.append(None if array.flags.c_contiguous else array.strides)
+                key.append((parts.key, array.shape, array.dtype, self.strides[-1], self.weak[-1]))
+        self.key = tuple(key)
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        """The arguments that were tensors already."""
+        return [leaf for leaf in self._leaves if isinstance(leaf, Tensor)]
+
+    def wrapped(self, make: Callable[[np.ndarray, bool], Tensor] | None = None) -> tuple[Any, dict[str, Any]]:
+        """(args, kwargs), with `make(array, weak)` for each array. By default, tensors stay the very same tensors."""
+        leaves = list(self._leaves)
+        for position, dress, run in self._dressers:
+            if make is not None or not isinstance(leaves[position], Tensor):
+                leaves[position] = dress(*map(make or wrap, self.arrays[run], self.weak[run]))
+        return unflatten(self._structure, leaves)
+
+
+def wrap_arguments(args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """(args, kwargs) as a model or a jitted function receives them."""
+    return Arguments(args, kwargs).wrapped()

@@ -1,0 +1,279 @@
+"""Following rows of data through a recording, to learn whether each is treated alone and all are treated alike.
+
+The same code is recorded on two numbers of rows. A value whose shape differs between the recordings is made of rows,
+and each of its entries is labelled with the one row that it depends on. Every op must keep that true: one label for
+each entry, all the rows in order, and nothing else that differs between the two. An op with no rule here is refused.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+from enum import Enum
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from probgrad.autograd.kinds import ArrayKernel, Elementwise, Rewired, View
+from probgrad.autograd.op import Effect
+from probgrad.autograd.primitives import Reduction, add, broadcast_op, reinterpret
+from probgrad.inputs import decode
+from probgrad.ops.checks import Check
+from probgrad.ops.fallback import numpy_call
+from probgrad.ops.incomplete import SciPyOp
+from probgrad.ops.indexing import take_rows
+from probgrad.ops.masses import category
+from probgrad.ops.packing import pack_op, unpack_op
+from probgrad.ops.products import matmul_op
+from probgrad.ops.shape import concatenate_op, embed
+from probgrad.replay.ir.graph import LoopOp, Node, Value, loop_groups
+from probgrad.replay.ir.recorder import guard
+
+Labels = np.ndarray  # for each entry, the row that it depends on, counting from 1; or 0 for none
+_NO_ROW = np.zeros((), np.int16)
+
+# The dimensions of a kernel along which it works on each position by itself, as it does along its leading axes.
+_SEPARATE = {
+    **dict.fromkeys(["cumsum", "cumprod", "recurrence"], ("rows", "width")),
+    **dict.fromkeys(["argmax", "softmax", "log_softmax", "glu", "at_labels", "cross_entropy"], ("rows",)),
+    **dict.fromkeys(["solve_triangular", "large_solve_triangular", "lu_solve", "large_lu_solve"], ("k",)),
+    "take_rows": ("n", "width"),
+    "scatter_add": ("width",),
+    "searchsorted": ("count",),
+    "gather_cells": ("planes", "width"),
+    "window_argmax": ("planes",),
+    "sparse_product": ("n",),
+}
+
+
+class Fault(Enum):
+    """What an op did, as the end of a sentence about it."""
+
+    MIXES = "combines, picks or reorders rows"
+    OPAQUE = "is not known to treat each row by itself"
+    ESCAPES = "hands rows to Python, where they cannot be followed"
+    COUNT = "uses a number that changes with the number of rows, such as len(x)"
+    POSITION = "depends on where a row stands among the others"
+    DRAWS = "draws random numbers outside a sample site"
+    DIVERGES = "is done for one number of rows and not for another"
+
+
+class RowFault(Exception):
+    """A `fault`, in the node at `position` of the recording."""
+
+    def __init__(self, fault: Fault) -> None:
+        self.fault, self.position = fault, 0
+
+
+class _Pointer(NamedTuple):
+    """Indices built on np.arange(len(x)), which are good for nothing but picking from each row's own entries."""
+
+    least: np.ndarray
+    spread: int  # how far above that each may be
+    labels: Labels
+
+
+class RowTracker:
+    """Labels the values of a recording on `count` rows, beside its twin on `other`. Both should be primes."""
+
+    def __init__(self, count: int, other: int) -> None:
+        self.count, self.other = count, other
+        self._labels: dict[Value, Labels] = {}  # of the values that are made of rows
+        self._pointers: dict[Value, _Pointer] = {}
+        self._bounds: dict[Value, tuple[int, int]] = {}  # that integers keep within, whatever the data
+
+    def follow(self, nodes: Sequence[Node], twins: Sequence[Node], start: int = 0) -> None:
+        """Label what these nodes make, as far as the shorter list goes, or raise at the first that is at fault."""
+        for position in range(start, min(len(nodes), len(twins))):
+            try:
+                self._follow(nodes[position], twins[position])
+            except RowFault as found:
+                found.position = position
+                raise
+
+    def has_rows(self, value: Value, twin: Value) -> bool:
+        """Whether a value is made of rows, in order. If it is not, it is the same in both recordings."""
+        self._meet(value, twin)
+        if value in self._pointers:
+            raise RowFault(Fault.POSITION)
+        return value in self._labels
+
+    def _follow(self, node: Node, twin: Node) -> None:
+        op = node.op
+        if op is not twin.op or (len(node.inputs), len(node.outputs)) != (len(twin.inputs), len(twin.outputs)):
+            raise RowFault(Fault.DIVERGES)
+        if op.effect is Effect.DRAW:
+            raise RowFault(Fault.DRAWS)
+        if op is guard and node.inputs[0] in self._labels:
+            raise RowFault(Fault.ESCAPES)
+        if isinstance(op, Check):  # it holds of all the rows if it holds of each part
+            return
+        if isinstance(op, LoopOp) and node.params["length"] != twin.params["length"]:
+            raise RowFault(Fault.MIXES)
+        for pair in zip(node.inputs, twin.inputs):
+            self._meet(*pair)
+        if op is numpy_call and node.params != twin.params:
+            raise RowFault(Fault.COUNT)
+        self._bound(node)
+        if any(value in self._pointers for value in node.inputs):
+            results = self._through_pointer(node)
+        elif isinstance(op, LoopOp):
+            results = self._through_loop(node, twin)
+        elif any(value in self._labels for value in node.inputs):
+            results = _apply(node, [self._labels.get(value) for value in node.inputs])
+        elif op is broadcast_op and node.outputs[0].shape != twin.outputs[0].shape:
+            results = [_NO_ROW]
+        elif node.params == twin.params:
+            results = []
+        else:
+            raise RowFault(Fault.COUNT)
+        for labels, value, other in zip(results, node.outputs, twin.outputs):
+            if labels is not None:
+                self._labels[value] = self._in_order(labels, value, other)
+
+    def _meet(self, value: Value, twin: Value) -> None:
+        """Classify an input or a constant, on first sight."""
+        if value in self._labels or value in self._pointers:
+            return
+        if value.shape == twin.shape:
+            if value.key != twin.key:
+                raise RowFault(Fault.COUNT)
+        elif value.array is None or twin.array is None:
+            self._labels[value] = self._in_order(_NO_ROW, value, twin)
+        else:
+            for stride in self._strides(value, twin):
+                rows, others = value.array.reshape(-1, self.count, stride), twin.array.reshape(-1, self.other, stride)
+                if (rows == others[:, :1]).all() and (others == rows[:, :1]).all():
+                    self._labels[value] = self._pattern(value, stride)
+                    return
+            if value.dtype.kind != "i":
+                raise RowFault(Fault.POSITION)
+            self._pointers[value] = _Pointer(value.array, 0, np.broadcast_to(_NO_ROW, value.shape))
+
+    def _strides(self, value: Value, twin: Value) -> list[int]:
+        """How many entries apart the rows could be. Their axis may have been merged with others, on either side."""
+        axes = [axis for axis, (a, b) in enumerate(zip(value.shape, twin.shape)) if a != b]
+        if len(axes) != 1 or value.shape[axes[0]] * self.other != twin.shape[axes[0]] * self.count:
+            return []
+        merged, after = value.shape[axes[0]] // self.count, math.prod(value.shape[axes[0] + 1 :]) or 1
+        return [after * inner for inner in range(merged, 0, -1) if not merged % inner]
+
+    def _pattern(self, value: Value, stride: int) -> Labels:
+        rows = np.arange(1, self.count + 1, dtype=_NO_ROW.dtype)[:, None]
+        return np.broadcast_to(rows, (value.size // (self.count * stride), self.count, stride)).reshape(value.shape)
+
+    def _in_order(self, labels: Labels, value: Value, twin: Value) -> Labels:
+        """The regular pattern of rows that these labels fit."""
+        for stride in self._strides(value, twin):
+            pattern = self._pattern(value, stride)
+            if ((labels == pattern) | (labels == 0)).all():
+                return pattern
+        raise RowFault(Fault.MIXES if labels.any() else Fault.COUNT)
+
+    def _bound(self, node: Node) -> None:
+        table = node.inputs[0].array if node.inputs else None
+        if node.op is category and node.inputs[1].array is not None:
+            self._bounds[node.outputs[0]] = 0, int(node.inputs[1].array.max()) - 1
+        elif node.op is take_rows and table is not None and table.dtype.kind == "i" and 0 < table.size == len(table):
+            self._bounds[node.outputs[0]] = int(table.min()), int(table.max())
+        elif isinstance(node.op, View) and node.op is not reinterpret and node.inputs[0] in self._bounds:
+            self._bounds[node.outputs[0]] = self._bounds[node.inputs[0]]
+
+    def _through_pointer(self, node: Node) -> list[Labels | None]:
+        """`x[np.arange(len(x))]` and `logits[np.arange(len(y)), y]` are both gathers that stay within each row."""
+        (first, *rest), out = sorted(node.inputs, key=lambda value: value not in self._pointers), node.outputs[:1]
+        least, spread, labels = self._pointers[first]
+        if isinstance(node.op, View) and node.op is not reinterpret:
+            least, labels = (node.op.value(each, **node.params) for each in (least, labels))
+            self._pointers[out[0]] = _Pointer(least, spread, labels)
+            return []
+        if node.op is add and rest[0] in self._bounds:
+            (low, high), labels = self._bounds[rest[0]], _merge([labels, self._labels.get(rest[0])])
+            least, labels = (np.broadcast_to(each, out[0].shape) for each in (least + low, labels))
+            self._pointers[out[0]] = _Pointer(least, spread + high - low, labels)
+            return []
+        if node.op is take_rows and node.inputs[0] in self._labels and len(out[0].shape) == 2:
+            reachable = self._labels[node.inputs[0]].take(least[:, None] + np.arange(spread + 1), 0, mode="wrap")
+            return [_merge([_common(reachable, (1,)), labels[:, None]])]
+        raise RowFault(Fault.POSITION)
+
+    def _through_loop(self, node: Node, twin: Node) -> list[Labels | None]:
+        """A scan along another axis, such as time within each row."""
+        body, other, carried = node.params["body"], twin.params["body"], node.params["carried"]
+        if len(body.nodes) != len(other.nodes):
+            raise RowFault(Fault.DIVERGES)
+        fixed, carry, stacks = loop_groups([self._labels.get(value) for value in node.inputs], node.params)
+        entering = [*fixed, *carry, *(None if each is None else _common(each, (0,)) for each in stacks)]
+        self._labels.update((value, labels) for value, labels in zip(body.inputs, entering) if labels is not None)
+        self.follow(body.nodes, other.nodes)
+        leaving = [self._labels[a] if self.has_rows(a, b) else None for a, b in zip(body.outputs, other.outputs)]
+        return [None if new is None else _merge([old, new]) for old, new in zip(carry, leaving)] + leaving[carried:]
+
+
+def _merge(operands: Iterable[Labels | None]) -> Labels:
+    """The labels of an entrywise function."""
+    present = [each for each in operands if each is not None]
+    merged = reduce(np.maximum, present)
+    if any(((each != merged) & (each != 0)).any() for each in present):
+        raise RowFault(Fault.MIXES)
+    return merged
+
+
+def _common(labels: Labels, axes: tuple[int, ...]) -> Labels:
+    """The labels of a function of whole runs along `axes`."""
+    merged = labels.max(axes, keepdims=True, initial=0)
+    if (labels != merged).any():
+        raise RowFault(Fault.MIXES)
+    return merged.squeeze(axes)
+
+
+def _apply(node: Node, inputs: Sequence[Labels | None]) -> list[Labels | None]:
+    """The labels of a node's outputs. Some of its inputs are made of rows, and the others are None."""
+    op = node.op
+    if isinstance(op, (Elementwise, SciPyOp)) or op is reinterpret or _is_entrywise_numpy(node, inputs):
+        return [_merge(inputs)] * len(node.outputs)
+    if isinstance(op, Rewired):
+        return [inputs[0]]
+    if isinstance(op, Reduction) and inputs[0] is not None:
+        return [_common(inputs[0], node.params["axes"])]
+    if isinstance(op, View) or op in (concatenate_op, embed, pack_op, unpack_op):  # labels move as entries do
+        filled = [np.zeros(x.shape, _NO_ROW.dtype) if each is None else each for x, each in zip(node.inputs, inputs)]
+        moved = op.value(*filled, **node.params)
+        return list(moved) if type(moved) is tuple else [moved]
+    if op is matmul_op:
+        return _by_dimension(inputs, ["mk", "kn"], ["mn"], "mn")
+    if op is decode:
+        return _by_dimension(inputs, [["bytes"]], [[]], ())
+    if isinstance(op, ArrayKernel):
+        signature = op.kernel.signature
+        cores = [[operand.shape for operand in side] for side in (signature.inputs, signature.outputs)]
+        return _by_dimension(inputs, cores[0], cores[1], _SEPARATE.get(op.name, ()))
+    raise RowFault(Fault.OPAQUE)
+
+
+def _is_entrywise_numpy(node: Node, inputs: Sequence[Labels | None]) -> bool:
+    if node.op is not numpy_call:
+        return False
+    function = node.params["call"].function
+    if function in (np.isin, np.digitize):  # each entry of the first argument is looked up in the second
+        return len(inputs) == 1 and node.inputs[0].shape == node.outputs[0].shape
+    return isinstance(function, np.ufunc) and function.signature is None
+
+
+def _by_dimension(
+    inputs: Sequence[Labels | None],
+    input_cores: Sequence[Sequence[str]],
+    output_cores: Sequence[Sequence[str]],
+    separate: Sequence[str],
+) -> list[Labels | None]:
+    """For a function of whole trailing axes, named by the cores, that leaves the `separate` ones apart."""
+    aligned = []
+    for labels, core in zip(inputs, input_cores):
+        if labels is not None:
+            batch = labels.ndim - len(core)
+            kept = _common(labels, tuple(batch + axis for axis, name in enumerate(core) if name not in separate))
+            sizes = dict(zip(core, labels.shape[batch:]))
+            aligned.append(kept.reshape(*labels.shape[:batch], *(sizes.get(name, 1) for name in separate)))
+    merged = _merge(aligned)
+    batch = merged.ndim - len(separate)
+    sizes = dict(zip(separate, merged.shape[batch:]))
+    return [merged.reshape(*merged.shape[:batch], *(sizes.get(name, 1) for name in core)) for core in output_cores]

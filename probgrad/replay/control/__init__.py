@@ -1,0 +1,1 @@
+"""Functions that take a body, trace it once, and run it many times."""

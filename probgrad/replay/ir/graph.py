@@ -1,0 +1,148 @@
+"""A recording: ops over typed values, in the order in which they ran."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from probgrad.autograd.convert import BORROW_FROM
+from probgrad.autograd.op import Effect, Op, Params
+from probgrad.autograd.tensor import Shape
+from probgrad.inputs import is_addressable
+
+
+class Value:
+    """An input, a constant, or an output of one node. Values are compared by identity."""
+
+    __slots__ = ("array", "dtype", "key", "owner", "shape", "varying")
+
+    def __init__(self, shape: Shape, dtype: np.dtype, varying: bool = False, owner: object = None) -> None:
+        self.shape, self.dtype = shape, dtype
+        self.varying = varying  # it can differ between the steps of one run; otherwise it is data
+        self.owner = owner  # the recording that it belongs to
+        self.array: np.ndarray | None = None  # set on constants
+        self.key: Any = None  # a constant's identity, for comparing graphs
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def is_fixed(self) -> bool:
+        """Whether it is a constant that we own. A borrowed one may be changed in place between runs."""
+        return self.array is not None and self.array.size < BORROW_FROM
+
+    def like(self, shape: Shape | None = None) -> Value:
+        return Value(self.shape if shape is None else shape, self.dtype, self.varying)
+
+
+def constant(array: np.ndarray) -> Value:
+    value = Value(array.shape, array.dtype)
+    if array.size < BORROW_FROM:
+        content = array.tobytes()
+        value.array, value.key = np.ndarray(array.shape, array.dtype, content), (array.dtype, array.shape, content)
+    else:
+        value.array = array if is_addressable(array) else np.array(array)
+        value.key = _Borrowed(value.array)
+    return value
+
+
+class _Borrowed:
+    """A large constant, which is not copied. A sample of its entries tells if it is being rewritten in place."""
+
+    def __init__(self, array: np.ndarray) -> None:
+        self.array, self.sample = array, array.flat[:: array.size // 61].tobytes()
+
+    def __hash__(self) -> int:
+        return hash(self.array.shape)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, _Borrowed) or self.sample != other.sample or self.array.dtype != other.array.dtype:
+            return False
+        same_memory = self.array.__array_interface__ == other.array.__array_interface__
+        return same_memory or np.array_equal(self.array, other.array, equal_nan=True)
+
+
+class Node(NamedTuple):
+    op: Op
+    inputs: tuple[Value, ...]
+    params: Params
+    outputs: tuple[Value, ...]
+
+    @property
+    def varies(self) -> bool:
+        """Whether it has to be done in every step, rather than once for the data."""
+        return self.op.effect is Effect.DRAW or any(value.varying for value in self.inputs)
+
+
+class Graph:
+    """Two graphs are equal if they do the same things in the same order, with the same constants."""
+
+    def __init__(self, inputs: Iterable[Value], nodes: Iterable[Node], outputs: Iterable[Value]) -> None:
+        self.inputs, self.nodes, self.outputs = tuple(inputs), tuple(nodes), tuple(outputs)
+
+    @cached_property
+    def effect(self) -> Effect | None:
+        effects = {node.op.effect for node in self.nodes}
+        return next((effect for effect in (Effect.DRAW, Effect.CHECK) if effect in effects), None)
+
+    @cached_property
+    def key(self) -> tuple[Any, ...]:
+        numbers = {value: number for number, value in enumerate(self.inputs)}
+        rows: list[Any] = [(value.shape, value.dtype) for value in self.inputs]
+        for op, inputs, params, outputs in self.nodes:
+            rows.append((op, *[value.key or numbers[value] for value in inputs], *params.items()))
+            for value in outputs:
+                numbers[value] = len(numbers)
+                rows.append(value.shape)
+        return (*rows, tuple([value.key or numbers[value] for value in self.outputs]))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Graph) and (self is other or self.key == other.key)
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def __repr__(self) -> str:
+        return f"<graph of {len(self.nodes)} ops>"
+
+    def live(self) -> tuple[list[Node], set[Value]]:
+        """The nodes that have an effect or that an output depends on, and the values that are read."""
+        needed, nodes = set(self.outputs), []
+        for node in reversed(self.nodes):
+            if node.op.effect is not None or not needed.isdisjoint(node.outputs):
+                needed.update(node.inputs)
+                nodes.append(node)
+        return nodes[::-1], needed
+
+    def producers(self) -> dict[Value, Node]:
+        return {value: node for node in self.nodes for value in node.outputs}
+
+    def readers(self) -> dict[Value, list[Node | None]]:
+        """Who uses each value, once for each use; None stands for the graph's own outputs."""
+        readers: dict[Value, list[Node | None]] = {}
+        for node in self.nodes:
+            for value in node.inputs:
+                readers.setdefault(value, []).append(node)
+        for value in self.outputs:
+            readers.setdefault(value, []).append(None)
+        return readers
+
+
+class LoopOp(Op):
+    """Runs the graph in its `body` param several times.
+
+    The op's inputs and the body's are (fixed..., carry..., xs...); its outputs and the body's are (carry..., ys...).
+    The params `fixed` and `carried` count the first two groups. `length` is the number of rounds, or None to read
+    it from the first fixed input. With `reverse`, xs are read and ys written from the last row to the first.
+    """
+
+
+def loop_groups(items: Sequence[Any], params: Params) -> tuple[Sequence[Any], Sequence[Any], Sequence[Any]]:
+    """A loop's inputs, or anything in step with them, as (fixed, carry, xs)."""
+    fixed, end = params["fixed"], params["fixed"] + params["carried"]
+    return items[:fixed], items[fixed:end], items[end:]

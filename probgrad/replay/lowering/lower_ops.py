@@ -1,0 +1,261 @@
+"""The instructions for each kind of op."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from probgrad._kernels import kernel
+from probgrad.autograd.kinds import ArrayKernel, Elementwise, Rewired
+from probgrad.autograd.op import Op
+from probgrad.autograd.primitives import Reduction, reinterpret, sum_op
+from probgrad.ops.checks import Check
+from probgrad.ops.indexing import take_rows
+from probgrad.ops.packing import pack_op, starts, unpack_op
+from probgrad.ops.products import LEFT, NEITHER, RIGHT, matmul_op, product_kernel
+from probgrad.ops.shape import concatenate_op, embed
+from probgrad.replay.ir.graph import Node
+from probgrad.replay.ir.recorder import guard
+from probgrad.replay.lowering.emit import Emitter, elementwise_order
+from probgrad.replay.passes.fuse import SumOfProducts
+from probgrad.replay.program.instructions import Callback
+from probgrad.replay.program.layout import SHORT_RUN, Ref, innermost, is_slender, memory_order, merge_axes, run_axis
+
+# A home is a dense place where an output is wanted. A rule may use it, or return another reference to be copied there.
+Homes = Sequence[Ref | None]
+Rule = Callable[[Emitter, Node, Sequence[Ref], Homes], Sequence[Ref]]
+
+
+def _dense_outputs(e: Emitter, node: Node, homes: Homes) -> list[Ref]:
+    return [home or e.new(value.shape, value.dtype) for value, home in zip(node.outputs, homes)]
+
+
+def view(e: Emitter, node: Node, inputs: Sequence[Ref], homes: Homes) -> Sequence[Ref]:
+    if node.op is reinterpret:
+        return [inputs[0]._replace(dtype=node.outputs[0].dtype)]
+    function = partial(node.op.value, **node.params)
+    result = inputs[0].through(function) or e.rearranged(inputs[0]).through(function)
+    return [result] if result else callback(e, node, inputs, homes)
+
+
+def _elementwise(e: Emitter, node: Node, inputs: Sequence[Ref], homes: Homes) -> Sequence[Ref]:
+    assert isinstance(node.op, Elementwise)
+    order = None if any(homes) else elementwise_order(node.outputs[0].shape, inputs)
+    outputs = [home or e.new(value.shape, value.dtype, order) for value, home in zip(node.outputs, homes)]
+    e.elementwise(node.op.kernel, inputs, outputs)
+    return outputs
+
+
+def _array_kernel(e: Emitter, node: Node, inputs: Sequence[Ref], homes: Homes) -> Sequence[Ref]:
+    assert isinstance(node.op, ArrayKernel)
+    outputs = _dense_outputs(e, node, homes)
+    e.batched(node.op.kernel, inputs, outputs, {name: size for name, size in node.params.items() if name != "dtype"})
+    return outputs
+
+
+def _take(e: Emitter, node: Node, inputs: Sequence[Ref], homes: Homes) -> Sequence[Ref]:
+    source = inputs[0]
+    if source.is_dense(2):
+        return _array_kernel(e, node, inputs, homes)
+    outputs = _dense_outputs(e, node, homes)
+    row_step, step = (stride // source.dtype.itemsize for stride in source.strides[-2:])
+    e.batched(kernel("movement.take_strided"), inputs, outputs, {"row_step": row_step, "step": step})
+    return outputs
+
+
+def _as_run(e: Emitter, ref: Ref) -> Ref:
+    """All the entries, in whatever order they lie."""
+    ref = ref.transpose(memory_order(ref))
+    return e.dense(ref).reshape((ref.size,))
+
+
+def _check(e: Emitter, node: Node, inputs: Sequence[Ref], homes: Homes) -> Sequence[Ref]:
+    assert isinstance(node.op, Check)
+    x = inputs[0]
+    if node.op.entrywise:
+        for axis, stride in enumerate(x.strides):
+            x = x if stride else x.slice(axis, 0, min(x.shape[axis], 1))
+        x = _as_run(e, x)
+    e.batched(node.op.kernel, (x, *inputs[1:]), (), {})
+    return ()
+
+
+def _rewired(e: Emitter, node: Node, inputs: Sequence[Ref], homes: Homes) -> Sequence[Ref]:
+    outputs = _dense_outputs(e, node, homes)
+    e.copy(inputs[0], outputs[0])
+    return outputs
+
+
+def _guard(e: Emitter, node: Node, inputs: Sequence[Ref], homes: Homes) -> Sequence[Ref]:
+    e.batched(guard.kernel, [e.dense(ref).reshape((ref.size,)) for ref in inputs], (), {})
+    return ()
+
+
+def _reduction(e: Emitter, node: Node, inputs: Sequence[Ref], homes: Homes) -> Sequence[Ref]:
+    shape = np.broadcast_shapes(*[ref.shape for ref in inputs])
+    return [reduce(e, node.op, [ref.broadcast(shape) for ref in inputs], node.params["axes"], homes[0])]
+
+
+def reduce(e: Emitter, op: Any, inputs: Sequence[Ref], axes: Sequence[int], home: Ref | None) -> Ref:
+    """Along contiguous runs where a reduced axis is innermost, and otherwise by combining whole rows."""
+    x, rank = inputs[0], len(inputs[0].shape)
+    kept = [axis for axis in range(rank) if axis not in axes]
+    shape = tuple(x.shape[axis] for axis in kept)
+    if not x.size:
+        out = home or e.new(shape, x.dtype)
+        e.copy(e.constant(np.zeros((), x.dtype)), out)
+        return out
+    order = memory_order(x)
+    trailing = next((k for k, axis in enumerate(reversed(order)) if (axis in axes) != (order[-1] in axes)), rank)
+    run = min(ref.shape[-1] for ref in merge_axes([ref.transpose(order) for ref in inputs]))
+    run = min(run, math.prod(x.shape[axis] for axis in order[rank - trailing :]))
+    if isinstance(op, SumOfProducts) and (order[-1] not in axes or run < SHORT_RUN):
+        axis = run_axis(x.shape)  # of a tile, this may no longer be one of those that are summed
+        order, trailing = innermost(axis if axis in axes else max(axes, key=x.shape.__getitem__), rank), 1
+    elif run < SHORT_RUN and max(x.shape) >= 4 * run:
+        order, trailing = innermost(x.shape.index(max(x.shape)), rank), 1
+        inputs = [x := e.dense(x.transpose(order), 1).transpose(np.argsort(order).tolist())]
+    if order[-1] not in axes:
+        return _combine_rows(e, op, x, axes, home)
+
+    # Reduce the run; any other reduced axes wait for a second, far smaller, pass.
+    outer = sorted(order[: rank - trailing])
+    runs = [e.dense(ref.transpose([*outer, *order[rank - trailing :]]), trailing) for ref in inputs]
+    outer_shape = runs[0].shape[: len(outer)]
+    length = math.prod(runs[0].shape[len(outer) :])
+    runs = [
+        r._replace(shape=(*outer_shape, length), strides=(*r.strides[: len(outer)], x.dtype.itemsize)) for r in runs
+    ]
+    left = [position for position, axis in enumerate(outer) if axis in axes and x.shape[axis] > 1]
+    out = home.reshape(outer_shape) if home and not left else e.new(outer_shape, x.dtype)
+    e.batched(op.kernel, runs, [out], {})
+    if not left:
+        return out.reshape(shape)
+    left = [position for position, axis in enumerate(outer) if axis in axes]
+    return reduce(e, op if isinstance(op, Reduction) else sum_op, [out], left, home)
+
+
+def _combine_rows(e: Emitter, op: Reduction, x: Ref, axes: Sequence[int], home: Ref | None) -> Ref:
+    for position, axis in enumerate(sorted(axes, reverse=True)):
+        rows = x.transpose([axis, *(other for other in range(len(x.shape)) if other != axis)])
+        x = rows.row(0)
+        if rows.shape[0] > 1:
+            last = position == len(axes) - 1
+            x = home if home and last else e.new(x.shape, x.dtype, memory_order(x))
+            e.elementwise(op.combine.kernel, (rows.row(0), rows.row(1)), (x,))
+        if rows.shape[0] > 2:
+            with e.each([rows.slice(0, 2, rows.shape[0] - 2)], 1) as (row,):
+                e.elementwise(op.combine.kernel, (x, row), (x,))
+    return x
+
+
+def _flipped(ref: Ref) -> Ref:
+    rank = len(ref.shape)
+    return ref.transpose([*range(rank - 2), rank - 1, rank - 2])
+
+
+def _slender_product(e: Emitter, a: Ref, b: Ref, gradient: int) -> Ref:
+    """With the long axis innermost in every operand, which is also how elementwise neighbours lay theirs out."""
+    (m, k), n = a.shape[-2:], b.shape[-1]
+    if m > max(k, n):
+        other_side = {LEFT: RIGHT, RIGHT: LEFT}.get(gradient, NEITHER)
+        return _flipped(_slender_product(e, _flipped(b), _flipped(a), other_side))
+    out = e.new((*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), m, n), a.dtype)
+    dims = {"m": m, "k": k, "n": n, "transpose_a": False, "transpose_b": k > n, "gradient": gradient}
+    e.batched(kernel("products.product"), (a, _flipped(b) if k > n else b), [out], dims)
+    return out
+
+
+def _matmul(e: Emitter, node: Node, inputs: Sequence[Ref], homes: Homes) -> Sequence[Ref]:
+    (m, k), n = inputs[0].shape[-2:], inputs[1].shape[-1]
+    if is_slender(m, k, n):
+        return [_slender_product(e, inputs[0], inputs[1], node.params.get("gradient", NEITHER))]
+
+    def stored(ref: Ref) -> tuple[Ref, bool]:
+        flipped = _flipped(ref)
+        transposed = not ref.is_dense(2) and flipped.is_dense(2)
+        rows, width = (flipped if transposed else ref).shape[-2:]
+        # A tall, narrow matrix of data is worth turning over once, so that each step runs along its long side.
+        if min(m, n) == 1 and 1 < width < SHORT_RUN <= rows and ref.buffer.steady and not e.in_prologue:
+            transposed = not transposed
+        return e.dense(flipped if transposed else ref, 2), transposed
+
+    (a, transpose_a), (b, transpose_b) = map(stored, inputs)
+    dims = {"m": m, "k": k, "n": n, "transpose_a": transpose_a, "transpose_b": transpose_b}
+    outputs = _dense_outputs(e, node, homes)
+    e.batched(product_kernel(m, k, n), (a, b), outputs, {**dims, "gradient": node.params.get("gradient", NEITHER)})
+    return outputs
+
+
+def places(node: Node, whole: Ref) -> list[Ref]:
+    """Where each input of a `pack` or `concatenate` goes in its dense output."""
+    if node.op is pack_op:
+        offsets = starts([part.shape for part in node.inputs])
+        return [whole.slice(0, at, part.size).reshape(part.shape) for part, at in zip(node.inputs, offsets)]
+    axis = node.params["axis"]
+    offsets = starts([(part.shape[axis],) for part in node.inputs])
+    return [whole.slice(axis, at, part.shape[axis]) for part, at in zip(node.inputs, offsets)]
+
+
+def _join(e: Emitter, node: Node, inputs: Sequence[Ref], homes: Homes) -> Sequence[Ref]:
+    outputs = _dense_outputs(e, node, homes)
+    for part, place in zip(inputs, places(node, outputs[0])):
+        put(e, part, place)
+    return outputs
+
+
+def is_at(source: Ref, target: Ref) -> bool:
+    return merge_axes([source]) == merge_axes([target])
+
+
+def put(e: Emitter, source: Ref, target: Ref) -> None:
+    """Copy, unless the value was computed in its place to begin with."""
+    if not is_at(source, target):
+        e.copy(source, target)
+
+
+def _unpack(e: Emitter, node: Node, inputs: Sequence[Ref], homes: Homes) -> Sequence[Ref]:
+    flat, shapes = e.dense(inputs[0]), node.params["shapes"]
+    return [flat.slice(0, at, math.prod(shape)).reshape(shape) for at, shape in zip(starts(shapes), shapes)]
+
+
+def _embed(e: Emitter, node: Node, inputs: Sequence[Ref], homes: Homes) -> Sequence[Ref]:
+    (out,) = _dense_outputs(e, node, homes)
+    e.copy(e.constant(np.zeros((), out.dtype)), out)
+    window = out
+    for axis, (start, count, step) in enumerate(node.params["window"]):
+        window = window.slice(axis, start, count, step)
+    e.copy(inputs[0], window)
+    return [out]
+
+
+def callback(e: Emitter, node: Node, inputs: Sequence[Ref], homes: Homes) -> Sequence[Ref]:
+    outputs = _dense_outputs(e, node, homes)
+    name = str(node.params.get("call", node.op.name))
+    operands = (*[e.dense(ref) for ref in inputs], *outputs)
+    e.append(Callback(name, partial(node.op.value, **node.params), operands, len(inputs)))
+    return outputs
+
+
+_BY_OP: dict[Op, Rule] = {
+    take_rows: _take,
+    matmul_op: _matmul,
+    pack_op: _join,
+    concatenate_op: _join,
+    unpack_op: _unpack,
+    embed: _embed,
+    guard: _guard,
+}
+_BY_KIND: list[tuple[Any, Rule]] = [
+    (Elementwise, _elementwise),
+    ((Reduction, SumOfProducts), _reduction),
+    (ArrayKernel, _array_kernel),
+    (Check, _check),
+    (Rewired, _rewired),
+]
+
+
+def rule_for(op: Op) -> Rule:
+    return _BY_OP.get(op) or next((rule for kind, rule in _BY_KIND if isinstance(op, kind)), callback)

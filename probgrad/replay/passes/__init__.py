@@ -1,0 +1,1 @@
+"""Optimisations. Each is a function from a graph to a graph, and `pipeline` gives their order."""

@@ -1,0 +1,59 @@
+"""Splitting a loop over particles into its draws, then independent rounds that threads can share, then their total."""
+
+from collections.abc import Iterable, Sequence
+
+from probgrad.autograd.op import Effect
+from probgrad.replay.ir.graph import Graph, LoopOp, Node, Value, loop_groups
+
+WORTH_SPLITTING = 1 << 20  # elements of work in the whole loop
+MAX_STACKED = 1 << 23  # elements handed from one part to the next
+
+
+def split_loops(graph: Graph) -> Graph:
+    return Graph(graph.inputs, [part for node in graph.nodes for part in _split(node) or [node]], graph.outputs)
+
+
+def _split(loop: Node) -> list[Node] | None:
+    if not isinstance(loop.op, LoopOp) or loop.op.effect is not Effect.DRAW or not loop.params["length"]:
+        return None
+    body, length = loop.params["body"], loop.params["length"]
+    fixed, carry, xs = loop_groups(body.inputs, loop.params)
+    part: dict[int, int] = {}  # 0: the draws and what they need; 1: independent work; 2: what reads the carry
+    needed: set[Value] = set()
+    drawing = False
+    for node in reversed(body.nodes):
+        drawing = drawing or node.op.effect is Effect.DRAW
+        if (drawing and node.op.effect) or not needed.isdisjoint(node.outputs):
+            needed.update(node.inputs)
+            part[id(node)] = 0
+    carried = set(carry)
+    for node in body.nodes:
+        if not carried.isdisjoint(node.inputs):
+            carried.update(node.outputs)
+            part[id(node)] = 2
+    parts = [[node for node in body.nodes if part.get(id(node), 1) == number] for number in range(3)]
+    work = [sum(max((v.size for v in (*n.inputs, *n.outputs)), default=0) + 16 for n in nodes) for nodes in parts]
+    if xs or not needed.isdisjoint(carry) or length * work[1] < WORTH_SPLITTING or work[1] < work[0] + work[2]:
+        return None
+
+    outer = dict(zip(fixed, loop.inputs))
+    stacks: dict[Value, Value] = {}
+    loops = []
+    for number, nodes in enumerate(parts):
+        last = number == 2
+        read = _reads(nodes, body.outputs if last else ())
+        later = _reads([node for rest in parts[number + 1 :] for node in rest], body.outputs)
+        shared, rows = [v for v in fixed if v in read], [v for v in stacks if v in read]
+        state = (carry, loop_groups(loop.inputs, loop.params)[1]) if last else ((), ())
+        ys = body.outputs if last else [v for node in nodes for v in node.outputs if v in later]
+        outputs = loop.outputs if last else tuple(Value((length, *v.shape), v.dtype, True) for v in ys)
+        params = {**loop.params, "body": Graph([*shared, *state[0], *rows], nodes, ys)}
+        params |= {"fixed": len(shared), "carried": len(state[0])}
+        inputs = (*(outer[v] for v in shared), *state[1], *(stacks[v] for v in rows))
+        loops.append(Node(loop.op, inputs, params, outputs))
+        stacks.update(() if last else zip(ys, outputs))
+    return loops if sum(stack.size for stack in stacks.values()) <= MAX_STACKED else None
+
+
+def _reads(nodes: Sequence[Node], outputs: Iterable[Value]) -> set[Value]:
+    return {*outputs, *(value for node in nodes for value in node.inputs)}

@@ -1,0 +1,125 @@
+"""Passes that do the work of several nodes in one."""
+
+import numpy as np
+
+from probgrad._kernels import kernel
+from probgrad.autograd.kinds import Elementwise, View
+from probgrad.autograd.op import NO_PARAMS, Example, Op
+from probgrad.autograd.primitives import add, sum_op
+from probgrad.ops.arithmetic import chain, multiply, negative, subtract
+from probgrad.ops.packing import pack_op, unpack_op
+from probgrad.replay.ir.graph import Graph, Node, Value, constant
+from probgrad.replay.program.layout import run_axis
+
+_SIGNS: dict[Op, tuple[int, ...]] = {add: (1, 1), subtract: (1, -1), negative: (-1,)}
+_SHORT_SUM = 128
+_PRODUCT_THEN_ADD: dict[Op, Op] = {
+    multiply: Elementwise("multiply_add", "arithmetic.multiply_add", reference=lambda a, b, c: a * b + c),
+    chain: Elementwise("chain_add", "arithmetic.chain_add", reference=lambda g, slope, c: g * slope + c),
+}
+
+
+class SumOfProducts(Op):
+    """sum(product(a, b), axes), without the array in between."""
+
+    def __init__(self, name: str, product: Elementwise) -> None:
+        self.kernel = kernel(f"reduce.{name}")
+        super().__init__(
+            name,
+            lambda a, b, axes: sum_op.value(product.value(a, b), axes),
+            examples=[Example((3, 70), (70,), axes=(1,)), Example((70, 3), (70, 3), axes=(0, 1))],
+        )
+
+
+_PRODUCT_THEN_SUM: dict[Op, Op] = {
+    multiply: SumOfProducts("sum_of_products", multiply),
+    chain: SumOfProducts("sum_of_chains", chain),
+}
+
+
+def merge_siblings(graph: Graph) -> Graph:
+    """Compute ops that share a kernel and their inputs, such as a density and its slopes, in one call."""
+    families: dict[tuple[Op, tuple[Value, ...]], list[Node]] = {}
+    for node in graph.nodes:
+        if isinstance(node.op, Elementwise) and node.op.joint:
+            families.setdefault((node.op.joint[0], node.inputs), []).append(node)
+    replacements: dict[int, Node | None] = {}
+    for (joint, inputs), members in families.items():
+        if len(members) > 1:
+            assert isinstance(joint, Elementwise)
+            outputs = [members[0].outputs[0].like() for _ in joint.kernel.signature.outputs]
+            for member in members:
+                outputs[member.op.joint[1]] = member.outputs[0]  # type: ignore[attr-defined]
+                replacements[id(member)] = None
+            replacements[id(members[0])] = Node(joint, inputs, NO_PARAMS, tuple(outputs))
+    return Graph(graph.inputs, filter(None, (replacements.get(id(node), node) for node in graph.nodes)), graph.outputs)
+
+
+def fuse_products(graph: Graph) -> Graph:
+    """Fold a product that is used once into the addition or the sum that uses it."""
+    producers, readers = graph.producers(), graph.readers()
+
+    def product(value: Value, user: Node) -> Node | None:
+        node = producers.get(value)
+        lone = node and node.op in (multiply, chain) and len(readers[value]) == 1
+        return node if lone and value.dtype.kind == "f" and value.varying == user.outputs[0].varying else None
+
+    def fused(node: Node) -> Node:
+        if node.op is add:
+            for term, other in (node.inputs[::-1], node.inputs):
+                if (inner := product(term, node)) and term.shape == node.outputs[0].shape:
+                    return node._replace(op=_PRODUCT_THEN_ADD[inner.op], inputs=(*inner.inputs, other))
+        elif node.op is sum_op and (inner := product(node.inputs[0], node)):
+            shape = node.inputs[0].shape
+            axis = run_axis(shape)
+            spans = all(((1,) * len(shape) + value.shape)[axis - len(shape)] == shape[axis] for value in inner.inputs)
+            if spans and axis in node.params["axes"]:
+                return node._replace(op=_PRODUCT_THEN_SUM[inner.op], inputs=inner.inputs)
+        return node
+
+    return Graph(graph.inputs, map(fused, graph.nodes), graph.outputs)
+
+
+def merge_sums(graph: Graph) -> Graph:
+    """Total a tree of additions of numbers and short sums, such as a log joint, by one dot product with their signs.
+
+    The terms are computed straight into their places in one vector, so no instruction is spent on gathering them.
+    """
+    producers, readers = graph.producers(), graph.readers()
+    absorbed: set[Value] = set()
+
+    def own_producer(value: Value, root: Node) -> Node | None:
+        node = producers.get(value)
+        computed = node and node.varies == root.varies and not isinstance(node.op, View) and node.op is not unpack_op
+        return node if computed else None
+
+    def merged(root: Node) -> list[Node]:
+        (total,), pending, terms, inner, copies = root.outputs, [(root.outputs[0], 1)], [], [], 0
+        while pending:
+            value, sign = pending.pop()
+            node = own_producer(value, root)
+            if node and (node is root or len(readers[value]) == 1) and not value.shape:
+                if node.op in _SIGNS:
+                    pending += [(term, sign * its) for term, its in zip(node.inputs, _SIGNS[node.op])]
+                    inner.append(value)
+                    continue
+                if node.op is sum_op and len(node.inputs[0].shape) == 1 and node.inputs[0].size <= _SHORT_SUM:
+                    inner.append(value)
+                    value = node.inputs[0]
+            terms.append((value, sign))
+            copies += own_producer(value, root) is None
+        if len(inner) - copies < 3:
+            return [root]
+        absorbed.update(inner)
+        signs = np.concatenate([np.full(value.size, sign, total.dtype) for value, sign in terms])
+        vector = total.like(signs.shape)
+        dot = Node(_PRODUCT_THEN_SUM[multiply], (vector, constant(signs)), {"axes": (0,)}, (total,))
+        return [dot, Node(pack_op, tuple(value for value, _ in terms), NO_PARAMS, (vector,))]
+
+    nodes = []
+    for node in reversed(graph.nodes):
+        total = node.outputs[0] if node.op in _SIGNS else None
+        nodes += (
+            merged(node) if total and not total.shape and total.dtype.kind == "f" and total not in absorbed else [node]
+        )
+    return Graph(graph.inputs, reversed(nodes), graph.outputs)

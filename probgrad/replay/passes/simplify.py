@@ -1,0 +1,242 @@
+"""Algebraic identities. Each rule makes less work, or moves a scalar or a broadcast to where another rule can.
+
+They hold to rounding for finite values, and none turns an infinity or a NaN into a finite number.
+"""
+
+import math
+from collections.abc import Sequence
+from operator import itemgetter
+
+import numpy as np
+
+from probgrad.autograd.kinds import Elementwise, View
+from probgrad.autograd.op import Op
+from probgrad.autograd.primitives import add, broadcast_op, identity, reinterpret, reshape_op, stop, sum_op
+from probgrad.ops.arithmetic import chain, divide, multiply, negative, subtract
+from probgrad.ops.indexing import scatter_add
+from probgrad.ops.logic import where
+from probgrad.ops.packing import pack_op, unpack_op
+from probgrad.ops.products import LEFT, NEITHER, RIGHT, matmul_op
+from probgrad.ops.shape import concatenate_op, embed
+from probgrad.replay.ir.graph import Graph, Node, Value
+from probgrad.replay.passes.rewrite import Rewriter, Rule, number
+
+LARGE = 64  # elements; below this an instruction costs the same whatever its size, so only their number counts
+
+
+def simplify(graph: Graph) -> Graph:
+    """Apply the identities, fold constants and merge duplicates."""
+    return Rewriter(_rules).rewrite(graph)
+
+
+def _unbroadcast(r: Rewriter, value: Value) -> Value:
+    """The smallest value that broadcasts to `value`."""
+    if node := r.made_by(value, broadcast_op):
+        value = node.inputs[0]
+    filler = number(value) if value.shape else None
+    return value if filler is None else r.constant(filler, value.dtype)
+
+
+def _skip_view(r: Rewriter, node: Node) -> Value | None:
+    (x,), (out,) = node.inputs, node.outputs
+    if node.op in (identity, stop) or (node.op in (reshape_op, broadcast_op) and x.shape == out.shape):
+        return x
+    if node.op is reshape_op and (inner := r.made_by(x, reshape_op)):
+        return r.reshape(inner.inputs[0], out.shape)
+    source = _unbroadcast(r, x)
+    if source is x or node.op is reinterpret:
+        return None
+    if node.op is broadcast_op:
+        return r.broadcast(source, out.shape)
+    return r.broadcast(r.reshape(source, ()), out.shape) if source.size == 1 else None
+
+
+def _compute_before_broadcasting(r: Rewriter, node: Node) -> Sequence[Value] | None:
+    """f(broadcast(a), b) = broadcast(f(a, b))."""
+    inputs = tuple(_unbroadcast(r, value) for value in node.inputs)
+    if inputs == node.inputs:
+        return None
+    shape = np.broadcast_shapes(*[value.shape for value in inputs])
+    results = r.add(node._replace(inputs=inputs, outputs=tuple(out.like(shape) for out in node.outputs)))
+    return [r.broadcast(result, node.outputs[0].shape) for result in results]
+
+
+def _neutral_operand(r: Rewriter, node: Node) -> Value | None:
+    """x + 0, x - 0, 0 - x, x * ±1, x / 1, and a chain whose gradient is known."""
+    (a, b), op = node.inputs, node.op
+    first, second = number(a), number(b)
+    result = None
+    if op in (add, subtract):
+        result = a if second == 0 else None if first != 0 else b if op is add else r.apply(negative, b)
+    elif second in (1, -1):
+        result = a if second == 1 else r.apply(negative, a)
+    elif op is not divide and first in (1, -1):
+        result = b if first == 1 else r.apply(negative, b)
+    elif op is chain and first == 0:
+        result = a
+    elif op is chain and (first is not None or (second is not None and np.isfinite(second))):
+        result = r.apply(multiply, a, b)
+    return result and r.broadcast(result, node.outputs[0].shape)
+
+
+def _known_condition(r: Rewriter, node: Node) -> Value | None:
+    condition, a, b = node.inputs
+    known = number(condition)
+    return None if known is None else r.broadcast(a if known else b, node.outputs[0].shape)
+
+
+def _absorb_negation(r: Rewriter, node: Node) -> Value | None:
+    """--x, a + -b, -a + b, a - -b and -a - b."""
+    a, b = [(made.inputs[0] if (made := r.made_by(x, negative)) else None) for x in (node.inputs[0], node.inputs[-1])]
+    if node.op is negative:
+        return a
+    if b is not None:
+        return r.apply(subtract if node.op is add else add, node.inputs[0], b)
+    if a is not None:
+        other = node.inputs[1]
+        return r.apply(subtract, other, a) if node.op is add else r.apply(negative, r.apply(add, a, other))
+    return None
+
+
+def _divide_once(r: Rewriter, node: Node) -> Value | None:
+    """A long array over a constant power of two is exactly its product with the reciprocal."""
+    a, b = node.inputs
+    divisor = number(b)
+    if divisor is None or abs(math.frexp(divisor)[0]) != 0.5 or not 1e-30 < abs(divisor) < 1e30:
+        return None
+    return r.broadcast(r.apply(multiply, a, r.constant(1 / divisor, b.dtype)), node.outputs[0].shape)
+
+
+def _outer_product(r: Rewriter, node: Node) -> Value | None:
+    """A column times a row is an elementwise product, which can then be fused with its neighbours."""
+    (a, b), gradient = node.inputs, node.params.get("gradient", NEITHER)
+    if a.shape[-1] != 1:
+        return None
+    return r.apply(multiply if gradient == NEITHER else chain, *((b, a) if gradient == RIGHT else (a, b)))
+
+
+def _as_scaled(r: Rewriter, value: Value) -> tuple[Op, tuple[Value, ...], Value] | None:
+    """`value` as op(*scalar, base): a negation, or a long array times one number."""
+    node = r.made_by(value, negative, multiply, chain)
+    if node is None or value.dtype.kind != "f":
+        return None
+    if node.op is negative:
+        return negative, (), node.inputs[0]
+    for scalar, base in (node.inputs, node.inputs[::-1])[: 1 + (node.op is multiply)]:
+        if scalar.size == 1 and base.shape == value.shape and base.size >= LARGE:
+            return node.op, (r.reshape(scalar, ()),), base
+    return None
+
+
+def _keeps_zeros(node: Node, position: int, op: Op, scalar: Value) -> bool:
+    """Whether op(scalar, base) can be moved out of `node` even if the scalar is zero or infinite."""
+    known = number(scalar)
+    if len(node.inputs) == 1 or node.op is scatter_add or (known and np.isfinite(known)):
+        return True
+    gradient = LEFT if node.op is chain else node.params.get("gradient", NEITHER)
+    return gradient == (NEITHER if op is multiply else (LEFT, RIGHT)[position])
+
+
+def _scale_afterwards(r: Rewriter, node: Node) -> Value | None:
+    """f(s x) = s f(x) for a linear f. A gradient's scalar factor so travels on until a sum has made the array short."""
+    (out,) = node.outputs
+    linear = range(len(node.inputs)) if node.op in (matmul_op, multiply, chain) else (0,)
+    for position in linear:
+        value = node.inputs[position]
+        scaled = _as_scaled(r, value)
+        if scaled is None or (value.varying != out.varying) or (out.size > value.size):
+            continue
+        op, scalar, base = scaled
+        if scalar and node.op in (multiply, chain) and min(each.size for each in node.inputs) == 1:
+            continue  # it would only swap two scalars, for ever
+        if scalar and not _keeps_zeros(node, position, op, scalar[0]):
+            continue
+        inputs = (*node.inputs[:position], base, *node.inputs[position + 1 :])
+        return r.apply(op, *scalar, r.emit(node.op, inputs, out.shape, out.dtype, node.params))
+    return None
+
+
+def _shorter_sum(r: Rewriter, node: Node) -> Value | None:
+    """Sums over axes of size 1, over a broadcast, over a reshape, and of an array plus a number."""
+    (x,), (out,), axes = node.inputs, node.outputs, node.params["axes"]
+    count = math.prod(x.shape[axis] for axis in axes)
+    if count == 1:
+        return r.reshape(x, out.shape)
+    if count == 0:
+        return r.broadcast(r.constant(0, x.dtype), out.shape)
+    if out.size == 1 and (inner := r.made_by(x, reshape_op, sum_op)):
+        whole = inner.inputs[0]
+        return r.reshape(r.sum(whole, tuple(range(len(whole.shape)))), out.shape)
+    source = _unbroadcast(r, x)
+    if source is not x:
+        source = r.reshape(source, (1,) * (len(x.shape) - len(source.shape)) + source.shape)
+        repeats = r.constant(count // math.prod(source.shape[axis] for axis in axes), x.dtype)
+        return r.broadcast(r.apply(multiply, repeats, r.sum(source, axes)), out.shape)
+    inner = r.made_by(x, add, subtract)
+    if inner and x.size >= LARGE and x.dtype == np.float64:  # float32 has no digits to spare if the terms cancel
+        a, b = inner.inputs
+        # A term that does not vary is summed once per run, so splitting the sum takes a pass out of every step.
+        if min(a.size, b.size) == 1 or a.varying != b.varying:
+            return r.apply(inner.op, *(r.sum(r.broadcast(term, x.shape), axes) for term in (a, b)))
+    return None
+
+
+def _join_windows(r: Rewriter, node: Node) -> Value | None:
+    """The gradients of neighbouring slices of one array are laid side by side, not each padded with zeros and added."""
+    (out,), embeds = node.outputs, [r.made_by(value, embed) for value in node.inputs]
+    if not all(each and each.outputs[0].shape == out.shape for each in embeds):
+        return None
+    (first, a), (second, b) = sorted(
+        ((each.params["window"], each.inputs[0]) for each in embeds if each), key=itemgetter(0)
+    )
+    differing = [axis for axis, (p, q) in enumerate(zip(first, second)) if p != q]
+    if len(differing) != 1:
+        return None
+    (axis,) = differing
+    (start, count, step), (next_start, next_count, next_step) = first[axis], second[axis]
+    if (step, next_step, next_start) != (1, 1, start + count):
+        return None
+    window = (*first[:axis], (start, count + next_count, 1), *first[axis + 1 :])
+    joined = r.emit(concatenate_op, (a, b), tuple(size for _, size, _ in window), out.dtype, {"axis": axis})
+    if window == tuple((0, size, 1) for size in out.shape):
+        return joined
+    return r.emit(embed, (joined,), out.shape, out.dtype, {"window": window, "shape": out.shape})
+
+
+def _repack(r: Rewriter, node: Node) -> Value | None:
+    """pack(unpack(x)) = x, and pack(-a, -b) = -pack(a, b)."""
+    (out,) = node.outputs
+    parts = tuple(made.inputs[0] if (made := r.made_by(part, reshape_op)) else part for part in node.inputs)
+    if (inner := r.made_by(parts[0], unpack_op)) and inner.outputs == parts:
+        return inner.inputs[0]
+    negations = [r.made_by(part, negative) for part in parts]
+    if all(negations):
+        return r.apply(negative, r.emit(pack_op, [each.inputs[0] for each in negations if each], out.shape, out.dtype))
+    return None
+
+
+def _unpack_packed(r: Rewriter, node: Node) -> Sequence[Value] | None:
+    inner = r.made_by(node.inputs[0], pack_op)
+    if inner and [part.size for part in inner.inputs] == [out.size for out in node.outputs]:
+        return [r.reshape(part, out.shape) for part, out in zip(inner.inputs, node.outputs)]
+    return None
+
+
+_BY_OP: list[tuple[Rule, tuple[Op, ...]]] = [
+    (_neutral_operand, (add, subtract, multiply, divide, chain)),
+    (_known_condition, (where,)),
+    (_absorb_negation, (add, subtract, negative)),
+    (_divide_once, (divide,)),
+    (_outer_product, (matmul_op,)),
+    (_shorter_sum, (sum_op,)),
+    (_scale_afterwards, (sum_op, reshape_op, multiply, chain, matmul_op, scatter_add)),
+    (_join_windows, (add,)),
+    (_repack, (pack_op,)),
+    (_unpack_packed, (unpack_op,)),
+]
+
+
+def _rules(op: Op) -> list[Rule]:
+    general: list[Rule] = [_skip_view] if isinstance(op, View) else []
+    general += [_compute_before_broadcasting] if isinstance(op, Elementwise) else []
+    return general + [rule for rule, ops in _BY_OP if op in ops]

@@ -1,0 +1,204 @@
+"""Running chains of ops on long arrays a tile of rows at a time.
+
+What passes between the ops then stays in cache, and the tiles can go to different threads. A reduction over the rows
+leaves a partial result for each tile. Tiles depend on shapes alone, so results do not depend on the number of threads.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from probgrad.autograd.kinds import ArrayKernel, Elementwise, View
+from probgrad.autograd.op import Effect, Op
+from probgrad.autograd.primitives import Reduction, broadcast_op, reinterpret, reshape_op, sum_op
+from probgrad.ops.checks import Check
+from probgrad.ops.indexing import take_rows
+from probgrad.ops.products import matmul_op
+from probgrad.ops.shape import crop_op, transpose_op
+from probgrad.replay.ir.graph import Graph, Node, Value
+from probgrad.replay.passes.fuse import SumOfProducts
+from probgrad.replay.passes.sorted_indices import take_runs
+from probgrad.replay.program.layout import is_slender
+
+TILE_BYTES = 6144  # of one intermediate, so that half a dozen fit a level 1 cache
+INPUT_BYTES = 1 << 17  # of a matrix's tile, so that it is still in level 2 when the gradient wants it
+WORTH_TILING = 1 << 16  # bytes in the largest array
+MIN_ROWS = 64
+
+# Its inputs and outputs are those of the `tile` and `tail` graphs in its params; `tail` is None if no rows are left.
+# `axes` has the row axis of each input and then each output, or None. An output with none is reduced by `combine`.
+tiled = Op("tiled", lambda: None, effect=Effect.CHECK, registered=False)
+
+
+class _Role(NamedTuple):
+    """How a node works on a tile."""
+
+    sliced: tuple[bool, ...]  # for each input, whether only the tile's rows of it are needed
+    combine: Op | None = None  # the reduction that joins the tiles' outputs; None if they are simply rows
+
+
+def _axis(value: Value, rows: int) -> int | None:
+    return value.shape.index(rows) if value.shape.count(rows) == 1 else None
+
+
+def _share_an_axis(inputs: Sequence[Value], cores: Sequence[int], rows: int) -> bool:
+    """Whether the inputs' rows line up in broadcasting. If they cross, every tile of one must meet all of the other."""
+    places = {len(v.shape) - core - v.shape.index(rows) for v, core in zip(inputs, cores) if rows in v.shape}
+    return len(places) == 1
+
+
+def _first_long(value: Value) -> int:
+    return next((size for size in value.shape if size >= MIN_ROWS), 0)
+
+
+def _role(node: Node, rows: int) -> _Role | None:
+    op, inputs = node.op, node.inputs
+    sliced = tuple(rows in value.shape for value in inputs)
+    if op is tiled or not any(sliced) or any(value.shape.count(rows) > 1 for value in (*inputs, *node.outputs)):
+        return None
+    if op is not matmul_op and any(rows in v.shape and _first_long(v) != rows for v in (*inputs, *node.outputs)):
+        return None  # tiles across a long leading axis would be many short runs
+    first = _axis(inputs[0], rows)
+    if isinstance(op, Elementwise) or op in (broadcast_op, transpose_op, reinterpret):
+        return _Role(sliced)
+    if isinstance(op, Check):
+        return _Role(sliced) if op.entrywise and _share_an_axis(inputs, [0] * len(inputs), rows) else None
+    out = _axis(node.outputs[0], rows) if node.outputs else None
+    if op is reshape_op and out is not None:
+        return _Role(sliced) if math.prod(inputs[0].shape[:first]) == math.prod(node.outputs[0].shape[:out]) else None
+    if op is crop_op and first is not None:
+        return _Role(sliced) if node.params["window"][first] == (0, rows, 1) else None
+    if isinstance(op, (Reduction, SumOfProducts)) and _share_an_axis(inputs, [0] * len(inputs), rows):
+        return _Role(sliced) if out is not None else _partial(node, sliced, op if isinstance(op, Reduction) else sum_op)
+    if op is matmul_op and len(node.outputs[0].shape) == 2 and _is_thin(node):
+        return _Role(sliced) if out is not None else _partial(node, sliced, sum_op)  # BLAS tiles the others itself
+    if op in (take_rows, take_runs) and inputs[1].shape == (rows,) and len(inputs[0].shape) == 2 and out == 0:
+        return _Role((False, *sliced[1:]))
+    if isinstance(op, ArrayKernel) and op.effect is not Effect.DRAW:
+        cores = [len(operand.shape) for operand in op.kernel.signature.inputs]
+        in_core = (rows in value.shape[len(value.shape) - core :] for value, core in zip(inputs, cores))
+        return None if any(in_core) or not _share_an_axis(inputs, cores, rows) else _Role(sliced)
+    return None
+
+
+def _is_thin(product: Node) -> bool:
+    (m, k), (_, n) = (value.shape for value in product.inputs)
+    return min(m, k, n) == 1 or is_slender(m, k, n)
+
+
+def _partial(node: Node, sliced: tuple[bool, ...], combine: Op) -> _Role | None:
+    return _Role(sliced, combine) if node.outputs[0].size <= 256 else None
+
+
+def _bytes(value: Value) -> int:
+    return value.size * value.dtype.itemsize
+
+
+def tile(graph: Graph) -> Graph:
+    """Replace each run of ops that can share the tiles of one long axis by a `tiled` node."""
+    large = sorted((v for node in graph.nodes for v in node.inputs if _bytes(v) >= WORTH_TILING), key=_bytes)
+    lengths = dict.fromkeys(map(_first_long, reversed(large)))
+    for rows in filter(None, lengths):
+        # What depends on data alone runs in the prologue, so it cannot share a loop with the rest.
+        sections = [[node for node in graph.nodes if node.varies == varies] for varies in (False, True)]
+        phases = [phase for section in sections for phase in _phases(section, rows)]
+        needed = set(graph.outputs)
+        nodes: list[Node] = []
+        for members, roles in reversed(phases):
+            replaced = _group(members, roles, rows, needed) if roles else members
+            needed.update(value for node in replaced for value in node.inputs)
+            nodes += reversed(replaced)
+        graph = Graph(graph.inputs, reversed(nodes), graph.outputs)
+    return graph
+
+
+def _phases(nodes: Sequence[Node], rows: int) -> list[tuple[list[Node], list[_Role]]]:
+    """The nodes in alternate phases, whole and tiled, each as early as its inputs allow.
+
+    Checks keep their places between draws. Two checks may change places, which cannot change whether a step fails.
+    """
+    phases: dict[int, tuple[list[Node], list[_Role]]] = {}
+    ready: dict[Value, tuple[int, bool]] = {}  # its phase, and whether it is made there a tile at a time
+    last_draw = last_effect = 0
+    for node in nodes:
+        states = [ready.get(value, (0, False)) for value in node.inputs]
+        role = _role(node, rows)
+        if isinstance(node.op, View) and not states[0][1]:
+            role = None
+        sliced = role.sliced if role else [False] * len(states)
+        earliest = [phase + (phase % 2 and not (cut and by_tile)) for (phase, by_tile), cut in zip(states, sliced)]
+        floor = {None: 0, Effect.CHECK: last_draw, Effect.DRAW: last_effect}[node.op.effect]
+        phase = max([floor, *earliest])
+        phase += phase % 2 != (role is not None)
+        last_effect = max(last_effect, phase) if node.op.effect else last_effect
+        last_draw = phase if node.op.effect is Effect.DRAW else last_draw
+        ready.update(dict.fromkeys(node.outputs, (phase, role is not None and role.combine is None)))
+        members, roles = phases.setdefault(phase, ([], []))
+        members.append(node)
+        roles += [role] if role else []
+    return [phases[phase] for phase in sorted(phases)]
+
+
+def _tile_rows(nodes: Sequence[Node], roles: Sequence[_Role], rows: int) -> int:
+    made = [v for node, role in zip(nodes, roles) if not role.combine for v in node.outputs]
+    read = [v for node, role in zip(nodes, roles) for v, cut in zip(node.inputs, role.sliced) if cut]
+    width, input_width = (max([1, *(_bytes(v) // rows for v in values)]) for values in (made, read))
+    size = TILE_BYTES // width if made else rows
+    if width <= 128:  # kernels run along the rows, and their runs must stay long
+        size = max(size, 256)
+    else:  # an axis before the rows cuts a tile into several runs
+        widest = max(made, key=_bytes).shape
+        size = max(size, 256 // math.prod(widest[widest.index(rows) + 1 :]))
+    size = max(min(size, max(INPUT_BYTES // input_width, MIN_ROWS)), 1)
+    partials = max([0, *(_bytes(node.outputs[0]) for node, role in zip(nodes, roles) if role.combine)])
+    size = max(size, 4 * partials // input_width)
+    return size - size % 32 if size > 32 else size
+
+
+def _group(nodes: list[Node], roles: list[_Role], rows: int, needed: set[Value]) -> list[Node]:
+    """One phase as a tiled node, followed by the views of its outputs that are `needed` later."""
+    size = _tile_rows(nodes, roles, rows)
+    largest = max(_bytes(value) for node in nodes for value in (*node.inputs, *node.outputs))
+    working = sum(not isinstance(node.op, View) for node in nodes)
+    if rows < 2 * size or largest < WORTH_TILING * (1 if working > 1 else 64):
+        return nodes
+    needed, views = set(needed), []
+    for node in reversed(nodes):
+        if isinstance(node.op, View) and node.outputs[0] in needed:
+            needed.remove(node.outputs[0])
+            needed.add(node.inputs[0])
+            views.append(node)
+    made = {value: role for node, role in zip(nodes, roles) for value in node.outputs}
+    pairs = (pair for node, role in zip(nodes, roles) for pair in zip(node.inputs, role.sliced))
+    inputs = list(dict.fromkeys(pair for pair in pairs if pair[0] not in made))
+    outputs = [value for value in made if value in needed]
+    params = {
+        "tile": _resized(nodes, roles, inputs, outputs, rows, size),
+        "tail": _resized(nodes, roles, inputs, outputs, rows, rows % size) if rows % size else None,
+        "rows": rows,
+        "size": size,
+        "axes": [_axis(value, rows) if cut else None for value, cut in inputs] + [_axis(v, rows) for v in outputs],
+        "combine": [made[value].combine for value in outputs],
+    }
+    return [Node(tiled, tuple(value for value, _ in inputs), params, tuple(outputs)), *reversed(views)]
+
+
+def _resized(
+    nodes: list[Node], roles: list[_Role], inputs: list[tuple[Value, bool]], outputs: list[Value], rows: int, size: int
+) -> Graph:
+    """The nodes as a graph on `size` rows."""
+
+    def cut(value: Value) -> Value:
+        return value.like(tuple(size if each == rows else each for each in value.shape))
+
+    new = {(value, sliced): cut(value) if sliced else value.like() for value, sliced in inputs}
+    graph_inputs, resized = list(new.values()), []
+    for (op, operands, params, results), role in zip(nodes, roles):
+        new.update(((value, True), cut(value)) for value in results)
+        if op in (reshape_op, broadcast_op):
+            params = {"shape": new[results[0], True].shape}
+        elif op is crop_op:
+            params = {"window": tuple((0, size, 1) if each == (0, rows, 1) else each for each in params["window"])}
+        operands = tuple(new[pair] for pair in zip(operands, role.sliced))
+        resized.append(Node(op, operands, params, tuple(new[value, True] for value in results)))
+    return Graph(graph_inputs, resized, [new[value, True] for value in outputs])

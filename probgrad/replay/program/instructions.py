@@ -1,0 +1,213 @@
+"""A program: kernel calls and loops over references into buffers. It is checked when it is made, and can be printed."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from probgrad._kernels.signature import Operand, Signature, evaluate
+from probgrad.replay.program.layout import Buffer, Ref, Rounds, Storage, dense_strides, extent
+
+
+class InvalidProgram(Exception):
+    """A fault in probgrad itself, caught before it could touch memory."""
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    signature: Signature
+    special: np.dtype | None  # the precision
+    mask: int  # which inputs are single numbers
+    operands: tuple[Ref, ...]
+    dims: dict[str, int]
+
+    @property
+    def name(self) -> str:
+        return self.signature.name
+
+    def written(self) -> list[bool]:
+        return [operand.role != "in" for operand in self.signature.operands]
+
+
+@dataclass(frozen=True, eq=False)
+class Callback:
+    """A call back into Python, on dense operands: the inputs, then the outputs."""
+
+    name: str
+    function: Callable[..., Any]
+    operands: tuple[Ref, ...]
+    input_count: int
+
+    def written(self) -> list[bool]:
+        return [position >= self.input_count for position in range(len(self.operands))]
+
+
+@dataclass(eq=False)
+class Loop:
+    rounds: Rounds
+    operands: tuple[Ref, ...] = ()  # the count, if `rounds` has none
+    body: list[Instruction] = field(default_factory=list)
+    parallel: bool = False
+
+    @property
+    def count(self) -> int | None:
+        return self.rounds.count
+
+    def written(self) -> list[bool]:
+        return [False] * len(self.operands)
+
+
+Instruction = Call | Callback | Loop
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    """The `prologue` works on the arguments alone, once for each call; the `body` is one step.
+
+    A step updates `state` in place, reads one row of each of `feeds`, and leaves `results`.
+    """
+
+    prologue: Sequence[Instruction]
+    body: Sequence[Instruction]
+    arguments: Sequence[Ref]
+    state: Sequence[Ref]
+    feeds: Sequence[Ref]
+    results: Sequence[Ref]
+
+    def __post_init__(self) -> None:
+        for instruction, loops in walk([*self.prologue, *self.body]):
+            for ref, (low, high), written in zip(instruction.operands, _extents(instruction), instruction.written()):
+                _check_access(ref, low, high, written, loops)
+        for ref in (*self.state, *self.feeds, *self.results):
+            _check_access(ref, *_dense_extent(ref), written=ref not in self.results, loops=())
+
+    def step_lines(self) -> list[str]:
+        """The part of the listing that is the body: a line for each instruction."""
+        lines = str(self).splitlines()
+        return lines[-1 - len(list(walk(self.body))) : -1]
+
+    def __str__(self) -> str:
+        describe = _Names().describe
+        ports = {"arguments": self.arguments, "state": self.state, "feeds": self.feeds}
+        lines = [f"{title}: {', '.join(map(describe, refs))}" for title, refs in ports.items() if refs]
+        for title, code in (("prologue", self.prologue), ("step", self.body)):
+            lines += [f"{title}:"] * bool(code)
+            lines += ["  " * (1 + len(loops)) + _line(each, describe) for each, loops in walk(code)]
+        return "\n".join([*lines, f"results: {', '.join(map(describe, self.results))}"])
+
+
+def walk(code: Sequence[Instruction], loops: tuple[Loop, ...] = ()) -> Iterator[tuple[Instruction, tuple[Loop, ...]]]:
+    """Every instruction in order, with the loops that enclose it."""
+    for instruction in code:
+        yield instruction, loops
+        if isinstance(instruction, Loop):
+            yield from walk(instruction.body, (*loops, instruction))
+
+
+def work(code: Sequence[Instruction]) -> int:
+    """A rough cost, in elements read. A loop of unknown length is taken to have 8 rounds."""
+    return sum(
+        (16 + sum(ref.size for ref in each.operands)) * math.prod(8 if o.count is None else o.count for o in loops)
+        for each, loops in walk(code)
+    )
+
+
+def may_share(code: Sequence[Instruction]) -> bool:
+    """Whether threads can run this at once: it does not draw or call Python, and leaves BLAS no large product."""
+    return not any(
+        isinstance(each, Callback)
+        or any(ref.buffer.storage is Storage.GENERATOR for ref in each.operands)
+        or (isinstance(each, Call) and each.name == "product" and _is_threaded_by_blas(each.dims))
+        for each, _ in walk(code)
+    )
+
+
+def _is_threaded_by_blas(dims: dict[str, int]) -> bool:
+    sizes = dims["m"], dims["k"], dims["n"]
+    return min(sizes) > 1 and math.prod(sizes) > 1 << 19
+
+
+def _dense_extent(ref: Ref) -> tuple[int, int]:
+    if not ref.is_dense():
+        raise InvalidProgram(f"an operand of shape {ref.shape} must be dense, but has strides {ref.strides}")
+    return 0, ref.size * ref.dtype.itemsize
+
+
+def _extents(instruction: Instruction) -> list[tuple[int, int]]:
+    """The bytes of each operand that the instruction may touch, going by the kernel's own declaration."""
+    if not isinstance(instruction, Call):
+        return [_dense_extent(ref) for ref in instruction.operands]
+    signature, dims = instruction.signature, instruction.dims
+    if instruction.mask not in signature.entries.get(instruction.special, ()):
+        raise InvalidProgram(
+            f"{signature.name} has no loop for {instruction.special} with scalars {instruction.mask:b}"
+        )
+    if len(instruction.operands) != len(signature.operands):
+        raise InvalidProgram(f"{signature.name} takes {len(signature.operands)} operands")
+
+    def touched(operand: Operand, ref: Ref) -> tuple[int, int]:
+        if (operand.role == "generator") != (ref.buffer.storage is Storage.GENERATOR):
+            raise InvalidProgram(f"{signature.name}: {operand.name} is given the wrong kind of operand")
+        if operand.role == "generator":
+            return 0, 0
+        if not operand.accepts(ref.dtype, instruction.special):
+            raise InvalidProgram(f"{signature.name}: {operand.name} cannot be {ref.dtype}")
+        width = ref.dtype.itemsize
+        if signature.elementwise:
+            single = operand.role == "in" and instruction.mask >> signature.inputs.index(operand) & 1
+            return 0, width * (1 if single else max(dims["n"], 1))
+        shape = evaluate(operand.shape, dims)
+        if min(shape, default=0) < 0:
+            raise InvalidProgram(f"{signature.name}: {operand.name} would have shape {shape}")
+        if operand.strides is None:
+            return extent(shape, dense_strides(shape, width), width)
+        return extent(shape, tuple(width * step for step in evaluate(operand.strides, dims)), width)
+
+    return list(map(touched, signature.operands, instruction.operands))
+
+
+def _check_access(ref: Ref, low: int, high: int, written: bool, loops: tuple[Loop, ...]) -> None:
+    buffer = ref.buffer
+    if written and buffer.storage not in (Storage.WORK, Storage.GENERATOR):
+        raise InvalidProgram("an instruction writes to a constant or an argument")
+    enclosing = [loop.rounds for loop in loops if loop.count is not None]
+    if any(rounds not in enclosing for rounds, _ in ref.steps):
+        raise InvalidProgram("an operand moves with a loop that does not enclose it, or whose length is unknown")
+    if any(distance % ref.dtype.itemsize for distance in (ref.offset, *(step for _, step in ref.steps))):
+        raise InvalidProgram("an operand is misaligned")
+    if low == high or any(loop.count == 0 for loop in loops):
+        return
+    first, last = extent(*ref.travel, 0)
+    low, high = ref.offset + low + first, ref.offset + high + last
+    if low < buffer.low or high > buffer.high:
+        raise InvalidProgram(f"an operand reaches bytes {low} to {high} of a buffer from {buffer.low} to {buffer.high}")
+
+
+class _Names:
+    def __init__(self) -> None:
+        self.numbers: dict[Buffer, int] = {}
+
+    def describe(self, ref: Ref) -> str:
+        buffer = ref.buffer
+        if buffer.storage is Storage.GENERATOR:
+            return "rng"
+        if buffer.array is not None and buffer.array.size == 1:
+            return f"{buffer.array.item():.6g}"
+        name = f"{buffer.storage.value}{self.numbers.setdefault(buffer, len(self.numbers))}"
+        start = f"+{ref.offset // ref.dtype.itemsize}" if ref.offset else ""
+        return f"{name}{start}{list(ref.shape) if ref.size != 1 else ''}{'*' if ref.steps else ''}"
+
+
+def _line(instruction: Instruction, describe: Callable[[Ref], str]) -> str:
+    if isinstance(instruction, Loop):
+        count = describe(instruction.operands[0]) if instruction.count is None else instruction.count
+        return f"repeat {count}{', in parallel' * instruction.parallel}:"
+    sides: tuple[list[str], list[str]] = [], []
+    for ref, written in zip(instruction.operands, instruction.written()):
+        sides[written and ref.buffer.storage is Storage.WORK].append(describe(ref))
+    name = f"python:{instruction.name}" if isinstance(instruction, Callback) else instruction.name
+    return f"{', '.join(sides[1])}{' = ' if sides[1] else ''}{name}({', '.join(sides[0])})"

@@ -1,0 +1,124 @@
+"""One recording of a step, and the taking of steps by the program made from it."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from probgrad._kernels import Status
+from probgrad.autograd.context import current_generator
+from probgrad.autograd.tensor import Tensor
+from probgrad.autograd.tree import flatten, unflatten
+from probgrad.inputs import Arguments
+from probgrad.replay.ir.recorder import Recorder
+from probgrad.replay.lowering.lower import lower
+from probgrad.replay.program.machine import Machine, Workspace
+
+State = Sequence[np.ndarray]
+
+SLICE_SECONDS = 0.1  # how long a run stays out of Python, deaf to Ctrl-C
+_SLOT = object()  # where an array goes in a step's results
+
+
+class Steps(NamedTuple):
+    """What some consecutive steps did. Each array in `results` has a row for each step."""
+
+    taken: int
+    state: State
+    results: Any
+
+
+class Nest:
+    """The containers that a step's results come in, and whatever is in them besides arrays."""
+
+    def __init__(self, structure: Any, leaves: list[Any]) -> None:
+        self.structure, self.leaves = structure, leaves
+
+    def __eq__(self, other: Any) -> bool:
+        same = (a is b or (type(a) is type(b) and (a == b) is True) for a, b in zip(self.leaves, other.leaves))
+        return self.structure == other.structure and all(same)
+
+    def fill(self, arrays: Sequence[Any]) -> Any:
+        remaining = iter(arrays)
+        return unflatten(self.structure, [next(remaining) if leaf is _SLOT else leaf for leaf in self.leaves])
+
+
+def is_numeric(leaf: Any) -> bool:
+    return isinstance(leaf, (float, np.floating)) or (isinstance(leaf, np.ndarray) and leaf.dtype.kind in "biuf")
+
+
+class Outputs:
+    """What one eager step returned."""
+
+    def __init__(self, state: Sequence[Tensor], results: Any) -> None:
+        leaves, structure = flatten(results)
+        leaves = [Tensor(leaf) if is_numeric(leaf) else leaf for leaf in leaves]
+        self.state, self.results = state, [leaf for leaf in leaves if isinstance(leaf, Tensor)]
+        self.nest = Nest(structure, [_SLOT if isinstance(leaf, Tensor) else leaf for leaf in leaves])
+        # If so, the step closes over something that is being differentiated, and its results have to stay tensors.
+        self.taped = any(result.requires_grad for result in self.results)
+
+    def as_steps(self) -> Steps:
+        rows = [result[None] if self.taped else np.array(result._array)[None] for result in self.results]
+        return Steps(1, [tensor._array for tensor in self.state], self.nest.fill(rows))
+
+
+class Version:
+    """A recorded step. Its program is made when it is first needed."""
+
+    def __init__(self, recorder: Recorder, arguments: Arguments, outputs: Outputs) -> None:
+        self.graph, self.nest = recorder.finish([*outputs.state, *outputs.results]), outputs.nest
+        self.generator = None if recorder.generator is recorder.ambient else recorder.generator  # None: the current one
+        self.guards = list(recorder.guarded.values())
+        self.uses = 1
+        self._watched = [(read, read()) for read in recorder.watched]
+        self._strides, self._carried = arguments.strides, len(outputs.state)
+
+    def matches(self, other: Version) -> bool:
+        return self.generator is other.generator and self.nest == other.nest and self.graph == other.graph
+
+    @cached_property
+    def machine(self) -> Machine:
+        return Machine(lower(self.graph, self._strides, self._carried))
+
+    def fits(self, arguments: Arguments) -> bool:
+        """Whether Python would see now what it saw while this was recorded."""
+        if any(read() != seen for read, seen in self._watched):
+            return False
+        if not self.guards:
+            return True
+        with self.machine.workspace() as workspace:
+            return workspace.prepare(arguments.arrays, self.generator or current_generator())
+
+    def run(self, count: int, state: State, arguments: Arguments) -> Iterator[Steps]:
+        """Up to `count` steps, a slice of time at once. It ends early, just before any step that fails."""
+        generator = self.generator or current_generator()
+        with self.machine.workspace() as workspace:
+            if not workspace.prepare(arguments.arrays, generator):
+                return
+            size = 1
+            while count:
+                size, start = min(size, count), time.perf_counter()
+                steps = self._take(workspace, generator.bit_generator, size, state)
+                rate = size / max(time.perf_counter() - start, 1e-7)
+                if steps.taken:
+                    yield steps
+                count, state = count - size if steps.taken == size else 0, steps.state
+                size = max(1, int(rate * SLICE_SECONDS))
+
+    def _take(self, workspace: Workspace, bits: np.random.BitGenerator, count: int, state: State) -> Steps:
+        """A failed step has spoiled the state and used up draws, so the steps before it are taken over again."""
+        position: Any = bits.state if workspace.assembly.draws else None
+        while True:
+            for slot, array in zip(workspace.state, state):
+                slot[...] = array
+            completed, status, results = workspace.run(count)
+            if status == Status.OK:
+                return Steps(count, [slot.copy() for slot in workspace.state], self.nest.fill(results))
+            if position is not None:
+                bits.state = position
+            count = completed

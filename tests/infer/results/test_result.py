@@ -1,0 +1,188 @@
+"""What can be done with a `Fit`."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
+
+import probgrad as pg
+import probgrad.distributions as dist
+from probgrad.infer import FileFormatError
+from probgrad.infer.archive import read_archive, write_archive
+from probgrad.infer.results import sites
+from probgrad.infer.results.summary import Summary
+from tests.infer import known_models as known
+
+CASE = known.regression()
+X, Y, _ = CASE.args
+
+
+@pytest.fixture(scope="module")
+def fit():
+    return pg.fit(known.linear, X, Y, seed=0)
+
+
+@pytest.mark.parametrize("n", [0, 1, 4000, 10_001])
+def test_sample_serves_any_n_with_sites_that_agree(fit, n):
+    draws = fit.sample(n)
+    assert {name: array.shape for name, array in draws.items()} == {"w": (n, 4), "mean": (n, 50)}
+    assert_allclose(draws["mean"], draws["w"] @ X.T)
+
+
+def test_sample_moves_on_and_gives_copies(fit):
+    assert not np.array_equal(fit.sample(5)["w"], fit.sample(5)["w"])
+    fit.sample()["w"][:] = 0.0
+    assert fit.sample(sites=["w"])["w"].all()
+
+
+def test_a_site_too_large_to_store_is_computed_on_demand(monkeypatch):
+    monkeypatch.setattr(sites, "MAX_STORED", 1000)
+    fit = pg.fit(known.linear, X, Y, seed=0)
+    assert list(fit.summary()) == ["w"]
+    draws = fit.sample(7)
+    assert_allclose(draws["mean"], draws["w"] @ X.T)
+
+
+def test_summary_has_the_figures_and_fits_on_a_screen(fit):
+    summary, w = fit.summary(max_rows=20), fit.sample()["w"]
+    assert_allclose(summary["w"]["sd"], w.std(0))
+    assert_allclose(fit.summary(prob=0.5)["w"]["75%"], np.quantile(w, 0.75, axis=0))
+    lines = str(summary).splitlines()
+    assert lines[0].split() == ["mean", "sd", "5%", "50%", "95%"]
+    assert lines[2].split()[:2] == ["w[1]", f"{w[:, 1].mean():.2f}"]
+    assert lines[21] == "... 34 more" and lines[-1].startswith("Reliable")
+
+
+def test_summary_escapes_names_and_keeps_the_digits_that_matter():
+    noise = np.tile([-1.0, 1.0], 50)
+    draws = {"<b>\n": 2000 + 1e-3 * noise, "tiny": 1e-9 * (5 + noise), "fixed": np.ones(100), "none": np.ones((100, 0))}
+    summary = Summary(draws, 0.9, None, ["<i>"])
+    assert "<b>" not in summary._repr_html_() and "<i>" not in summary._repr_html_()
+    assert "&lt;b&gt;" in summary._repr_html_()
+    assert re.search(r"'<b>\\n' +2000\.0000+ .*\ntiny +5\.0+e-09 .*\nfixed +1 +0 ", str(summary))
+
+
+def test_predict_at_new_data(fit):
+    new = np.array([[1.0, 9.0, 9.0, 9.0]])
+    predicted, mean = fit.predict(new, seed=0), fit.sample()["w"] @ new.T
+    assert_allclose(predicted["mean"], mean)
+    assert_allclose((predicted["y"] - mean).std(), 1.0, atol=0.04)
+    assert fit.predict(x=new, num_draws=3)["y"].shape == (3, 1)
+
+
+def test_log_likelihood(fit):
+    expected = stats.norm(fit.sample()["mean"]).logpdf(Y)
+    assert_allclose(fit.log_likelihood()["y"], expected)
+    assert_allclose(fit.log_likelihood(X[:3], y=Y[:3])["y"], expected[:, :3])
+
+
+def test_assignments_are_summed_out_of_the_likelihood_and_drawn_afresh_to_predict():
+    case = known.mixture()
+    fit, y = pg.fit(case.model, *case.args, seed=0), case.args[1]
+    weight = fit.sample()["weight"][:, None]
+    expected = np.log((1 - weight) * stats.norm(0).pdf(y) + weight * stats.norm(2).pdf(y))
+    assert_allclose(fit.log_likelihood()["y"], expected)
+    for size in (3, len(y)):
+        assert_allclose(fit.predict(size)["z"].mean(0), weight.mean(), atol=0.03)
+
+
+def test_plot(fit):
+    matplotlib = pytest.importorskip("matplotlib")
+    matplotlib.use("agg")
+    figure = fit.plot(max_panels=7)
+    figure.canvas.draw()
+    assert [axes.get_title() for axes in figure.axes] == [
+        "w[0]",
+        "w[1]",
+        "w[2]",
+        "mean[0]",
+        "mean[1]",
+        "mean[2]",
+        "ELBO",
+    ]
+    matplotlib.pyplot.close(figure)
+
+
+def test_arviz_has_plates_as_dimensions_and_real_chains(fit):
+    arviz = pytest.importorskip("arviz")
+    data = fit.to_arviz()
+    assert data.posterior["mean"].dims == data.log_likelihood["y"].dims == ("chain", "draw", "rows")
+    assert_array_equal(data.posterior["w"][0], fit.sample()["w"])
+    assert arviz.loo(data) is not None
+
+    def model():
+        with pg.plate("draw", 30), pg.plate("outer", 2):
+            pg.sample("x", dist.Exponential(1.0))
+
+    x = pg.fit(model, seed=0).to_arviz().posterior["x"]
+    assert x.dims == ("chain", "draw", "outer", "draw_dim") and x.shape[0] == 16
+
+
+def test_a_loaded_fit_needs_no_training_data(fit, tmp_path):
+    fit.save(tmp_path / "fit.npz")
+    loaded = pg.load(tmp_path / "fit.npz", known.linear)
+    assert str(loaded.summary()) == str(fit.summary()) and loaded.diagnostics.khat == fit.diagnostics.khat
+    assert_array_equal(loaded.sample(9)["w"], fit.sample(9)["w"])
+    assert_array_equal(loaded.predict(X[:2])["y"], fit.predict(X[:2])["y"])
+    assert_array_equal(loaded.log_likelihood(X, Y)["y"], fit.log_likelihood()["y"])
+    with pytest.raises(ValueError, match="needs the training data"):
+        loaded.log_likelihood()
+
+
+def test_version_1_still_loads():
+    loaded = pg.load(Path(__file__).with_name("fit_v1.npz"), known.linear)
+    mean, sd = CASE.moments["w"]
+    assert loaded.diagnostics.reliable and loaded.stage == "importance" and loaded.num_draws == 100
+    assert_allclose((loaded.summary()["w"]["mean"] - mean) / sd, 0, atol=0.3)
+    assert_allclose(loaded.predict(X)["mean"], loaded.sample()["w"] @ X.T)
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        lambda x: pg.sample("v", dist.Normal(0.0, 1.0)),
+        lambda x: pg.sample("w", dist.Normal(0.0, 1.0).expand([3])),
+    ],
+)
+def test_a_fit_of_another_model_is_refused(fit, tmp_path, other):
+    fit.save(tmp_path / "fit.npz")
+    with pytest.raises(FileFormatError, match=r"fit\.npz.*'w'"):
+        pg.load(tmp_path / "fit.npz", other).predict(X)
+
+
+@pytest.mark.parametrize(
+    ("version", "meta", "arrays", "cause"),
+    [
+        (2, {}, {}, "newer"),
+        (1, {"diagnostics": {}}, {}, "damaged"),
+        (1, {"stored": ["v"]}, {}, "damaged"),
+        (1, {}, {"draws/w": np.zeros(3)}, "damaged"),
+    ],
+)
+def test_a_bad_file_is_refused(fit, tmp_path, version, meta, arrays, cause):
+    fit.save(path := tmp_path / "fit.npz")
+    saved = read_archive(path, "Fit", 1)
+    write_archive(path, "Fit", version, saved.meta | meta, saved.arrays | arrays)
+    with pytest.raises(FileFormatError, match=rf"fit\.npz.*{cause}"):
+        pg.load(path, known.linear)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda fit: fit.sample(-1), "n must be"),
+        (lambda fit: fit.sample(sites=["v"]), r"\['v'\].*\['w', 'mean'\]"),
+        (lambda fit: fit.summary(prob=90), "between 0 and 1"),
+    ],
+)
+def test_bad_input(fit, call, message):
+    with pytest.raises(ValueError, match=message):
+        call(fit)
+
+
+def test_a_constant_blurred_by_rounding_prints_as_a_constant():
+    table = Summary({"one": 1 + 2.0**-52 * np.array([-1, 0, 1, 0])}, 0.9, None, [])
+    assert str(table).splitlines()[1].split() == ["one", "1", "0", "1", "1", "1"]
