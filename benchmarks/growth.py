@@ -19,7 +19,7 @@ import probgrad as pg
 from probgrad.infer import SVI, Trace_ELBO
 from probgrad.infer.autoguide import AutoNormal
 from probgrad.optim import Adam
-from probgrad.replay.runners.mapped import Pointwise
+from probgrad.replay.runners.mapped import Mapped
 
 TIME_IMPORT = "import time; start = time.perf_counter(); import {}; print(time.perf_counter() - start)"
 LIST_IMPORTS = """import json, sys, probgrad
@@ -66,7 +66,7 @@ def points(count):
     args = workloads.data("logistic")
     density = pg.value_and_grad(lambda w: pg.log_density(workloads.logistic, args, {}, {"w": w, "b": 0.0}))
     batch = np.random.default_rng(0).normal(size=(count, 5))
-    evaluate = Pointwise(density, [batch[0]])
+    evaluate = Mapped(density, [batch[0]])
     return [seconds(lambda: evaluate(batch)) / count * 1e6]
 
 

@@ -90,3 +90,21 @@ def current_generator() -> np.random.Generator:
 def using_generator(seed: Seed) -> setting:
     """Draw from `seed`, a NumPy Generator or a seed for one; None leaves the current generator in place."""
     return setting(_GENERATOR, current_generator() if seed is None else np.random.default_rng(seed))
+
+
+class Bookmark:
+    """A generator's place in its stream, kept so that the same draws can be made again."""
+
+    __slots__ = ("_bits", "_state")
+
+    def __init__(self, generator: np.random.Generator) -> None:
+        self._bits = generator.bit_generator
+        self._state = self._bits.state
+
+    @property
+    def has_drawn(self) -> bool:
+        """Whether the generator has moved on from here."""
+        return repr(self._bits.state) != repr(self._state)  # some states hold arrays, which `!=` cannot compare
+
+    def rewind(self) -> None:
+        self._bits.state = self._state

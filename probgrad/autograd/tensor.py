@@ -329,6 +329,21 @@ def alias(tensor: Tensor, entry: Entry | None) -> Tensor:
     return twin
 
 
+def is_taped(tensor: Tensor) -> bool:
+    """Whether the tape knows how `tensor` was computed. Unlike `requires_grad`, this does not walk the tape."""
+    return tensor._entry is not None
+
+
+def is_trainable(tensor: Tensor) -> bool:
+    """Whether `tensor` was made with `requires_grad=True`, and not computed from another."""
+    return tensor._entry is not None and tensor._entry[3] is LEAF
+
+
+def is_constant(tensor: Tensor) -> bool:
+    """Whether `tensor` is just numbers: no gradient flows through it, and no recording saw it computed."""
+    return tensor._entry is None and tensor._node is None
+
+
 def as_tensor(value: Any) -> Tensor:
     """An operand as a tensor. A list that holds tensors is stacked, and a Python float is weak."""
     if isinstance(value, Tensor):

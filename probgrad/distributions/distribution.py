@@ -11,7 +11,7 @@ import numpy as np
 from probgrad.autograd.context import Seed, taping, using_generator
 from probgrad.autograd.kinds import FLOAT32, FLOAT64
 from probgrad.autograd.primitives import as_shape, broadcast_to, reshape, sum_axes
-from probgrad.autograd.tensor import Shape, Tensor, as_float, as_tensor
+from probgrad.autograd.tensor import Shape, Tensor, as_float, as_tensor, is_taped
 from probgrad.distributions import constraints
 from probgrad.distributions.constraints import Constraint
 from probgrad.ops.checks import InvalidValueError, peek, require_between
@@ -192,7 +192,7 @@ class Distribution:
         """Draws through which no gradient flows. `rng` is a NumPy Generator or a seed."""
         with taping(False):
             value = as_tensor(self._draw_with(sample_shape, rng))
-        return value if value._entry is None else value.detach()
+        return value.detach() if is_taped(value) else value
 
     def rsample(self, sample_shape: Any = (), rng: Seed = None) -> Tensor:
         """Draws that are differentiable in the parameters."""

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from probgrad.autograd.kinds import with_dtype
-from probgrad.autograd.tensor import Shape, Tensor, as_float
+from probgrad.autograd.tensor import Shape, Tensor, as_float, is_taped
 from probgrad.distributions import constraints
 from probgrad.distributions.distribution import Distribution, as_probability, sum_rightmost
 from probgrad.ops import gamma_densities, incomplete
@@ -47,7 +47,7 @@ class FromGammas(Distribution):
 
     def _held(self, transform: Callable[[Tensor], Tensor], source: Tensor) -> Tensor:
         value = transform(source)
-        self._last_draw = (value, source) if value._entry is not None else None
+        self._last_draw = (value, source) if is_taped(value) else None
         return value
 
     def _source_of(self, value: Tensor) -> Tensor | None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from probgrad.autograd.convert import as_count
 from probgrad.autograd.primitives import broadcast_to
-from probgrad.autograd.tensor import Shape, Tensor, as_float, wrap
+from probgrad.autograd.tensor import Shape, Tensor, as_float, is_taped, wrap
 from probgrad.distributions import constraints
 from probgrad.distributions.distribution import Distribution, invalid_parameter
 from probgrad.distributions.location_scale import NORMAL_ENTROPY
@@ -119,7 +119,7 @@ class MultivariateNormal(Distribution):
     def draw(self, sample_shape: Shape) -> Tensor:
         noise = random.standard_normal(self.shape(sample_shape), self.dtype)
         value = self.loc + times_vectors(self.scale_tril, noise)
-        if value._entry is not None:
+        if is_taped(value):
             self._own_draw = noise, value, self.loc, self.scale_tril
         return value
 
@@ -128,7 +128,7 @@ class MultivariateNormal(Distribution):
         normaliser = half_log_det(self.scale_tril) + self.event_shape[0] * _HALF_LOG_TAU
         # A guide scores its own pathwise draw, whose distance is that of its noise at any parameters: no solve needed.
         noise, *drawn = self._own_draw
-        if value._entry is not None and all(map(operator.is_, drawn, (value, self.loc, self.scale_tril))):
+        if is_taped(value) and all(map(operator.is_, drawn, (value, self.loc, self.scale_tril))):
             return -0.5 * squared_length(noise) - normaliser
         distance = squared_length(solve_vectors(self.scale_tril, value - self.loc))
         return _unless_infinite(value, -0.5 * distance - normaliser)

@@ -6,7 +6,7 @@ They differ from `MultivariateNormal` in that gradient alone. docs/estimators.md
 from typing import Any
 
 from probgrad.autograd.context import taping
-from probgrad.autograd.tensor import Shape, Tensor, as_float
+from probgrad.autograd.tensor import Shape, Tensor, as_float, is_taped
 from probgrad.distributions import constraints
 from probgrad.distributions.matrices import half_log_det, solve_vectors
 from probgrad.distributions.multivariate import MultivariateNormal
@@ -71,7 +71,7 @@ class SelfScoringAVF(AVFMultivariateNormal):
 
     def draw(self, sample_shape: Shape) -> Tensor:
         z = super().draw(sample_shape)
-        self._latest = None if z._entry is None else (z, self.scale_tril)
+        self._latest = (z, self.scale_tril) if is_taped(z) else None
         return z
 
     def log_prob(self, value: Any) -> Tensor:

@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from probgrad.autograd.context import MODE, no_grad
-from probgrad.autograd.tensor import LEAF, Tensor, as_float
+from probgrad.autograd.tensor import Tensor, as_float, is_trainable
 
 # By the id of a module, which stays its own because the copy refers to it. The dict is replaced, never edited.
 _STAND_INS: ContextVar[dict[int, tuple[Module, Callable[[], bool]]]] = ContextVar("probgrad.stand_ins", default={})  # noqa: B039
@@ -67,7 +67,7 @@ class Module:
             state["_parameters"] = tuple(each for each in self._parameters if each != name)
         elif name in self._parameters and not isinstance(value, Tensor):
             value = Parameter(value)
-        elif name not in self._parameters and isinstance(value, Tensor) and value._entry and value._entry[3] is LEAF:
+        elif name not in self._parameters and isinstance(value, Tensor) and is_trainable(value):
             state["_parameters"] = (*self._parameters, name)
         elif type(value) in (list, tuple) and any(isinstance(item, Module) for item in value):
             value = ModuleList(value)  # or their parameters would silently go untrained

@@ -6,7 +6,7 @@ import numpy as np
 
 from probgrad.autograd.dispatch import implements
 from probgrad.autograd.primitives import astype, broadcast_to
-from probgrad.autograd.tensor import Tensor, as_tensor, wrap
+from probgrad.autograd.tensor import Tensor, as_tensor, is_constant, wrap
 
 
 @implements(np.full_like)
@@ -16,7 +16,7 @@ def full_like(a: Any, fill_value: Any, dtype: Any = None, order: str = "K", *, s
     if type(fill_value) in (bool, int, float):
         fill_value = np.array(fill_value).astype(kind)
     value = astype(fill_value, kind)
-    if value._entry is None and value._node is None and dtype is None and x._weak:
+    if is_constant(value) and dtype is None and x._weak:
         value = wrap(value._array, weak=True)
     return broadcast_to(value, x.shape if shape is None else shape)
 

@@ -11,14 +11,14 @@ from probgrad.replay.ir.obstacles import LIBRARIES, ReplayWarning
 from probgrad.replay.ir.recorder import Recorder
 from probgrad.replay.program.threads import get_num_threads, set_num_threads
 from probgrad.replay.runners.jit import jit
-from probgrad.replay.runners.mapped import Pointwise
+from probgrad.replay.runners.mapped import Mapped
 from probgrad.replay.runners.recording import Steps
 from probgrad.replay.runners.replayer import Replayer
 
 __all__ = [
     "LIBRARIES",
     "Fault",
-    "Pointwise",
+    "Mapped",
     "Recorder",
     "ReplayWarning",
     "Replayer",

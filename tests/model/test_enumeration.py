@@ -13,7 +13,7 @@ from probgrad.autograd.context import using_generator
 from probgrad.handlers import mask, scale, substitute, trace
 from probgrad.model.enumeration import Enumeration, EnumerationError
 from probgrad.model.observations import ShapeError
-from probgrad.replay.runners.mapped import Pointwise
+from probgrad.replay.runners.mapped import Mapped
 
 MARK = {"enumerate": "parallel"}
 Y = np.array([[0.3, -1.2], [2.0, 0.4], [1.1, 0.9]])
@@ -87,7 +87,7 @@ def test_sum_marginals_and_draws_match_brute_force(model, layout):
         indicators = np.array([each[name][..., None] == np.arange(layout[name][0]) for each in assignments])
         assert_allclose(marginal, np.tensordot(posterior, indicators, 1), atol=1e-12)
     with using_generator(0):
-        sampler = Pointwise(lambda: list(enumeration.draw(sites).values()), ())
+        sampler = Mapped(lambda: list(enumeration.draw(sites).values()), ())
         draws, _ = sampler(count=20_000)
     position = {np.concatenate(list(each.values()), None).tobytes(): at for at, each in enumerate(assignments)}
     rows = np.concatenate([each.reshape(20_000, -1) for each in draws], 1)

@@ -35,7 +35,7 @@ from probgrad.model.plate import all_rows
 from probgrad.model.primitives import param
 from probgrad.model.site import Handler
 from probgrad.ops.checks import REFUSALS, deferred_checks
-from probgrad.replay import Pointwise
+from probgrad.replay import Mapped
 
 MAX_ROWS = 100_000  # in the subsampled plates of a model that is still scored whole
 MAX_LOCALS = 5000  # ... and entries of the latents in those plates
@@ -182,7 +182,7 @@ def _draw(
         sites = bound.trace(replay(trace=drawn), enumeration)
         return [*values, summed_log_density(sites, enumeration) - trace_log_density(drawn)]
 
-    outputs, invalid = Pointwise(once, [], bound.model, quiet=True)(count=count, tolerant=True)
+    outputs, invalid = Mapped(once, [], bound.model, quiet=True)(count=count, tolerant=True)
     valid = np.resize(np.flatnonzero(~invalid), count)  # what a failed draw left behind is junk
     log_ratios = np.where(invalid, -np.inf, outputs[-1].astype(np.float64)) if weighted else None
     rows = np.where(invalid, valid, np.arange(count))

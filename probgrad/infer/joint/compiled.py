@@ -11,7 +11,7 @@ from probgrad.autograd.transforms import value_and_grad
 from probgrad.infer.arrays import Array
 from probgrad.infer.density.target import BaseTarget, Metric
 from probgrad.ops.checks import REFUSALS, InvalidValueError, require_between
-from probgrad.replay import Pointwise, fold
+from probgrad.replay import Mapped, fold
 
 
 class CompiledTarget(BaseTarget):
@@ -24,7 +24,7 @@ class CompiledTarget(BaseTarget):
     def __init__(self, density: Callable[[Tensor], Tensor], dim: int, source: Any = None, quiet: bool = False) -> None:
         self.density, self.dim, self.source, self.quiet = density, dim, source, quiet
         self._with_gradient = value_and_grad(density)
-        self._programs: dict[Any, Pointwise] = {}
+        self._programs: dict[Any, Mapped] = {}
 
     def log_density(self, points: Array) -> Array:
         return self._evaluate("values", lambda point: [self.density(point)], points)[0]
@@ -42,7 +42,7 @@ class CompiledTarget(BaseTarget):
         key = "trajectories", len(metric.gains)
         if key not in self._programs:  # a chain is at a valid point, and a step of zero keeps it there
             example = positions[0], momenta[0], gradients[0], 0.0, np.array(1, np.int64), *metric
-            self._programs[key] = Pointwise(self._leapfrog, example, self.source, quiet=True)
+            self._programs[key] = Mapped(self._leapfrog, example, self.source, quiet=True)
         rows = [np.broadcast_to(each, (len(positions), *each.shape)) for each in shared]
         (positions, momenta, values, gradients), invalid = self._programs[key](
             positions, momenta, gradients, step_sizes, *rows, tolerant=True
@@ -53,7 +53,7 @@ class CompiledTarget(BaseTarget):
         """The stacked outputs of `function`, whose first is the value. Only that, if no point can be recorded at."""
         for point in points if key not in self._programs else ():
             try:
-                self._programs[key] = Pointwise(function, [point], self.source, self.quiet or bool(self._programs))
+                self._programs[key] = Mapped(function, [point], self.source, self.quiet or bool(self._programs))
                 break
             except REFUSALS:
                 continue

@@ -21,7 +21,7 @@ from probgrad.model.handlers import Model, Trace, substitute, trace
 from probgrad.model.site import Handler, Site
 from probgrad.ops.checks import REFUSALS, deferred_checks
 from probgrad.ops.packing import starts, unpack
-from probgrad.replay import Pointwise
+from probgrad.replay import Mapped
 
 _CHANGING_SITES = "fit needs the same latent sites, in the same shapes, on every run of the model"
 
@@ -126,7 +126,7 @@ class Joint:
         def values(point: Tensor) -> list[Tensor]:
             return list(map(self.run(point)[1].values.__getitem__, names))
 
-        return dict(zip(names, Pointwise(values, [points[0]], quiet=True)(points)[0]))
+        return dict(zip(names, Mapped(values, [points[0]], quiet=True)(points)[0]))
 
     def is_unconstrained(self, name: str) -> bool:
         """Whether the values of a site are its coordinates."""

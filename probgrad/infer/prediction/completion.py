@@ -8,7 +8,7 @@ from probgrad.autograd.tensor import Tensor
 from probgrad.infer.arrays import Draws
 from probgrad.infer.joint.flat import BoundModel
 from probgrad.model.handlers import Trace, substitute
-from probgrad.replay import Pointwise
+from probgrad.replay import Mapped
 
 
 def complete(bound: BoundModel, sites: Trace, draws: Draws, count: int, wanted: Collection[str]) -> Draws:
@@ -25,6 +25,6 @@ def complete(bound: BoundModel, sites: Trace, draws: Draws, count: int, wanted: 
                 values = {name: site.value for name, site in bound.trace(substitute(data=values)).items()}
             return [values[name] for name in missing]
 
-        mapped = Pointwise(at, [array[0] for array in draws.values()], bound.model, quiet=True)
+        mapped = Mapped(at, [array[0] for array in draws.values()], bound.model, quiet=True)
         draws = draws | dict(zip(missing, mapped(*draws.values(), count=count)[0]))
     return {name: draws[name] for name in sites if name in wanted}

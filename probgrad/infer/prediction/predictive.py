@@ -24,7 +24,7 @@ from probgrad.model.plate import all_rows
 from probgrad.model.site import Handler, Site
 from probgrad.ops.checks import InvalidValueError
 from probgrad.ops.logic import where
-from probgrad.replay import Pointwise
+from probgrad.replay import Mapped
 
 Read = Callable[[Trace, Mapping[str, Tensor]], Mapping[str, Tensor]]
 
@@ -120,7 +120,7 @@ def over_draws(
     names: list[str] = []
     plans: list[Enumeration] = []
     with setting(MODE, Mode(taping=False)), block():
-        mapped = Pointwise(at, [array[0] for array in draws.values()], model)
+        mapped = Mapped(at, [array[0] for array in draws.values()], model)
         outputs, _ = mapped(*draws.values(), count=count)
     return dict(zip(names, outputs))
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from probgrad.autograd.context import no_grad, recording
-from probgrad.autograd.tensor import Shape, Tensor, wrap
+from probgrad.autograd.tensor import Shape, Tensor, is_constant, wrap
 from probgrad.distributions import constraints
 from probgrad.distributions.transforms import biject_to
 from probgrad.infer.joint.latents import is_identity
@@ -56,7 +56,7 @@ def _shared_constraint(parameter: Parameter) -> Any:
 
 def _has_computed_bounds(constraint: Any) -> bool:
     bounds = [value for value in vars(constraints.entrywise(constraint)).values() if isinstance(value, Tensor)]
-    return any(bound._entry is not None or bound._node is not None for bound in bounds)
+    return not all(map(is_constant, bounds))
 
 
 class ParameterLayout:

@@ -17,7 +17,7 @@ from probgrad.inputs import wrap_arguments
 from probgrad.model.handlers import Model, block, substitute, trace
 from probgrad.model.plate import all_rows
 from probgrad.model.site import Handler, Site
-from probgrad.replay import Pointwise, fold
+from probgrad.replay import Mapped, fold
 
 
 class _Fitted(Handler):
@@ -43,7 +43,7 @@ def at_params(params: Mapping[str, Any], rng: Seed = None) -> Iterator[None]:
 
 def evaluate_once(function: Callable[[], Sequence[Tensor]], source: Any) -> list[np.ndarray]:
     """The results of a function that loops with `fold`, by replay."""
-    return [rows[0] for rows in Pointwise(function, (), source)(count=1)[0]]
+    return [rows[0] for rows in Mapped(function, (), source)(count=1)[0]]
 
 
 def repeat(function: Callable[[], Mapping[str, Tensor]], shape: Shape, source: Any) -> dict[str, np.ndarray]:
@@ -56,7 +56,7 @@ def repeat(function: Callable[[], Mapping[str, Tensor]], shape: Shape, source: A
     def once() -> list[Tensor]:
         return list(map(function().__getitem__, names))
 
-    outputs, _ = Pointwise(once, (), source)(count=math.prod(shape))
+    outputs, _ = Mapped(once, (), source)(count=math.prod(shape))
     return {name: rows.reshape(shape + rows.shape[1:]) for name, rows in zip(names, outputs)}
 
 

@@ -14,7 +14,7 @@ from probgrad.autograd.kinds import common_dtype
 from probgrad.autograd.op import Effect, Params
 from probgrad.autograd.primitives import astype, broadcast_to, sum_leftmost
 from probgrad.autograd.sweep import zeros_like
-from probgrad.autograd.tensor import Tensor, as_tensor, wrap
+from probgrad.autograd.tensor import Tensor, as_tensor, is_taped, wrap
 from probgrad.autograd.transforms import vjp
 from probgrad.autograd.tree import flatten, flatten_like, unflatten
 from probgrad.ops.checks import deferred_checks, immediate_checks
@@ -185,7 +185,7 @@ class _Split:
         read = dict.fromkeys([*(value for node in nodes for value in node.inputs), *self.news])
         fixed, rows = [v for v in read if v in self.shared], [v for v in read if v in self.stacked]
         operands = [self.shared[v] for v in fixed], self.carry, [self.stacked[v] for v in rows]
-        if MODE.get().taping and any(tensor._entry is not None for group in operands for tensor in group):
+        if MODE.get().taping and any(is_taped(tensor) for group in operands for tensor in group):
             wanted = list(dict.fromkeys([*wanted, *self.olds]))  # the derivative will need each step's carry
         body = Graph([*fixed, *self.olds, *rows], nodes, [*self.news, *wanted])
         loop = (body, *operands, self.length, self.reverse)

@@ -11,7 +11,7 @@ from probgrad._kernels import kernel
 from probgrad.autograd.context import MODE, current_generator
 from probgrad.autograd.op import NO_PARAMS, Effect, Op, Params
 from probgrad.autograd.primitives import broadcast_op, stop
-from probgrad.autograd.tensor import Tensor, wrap
+from probgrad.autograd.tensor import Tensor, is_constant, wrap
 from probgrad.ops.checks import UNEXPLAINED, Check
 from probgrad.replay.ir.graph import Graph, Node, Value, constant
 from probgrad.replay.ir.obstacles import Obstacle
@@ -142,7 +142,7 @@ class Recorder:
 
     def _outside(self, tensor: Tensor) -> Value:
         array = tensor._array
-        if self.is_body and (tensor._node is not None or tensor._entry is not None):
+        if self.is_body and not is_constant(tensor):
             if id(tensor) not in self.captured:
                 self.captured[id(tensor)] = tensor, Value(array.shape, array.dtype)
             return self.captured[id(tensor)][1]

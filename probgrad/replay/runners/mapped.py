@@ -18,7 +18,7 @@ from probgrad.replay.program.instructions import may_share, work
 from probgrad.replay.program.machine import Machine, Workspace
 
 
-class Pointwise:
+class Mapped:
     """`function(*point) -> tensors`, mapped over the rows of stacked points. It may draw, and loop with `fold`.
 
     It is recorded twice at `example`, where it must not fail. What it closes over is taken to stay as it is, so work

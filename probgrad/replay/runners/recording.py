@@ -67,7 +67,7 @@ class Outputs:
         return Steps(1, [tensor._array for tensor in self.state], self.nest.fill(rows))
 
 
-class Version:
+class RecordedStep:
     """A recorded step. Its program is made when it is first needed."""
 
     def __init__(self, recorder: Recorder, arguments: Arguments, outputs: Outputs) -> None:
@@ -78,7 +78,7 @@ class Version:
         self._watched = [(read, read()) for read in recorder.watched]
         self._strides, self._carried = arguments.strides, len(outputs.state)
 
-    def matches(self, other: Version) -> bool:
+    def matches(self, other: RecordedStep) -> bool:
         return self.generator is other.generator and self.nest == other.nest and self.graph == other.graph
 
     @cached_property

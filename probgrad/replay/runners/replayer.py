@@ -17,7 +17,7 @@ from probgrad.inputs import Arguments
 from probgrad.replay.ir.obstacles import Obstacle
 from probgrad.replay.ir.recorder import Recorder
 from probgrad.replay.lowering.profile import profile
-from probgrad.replay.runners.recording import Outputs, State, Steps, Version
+from probgrad.replay.runners.recording import Outputs, RecordedStep, State, Steps
 
 MAX_SIGNATURES = 16  # kinds of arguments for which programs are kept
 MAX_VERSIONS = 8  # programs for one kind of arguments, which differ in what Python saw of the data
@@ -42,8 +42,8 @@ class Replayer:
     ) -> None:
         self.function, self.source, self.reproducible = function, source, reproducible
         self.eager, self.strict, self.data_changes = jit is False, jit is True, data_changes
-        self.latest: Version | None = None
-        self._versions: OrderedDict[Any, list[Version]] = OrderedDict()
+        self.latest: RecordedStep | None = None
+        self._versions: OrderedDict[Any, list[RecordedStep]] = OrderedDict()
         self._lock = threading.Lock()
         self._misses = 0
         self._after_run = False
@@ -84,7 +84,7 @@ class Replayer:
             count, state, first = count - 1, steps.state, False
             yield steps
 
-    def _known(self, state: State, arguments: Arguments) -> list[Version]:
+    def _known(self, state: State, arguments: Arguments) -> list[RecordedStep]:
         key = arguments.key, current_variant(), *[(array.shape, array.dtype) for array in state]
         with self._lock:
             versions = self._versions.setdefault(key, [])
@@ -93,7 +93,7 @@ class Replayer:
                 self._versions.popitem(last=False)
         return versions
 
-    def _find(self, state: State, arguments: Arguments) -> Version | None:
+    def _find(self, state: State, arguments: Arguments) -> RecordedStep | None:
         for version in () if self.eager else tuple(self._known(state, arguments)):
             if version.fits(arguments):
                 self._misses, self.latest = 0, version
@@ -104,7 +104,7 @@ class Replayer:
         args, kwargs = arguments.wrapped()
         return Outputs(*self.function([wrap(array) for array in state], *args, **kwargs)).as_steps()
 
-    def _audit(self, expected: Version | None, state: State, arguments: Arguments, may_differ: bool) -> Steps:
+    def _audit(self, expected: RecordedStep | None, state: State, arguments: Arguments, may_differ: bool) -> Steps:
         """Take a real step while recording it, and hold the recording against the `expected` one."""
         if self.eager:
             return self._eager(state, arguments)
@@ -113,7 +113,7 @@ class Replayer:
         args, kwargs = arguments.wrapped(lambda array, weak: recorder.input(array, False, weak))
         with recording(recorder):
             outputs = Outputs(*self.function([recorder.input(array, True) for array in state], *args, **kwargs))
-        version, known = Version(recorder, arguments, outputs), self._known(state, arguments)
+        version, known = RecordedStep(recorder, arguments, outputs), self._known(state, arguments)
         if recorder.obstacle is not None:
             self._give_up(recorder.obstacle)
         elif outputs.taped:
@@ -150,6 +150,6 @@ class Replayer:
         obstacle.report(self.strict)
 
 
-def _one_step(version: Version, state: State, arguments: Arguments) -> Steps | None:
+def _one_step(version: RecordedStep, state: State, arguments: Arguments) -> Steps | None:
     taken = list(version.run(1, state, arguments))
     return taken[0] if taken else None

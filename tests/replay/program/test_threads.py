@@ -12,7 +12,7 @@ import probgrad.distributions as dist
 from probgrad.infer import SVI, Trace_ELBO
 from probgrad.infer.autoguide import AutoNormal
 from probgrad.optim import Adam
-from probgrad.replay.runners.mapped import Pointwise
+from probgrad.replay.runners.mapped import Mapped
 
 
 @pytest.fixture(autouse=True)
@@ -60,7 +60,7 @@ def test_a_batch_of_points_marks_the_invalid_ones(count):
     pg.set_num_threads(count)
     y = np.linspace(-1, 1, 5000)
     scales = np.linspace(-0.5, 2.0, 203)
-    density = Pointwise(lambda scale: [dist.Normal(0.0, scale).log_prob(y).sum()], [1.0])
+    density = Mapped(lambda scale: [dist.Normal(0.0, scale).log_prob(y).sum()], [1.0])
     (values,), invalid = density(scales, tolerant=True)
     good = scales[scales > 0]
     assert_array_equal(invalid, scales <= 0)
