@@ -1,7 +1,7 @@
 """The shape of a large posterior from gradients alone, in memory proportional to its dimension.
 
-Once each coordinate is in its own units, a hierarchical regression is nearly round but for a few directions: an
-intercept against all of its group effects, a slope against the intercept. Those are the extreme eigenvectors of the
+Once each coordinate is in its own units, a hierarchical regression has an sd near 1 in all but a few directions:
+an intercept against all of its group effects, a slope against the intercept. Those are the extreme eigenvectors of the
 Hessian, which the Lanczos iteration finds first.
 """
 
@@ -12,10 +12,10 @@ from probgrad.infer.density.gaussian import LowRankGaussian
 from probgrad.infer.density.work import Work
 
 BLOCK = 4  # directions probed in one call
-MAX_BASIS = 256
-MAX_RANK = 64
-MIN_STRETCH = 1.5  # a direction that is nearer to round than this is left alone
-MAX_SWEEPS = 12
+MAX_BASIS = 256  # directions that the Lanczos iteration may explore
+MAX_RANK = 64  # directions that the result may keep
+MIN_STRETCH = 1.5  # a direction whose sd is within this factor of 1 is not worth correcting
+MAX_SWEEPS = 12  # rounds of rescaling the coordinates
 MAX_GROWTH = 100.0  # of a scale over its first guess
 STEP = 1e-4  # of a finite difference, in units of the present scale
 
@@ -64,14 +64,14 @@ def _equilibrate(hessian: _Hessian, rng: np.random.Generator, scale: Array) -> t
 def _extreme_directions(
     hessian: _Hessian, rng: np.random.Generator, scale: Array, slack: np.ndarray
 ) -> tuple[Array, Array]:
-    """Block Lanczos with full reorthogonalisation, until more steps stop changing the volume that it finds."""
+    """Block Lanczos with full reorthogonalisation, until more steps stop changing the stretches that it finds."""
     dim = len(scale)
     basis, products = np.empty((2, min(MAX_BASIS, dim), dim))
     block, log_volume = rng.standard_normal((BLOCK, dim)), np.inf
     for start in range(0, len(basis), BLOCK):
         end = min(start + BLOCK, len(basis))
         block = block[: end - start]
-        # The noise supplies new directions once the products have run out of them.
+        # A little noise keeps the block independent of the basis when the products add no new direction.
         block = block + 1e-10 * (np.abs(block).max() or 1.0) * rng.standard_normal(block.shape)
         for _ in range(2):
             block = np.linalg.qr((block - block @ basis[:start].T @ basis[:start]).T)[0].T
@@ -86,10 +86,11 @@ def _extreme_directions(
 
 
 def _ritz_directions(basis: Array, products: Array) -> tuple[Array, Array]:
-    """The least round directions within the span of `basis`, and the standard deviation along each."""
+    """The directions within the span of `basis` whose standard deviations are farthest from 1, and those deviations."""
     projected = basis @ products.T
     curvatures, mixing = np.linalg.eigh((projected + projected.T) / 2)
-    # Stretching a direction by more than the inverse of its residual would make a stiff direction out of its error.
+    # An estimated eigenvector has an error, which is stretched with it. So its residual bounds its stretch, or the
+    # stretched error would curve more sharply than any true direction.
     outside = products - projected.T @ basis
     squared_residuals = np.sum(mixing * (outside @ outside.T @ mixing), axis=0)
     stretches = np.maximum(np.abs(curvatures), squared_residuals.clip(1e-12, 1.0)) ** -0.5

@@ -62,7 +62,7 @@ class Gaussian(ABC):
         return np.einsum("...i,...i->...", z, z)
 
     def contains(self, point: Array) -> bool:
-        """Whether `point` is no farther out than a draw might be, and not so far that it could be another mode."""
+        """Whether `point` is as near as a draw might be, and within 6 sds: any farther, it could be another mode."""
         dim = len(self.mean)
         return bool(self.squared_distance(point) < min(dim + 4 * math.sqrt(2 * dim), 36))
 
@@ -76,11 +76,11 @@ class DenseGaussian(Gaussian):
 
     @cached_property
     def _inverse(self) -> Array:
-        # Rows of equal size, so that the coordinates' units do not steer the pivoting.
+        # The rows are scaled to equal size first, so that the coordinates' units do not decide the pivots.
         size = np.abs(self.factor).max(axis=1)
         try:
             return np.linalg.inv(self.factor / size[:, None]) / size
-        except np.linalg.LinAlgError:  # stretched along a flat ridge until its width was rounded away
+        except np.linalg.LinAlgError:  # a fit to a flat ridge can grow until its factor is singular to rounding
             return np.full_like(self.factor, np.nan)
 
     def colour(self, z: Array) -> Array:

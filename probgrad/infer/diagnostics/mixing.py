@@ -6,7 +6,7 @@ import numpy as np
 
 from probgrad.infer.arrays import Array
 
-CHUNK = 2**17  # draws handled at a time, to stay in the cache
+CHUNK = 2**17  # numbers handled at a time, so that the temporaries stay in the cache
 
 
 def rhat_and_ess(draws: Array) -> tuple[Array, Array]:
@@ -68,7 +68,8 @@ def _split_statistics(series: Array) -> tuple[Array, Array]:
     with np.errstate(all="ignore"):
         correlation = 1 - (within[:, None] - autocovariance) / pooled[:, None]
         correlation[:, 0] = 1.0
-        # Geyer's rule: sums of adjacent lags are positive and falling, and what departs from that is noise.
+        # Geyer (1992): the true sums of adjacent autocorrelations are positive and falling, so the estimates are cut
+        # to be so too, which removes the noise at long lags.
         pairs = np.minimum.accumulate(correlation[:, : length - 1 : 2] + correlation[:, 1::2], axis=1)
         time = np.maximum(2 * pairs.clip(min=0.0).sum(axis=1) - 1, 1 / math.log10(chains * length))
         return np.sqrt(pooled / within), chains * length / time

@@ -14,18 +14,21 @@ from probgrad.infer.diagnostics.psis import spread_errors
 
 CHAINS = 16
 ACCEPTANCE = 0.9
-DIVERGENCE = 1000.0  # an error in the energy
-MAX_LEAPFROGS = 64  # at first; it doubles with the duration
+DIVERGENCE = 1000.0  # a trajectory whose energy grows by more than this has diverged
+MAX_LEAPFROGS = 64  # in a trajectory, before any doubling of its duration
 MAX_DOUBLINGS = 3
 BLOCK = 50  # iterations before the first check, and at least as many between checks
-MAX_STORED = 500  # iterations; beyond that the chains are thinned
+MAX_KEPT_ITERATIONS = 500  # beyond that the chains are thinned
+DENSE_WINDOWS = (15, 25, 40)  # iterations of warm-up before each update of a dense metric
+LOW_RANK_WINDOWS = (10, 20)  # iterations of warm-up after each update of a low-rank metric
+LAST_WINDOW = 20  # iterations that settle the step size for the final metric
 
 MAX_RHAT = 1.05
 MIN_ESS = 400
 MAX_DIVERGENT = 0.02
 SPREAD_ERROR_GOAL = 0.06  # heavy tails need more than MIN_ESS to reach this
 PATIENCE = 150_000  # gradients of sampling that the chains get however badly they do
-MAX_GRADIENTS = 1_500_000  # ... and if they are on course to pass
+MAX_GRADIENTS = 1_500_000  # gradients that they get if they are on course to pass
 
 
 @dataclass(frozen=True)
@@ -116,15 +119,16 @@ def run_hmc(work: Work, rng: np.random.Generator, starts: Array, shape: Gaussian
     """Warm up from the rows of `starts`, then sample. Returns None if the work ran out before any draw was made."""
     chains = _Chains(work, rng, starts, shape)
     if isinstance(shape, DenseGaussian):
-        for iterations in (15, 25, 40):
+        for iterations in DENSE_WINDOWS:
             shape = chains.shape = _refined(shape, chains.tune_step_size(iterations)[iterations // 3 + 1 :])
     elif isinstance(shape, LowRankGaussian):
-        for iterations in (10, 20):
+        for iterations in LOW_RANK_WINDOWS:
             shape = chains.shape = local_gaussian(work, rng, chains.positions, shape.scale)
             chains.tune_step_size(iterations)
-    chains.tune_duration(chains.tune_step_size(20))
+    chains.tune_duration(chains.tune_step_size(LAST_WINDOW))
     samples = _sample(work, chains)
-    if samples is not None and samples.mixed and samples.diverged:  # only the sharpest places defeat these chains
+    # Chains that mix and yet diverge fail only where the density curves most sharply, which shorter steps may mend.
+    if samples is not None and samples.mixed and samples.diverged:
         chains.step_size /= 2
         chains.duration *= 2 if math.pi / chains.step_size > MAX_LEAPFROGS else 1
         if (second := _sample(work, chains)) is not None and second.mixed:
@@ -168,12 +172,12 @@ def _sample(work: Work, chains: _Chains) -> Samples | None:
             chains.advance()
             if iterations % thinning == 0:
                 stored.append(chains.positions)
-            if len(stored) > MAX_STORED:
+            if len(stored) > MAX_KEPT_ITERATIONS:
                 stored, thinning = stored[::2], 2 * thinning
             iterations += 1
         if not stored:
             return None
-        # Checking every coordinate of a large posterior can cost more than a block, so last time's worst go first.
+        # Checking every coordinate of a large posterior can cost more than a block, so the last check's worst go first.
         if not finished(summarise(suspects)):
             continue
         samples = summarise(slice(None))
