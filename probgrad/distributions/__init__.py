@@ -9,6 +9,8 @@ from probgrad.distributions.conjugate import BetaBinomial, DirichletMultinomial,
 from probgrad.distributions.degenerate import Delta, ImproperUniform
 from probgrad.distributions.discrete import Bernoulli, Binomial, Geometric, NegativeBinomial2, Poisson
 from probgrad.distributions.distribution import Distribution, ExpandedDistribution, Independent, MaskedDistribution
+from probgrad.distributions.distribution import Wrapper as Wrapper
+from probgrad.distributions.distribution import core_of as core_of
 from probgrad.distributions.gamma import Beta, Chi2, Dirichlet, Gamma, InverseGamma, StudentT
 from probgrad.distributions.kl import kl_divergence, register_kl
 from probgrad.distributions.lkj import LKJ, LKJCholesky
@@ -26,6 +28,7 @@ from probgrad.distributions.pathwise_mixtures import (
     MixtureOfDiagNormalsSharedCovariance,
 )
 from probgrad.distributions.pathwise_normals import AVFMultivariateNormal, OMTMultivariateNormal
+from probgrad.distributions.pathwise_normals import SelfScoringAVF as SelfScoringAVF
 from probgrad.distributions.transformed import TransformedDistribution
 from probgrad.distributions.transforms import biject_to
 from probgrad.distributions.truncated import TruncatedNormal
