@@ -72,7 +72,7 @@ class AutoGuideList(AutoGuide):
         return len(self._automatic) == len(self._parts) and super()._covers(names)
 
     def _sample(self, args: Sequence[Any], kwargs: Mapping[str, Any], given: Params) -> dict[str, Tensor]:
-        # The score function has less noise if nothing follows its sites, but a support may depend on one of them.
+        # Hand-written parts go last, where a discrete site's gradient has least noise, unless a support needs them.
         if all(latent.transform is not None for latent in self.latents):
             return super()._sample(args, kwargs, given) | self._by_hand(args, kwargs)
         values = self._by_hand(args, kwargs)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from probgrad.autograd.context import current_generator, using_generator
+from probgrad.autograd.context import Bookmark, current_generator, using_generator
 from probgrad.autograd.tensor import Tensor, wrap
 from probgrad.infer.joint.blame import NonFiniteError
 from probgrad.infer.joint.compiled import CompiledTarget
@@ -26,23 +26,25 @@ from probgrad.ops.packing import unpack
 from probgrad.optim.optimisers import Adam
 
 FIRST_STEP_SIZE = 0.01
-FIRST_WINDOW = 100
-LAST_WINDOW = 2000  # at least
-DRIFT = 4.0  # standard errors by which a mean gradient must differ from zero
+FIRST_WINDOW = 100  # steps
+LAST_WINDOW = 2000  # the fewest steps in a window that may end the fit
+DRIFT = 4.0  # standard errors by which a mean gradient must differ from zero, for its coordinate to be still moving
 RELAXATIONS = 30  # times in a window that a settled coordinate should forget where it was
-MAX_JITTER = 0.05  # a step size times the size of its gradients: four times the loss that its noise costs
-SETTLED = 0.1  # the typical move between two windows' averages, in units that the loss's curvature sets
+MAX_JITTER = 0.05  # limit on a step size times its gradients' size. The noise adds a quarter of that to the loss
+SETTLED = 0.1  # the largest `_Window.move_from` between two windows at rest
 LEVEL = 2.0  # standard errors by which the loss must fall to be still falling
-MAX_SETBACKS = 8
-WARM_UP = 1000  # steps of Adam on a loss with no noise
+WORSE = 6.0  # standard errors by which it must rise for a window to be undone
+MAX_SETBACKS = 8  # windows that may end in an invalid value before the error is passed on
+WARM_UP = 1000  # steps of Adam on a loss with no noise, before L-BFGS takes over
 
-PARAMS, MOMENTUM, _, STEP_SIZES, ORIGIN, *SUMS = range(9)  # the columns of the state: parameters, then slots
+# The slots that add up, over a window, each coordinate's offset from where the window began, and its gradient.
+SUMS = ("offsets", "squared_offsets", "gradients", "squared_gradients")
 
 
 class _WindowedAdam(Adam):
     """Adam with a step size for each coordinate, which keeps the sums that `_Window` needs."""
 
-    slots = (*Adam.slots, "step_size", "origin", "offsets", "squared_offsets", "gradients", "squared_gradients")
+    slots = (*Adam.slots, "step_size", "origin", *SUMS)
 
     def __init__(self) -> None:
         super().__init__(1.0, b2=0.99, eps=1e-16)
@@ -96,7 +98,7 @@ class TunedSVI(SVI):
 
     def optimise(self, args: Sequence[Any], kwargs: Any, max_steps: int, bar: Progress) -> Optimum:
         losses = list(self.run(1, *args, **kwargs).losses)  # with no step size yet: it only finds the parameters
-        exact = self._is_exact(args, kwargs) and len(self._read(PARAMS)) <= MAX_DENSE_DIM
+        exact = self._is_exact(args, kwargs) and len(self._current.vector()) <= MAX_DENSE_DIM
         converged = self._descend(args, kwargs, min(max_steps, WARM_UP) if exact else max_steps, losses, bar)
         if exact and len(losses) < max_steps:
             converged = self._polish(args, kwargs, max_steps, losses)
@@ -104,7 +106,7 @@ class TunedSVI(SVI):
 
     def _descend(self, args: Sequence[Any], kwargs: Any, max_steps: int, losses: list[float], bar: Progress) -> bool:
         """Run windows until they settle, and leave the parameters at their average."""
-        answer = self._read(PARAMS)
+        answer = self._current.vector()
         step_sizes = np.full_like(answer, FIRST_STEP_SIZE)
         steps_left, length, setbacks, converged = max_steps - len(losses), FIRST_WINDOW, 0, False
         last: _Window | None = None  # the window before this one, unless there has been a setback since
@@ -120,9 +122,9 @@ class TunedSVI(SVI):
                 continue
             bar.advance(count, f"svi, loss {window.loss:.6g}")
             if len(window.average) != len(answer):  # a branch of the model has declared a new parameter
-                answer, step_sizes, last = self._read(PARAMS), np.full_like(window.average, FIRST_STEP_SIZE), None
+                answer, step_sizes, last = self._current.vector(), np.full_like(window.average, FIRST_STEP_SIZE), None
                 continue
-            if last is not None and window.gain_over(last) < -6 and window.loss > last.loss + 1:
+            if last is not None and window.gain_over(last) < -WORSE and window.loss > last.loss + 1:
                 step_sizes, last = self._retreat(answer, step_sizes), None
                 continue
             answer, level = window.average, False
@@ -130,66 +132,55 @@ class TunedSVI(SVI):
                 level = window.gain_over(last) < LEVEL
                 at_rest = not window.drift.any() and window.move_from(last, step_sizes) < SETTLED
                 converged = level and at_rest and count >= LAST_WINDOW
-                step_sizes = step_sizes * np.choose((window.drift * last.drift + 1).astype(int), [0.5, 1.0, 3.0])
+                agreement = window.drift * last.drift  # a coordinate that turned back has overshot
+                step_sizes = step_sizes * np.select([agreement > 0, agreement < 0], [3.0, 0.5], 1.0)
                 if level:
                     answer = np.average([last.average, answer], axis=0, weights=[last.length, count])
                     step_sizes = _annealed(step_sizes, window)
             last, length = window, math.ceil(length * (1.4 if level else 1.05))
-        self._write({PARAMS: answer})
+        self._state = self._current.with_vectors(answer)
         return converged
 
     def _loss_at(self, point: Tensor, args: Sequence[Any], kwargs: Any) -> Tensor:
-        blocks = unpack(point, [block.shape for block in self._blocks(self._current.state)[PARAMS]])
+        blocks = unpack(point, [block.shape for block in self._current.variables.params])
         return self._at(partial(self.loss.surrogate, self.model, self.guide, args, kwargs), blocks)[1]
 
     def _is_exact(self, args: Sequence[Any], kwargs: Any) -> bool:
         """Whether the loss draws nothing, as for a maximum likelihood or a point-mass guide on all the data."""
         with using_generator(0):
-            bits = current_generator().bit_generator
-            position = bits.state
-            self._loss_at(wrap(self._read(PARAMS)), args, kwargs)
-            return bits.state == position
+            before = Bookmark(current_generator())
+            self._loss_at(wrap(self._current.vector()), args, kwargs)
+            return not before.has_drawn
 
     def _polish(self, args: Sequence[Any], kwargs: Any, max_steps: int, losses: list[float]) -> bool:
         """Finish by L-BFGS, which follows a ridge that Adam stalls on."""
-        point = self._read(PARAMS)
+        point = self._current.vector()
         target = CompiledTarget(lambda point: -self._loss_at(point, args, kwargs), len(point), quiet=True)
         ascent = climb(target, point, max_steps - len(losses))
         losses += [-value for value in ascent.values]
-        self._write({PARAMS: ascent.point})
+        self._state = self._current.with_vectors(ascent.point)
         return ascent.converged
 
     def _run_window(
         self, count: int, step_sizes: np.ndarray, args: Sequence[Any], kwargs: Any, history: list[float]
     ) -> _Window:
-        self._write({STEP_SIZES: step_sizes, ORIGIN: self._read(PARAMS)} | dict.fromkeys(SUMS, 0 * step_sizes))
+        origin, zeros = self._current.vector(), dict.fromkeys(SUMS, np.zeros_like(step_sizes))
+        self._state = self._current.with_vectors(step_size=step_sizes, origin=origin, **zeros)
         losses = self.run(count, *args, **kwargs).losses
         history += losses.tolist()
-        origin, *sums = map(self._read, (ORIGIN, *SUMS))
-        offset, squared_offset, gradient, squared_gradient = (total / count for total in sums)
+        origin = self._current.vector("origin")  # longer than before, if the window has declared a new parameter
+        offset, squared_offset, gradient, squared_gradient = (self._current.vector(slot) / count for slot in SUMS)
         noise = np.sqrt(squared_gradient)
         drift = np.sign(gradient) * (np.abs(gradient) * math.sqrt(count) > DRIFT * noise)
-        # Differences measure the noise and leave out the trend.
+        # Successive differences measure the loss's noise, and leave out its trend.
         loss_error = math.sqrt(np.sum(np.diff(losses) ** 2) / 2) / count
         variance = np.maximum(squared_offset - offset**2, 0.0)
         return _Window(count, losses.mean(), loss_error, origin + offset, variance, noise, drift)
 
     def _retreat(self, position: np.ndarray, step_sizes: np.ndarray) -> np.ndarray:
         """Go back to `position`, without momentum, and return smaller step sizes."""
-        self._write({PARAMS: position, MOMENTUM: np.zeros_like(position)})
+        self._state = self._current.with_vectors(position, mean=np.zeros_like(position))
         return step_sizes / 4
-
-    def _read(self, column: int) -> np.ndarray:
-        """The parameters or one of the optimiser's slots, as one vector."""
-        return np.concatenate(self._blocks(self._current.state)[column], dtype=np.float64)
-
-    def _write(self, vectors: dict[int, np.ndarray]) -> None:
-        columns = self._blocks(self._current.state)
-        for column, vector in vectors.items():
-            parts = np.split(vector, np.cumsum([block.size for block in columns[column]])[:-1])
-            columns[column] = [part.astype(block.dtype) for part, block in zip(parts, columns[column])]
-        state = [self._current.state[0], *(block for column in columns for block in column)]
-        self._snapshot = self._current._replace(state=state)
 
 
 def _annealed(step_sizes: np.ndarray, window: _Window) -> np.ndarray:

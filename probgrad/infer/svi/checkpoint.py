@@ -2,33 +2,54 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from probgrad.autograd.context import Bookmark
 from probgrad.distributions import constraints
 from probgrad.infer.archive import Path, read_archive, refusal, write_archive
 from probgrad.infer.svi.parameters import Parameter
+from probgrad.infer.svi.state import State
+from probgrad.optim import Optimizer
 
-KIND, VERSION = "SVI", 1
-_UNKNOWN = "unknown"
+KIND, VERSION = "SVI", 2
 _BIT_GENERATORS = ("PCG64", "PCG64DXSM", "MT19937", "Philox", "SFC64")
 
+# A file names a constraint that is one of the public constants as `constraints` does, and any other by one of these.
+_INTERVAL = "interval"  # its bounds are the model's to give, and may move
+_CUSTOM = "custom"  # a class of the user's
+_UNKNOWN = "unknown"  # its site has not run since an earlier file was loaded
 
-def constraint_name(constraint: Any) -> str:
-    """What identifies a constraint in a file: its name, or its class if it has bounds that may move."""
+
+def _constraint_name(constraint: Any) -> str:
     if constraint is None:
         return _UNKNOWN
     constraint = constraints.entrywise(constraint)
-    return constraint.name or type(constraint).__name__
+    if _constant(constraint.name) is not None:
+        return constraint.name
+    return _INTERVAL if type(constraint) is constraints.Interval else _CUSTOM
+
+
+def _from_version_1(name: str) -> str:
+    """Version 1 gave the name of its class for a constraint that is not a constant."""
+    if name == _UNKNOWN or _constant(name) is not None:
+        return name
+    return _INTERVAL if name == "Interval" else _CUSTOM
+
+
+def _constant(name: str) -> Any:
+    """The constraint of that name, or None if only the parameter's own site can supply it."""
+    found = getattr(constraints, name, None)
+    return found if isinstance(found, constraints.Constraint) else None
 
 
 class Checkpoint(NamedTuple):
     """All that an SVI resumes from, by parameter name, so that it does not depend on how they are laid out."""
 
     step: int
-    optimiser: str
+    optimiser: str  # only for messages: it is the slots that must match
     generator: np.random.Generator
     constraints: dict[str, str]
     late: list[str]  # parameters that the first run did not declare
@@ -36,6 +57,19 @@ class Checkpoint(NamedTuple):
     unconstrained: dict[str, np.ndarray]
     slots: dict[str, dict[str, np.ndarray]]
     path: str = ""  # where it came from
+
+    @classmethod
+    def of(cls, state: State, optim: Optimizer, generator: np.random.Generator) -> Checkpoint:
+        return cls(
+            step=state.num_steps,
+            optimiser=type(optim).__name__,
+            generator=generator,
+            constraints={name: _constraint_name(each.constraint) for name, each in state.layout.parameters.items()},
+            late=list(state.late),
+            params=state.params,
+            unconstrained=state.unconstrained,
+            slots=state.slots,
+        )
 
     def save(self, path: Path) -> None:
         meta = {
@@ -57,6 +91,8 @@ class Checkpoint(NamedTuple):
         with archive.interpreting():
             meta, arrays = archive.meta, archive.arrays
             kinds = {name: str(kind) for name, kind in meta["constraints"].items()}
+            if archive.version == 1:
+                kinds = {name: _from_version_1(kind) for name, kind in kinds.items()}
             values = {name: arrays[f"unconstrained/{name}"] for name in kinds}
             slots = {slot: {name: arrays[f"slots/{slot}/{name}"] for name in kinds} for slot in meta["slots"]}
             if not kinds or type(meta["step"]) is not int or not 0 <= meta["step"] < 2**53:
@@ -72,37 +108,38 @@ class Checkpoint(NamedTuple):
                 meta["step"], str(meta["optimiser"]), generator, kinds, late, params, values, slots, archive.path
             )
 
-    def check_optimiser(self, name: str, slots: Sequence[str]) -> None:
-        if list(slots) != list(self.slots):
+    def check_optimiser(self, optim: Optimizer) -> None:
+        if list(optim.slots) != list(self.slots):
+            name = type(optim).__name__
             raise refusal(self.path, f"it was saved with {self.optimiser}, from whose state {name} cannot carry on")
 
-    def parameters(self, declared: Mapping[str, Parameter]) -> dict[str, Parameter]:
-        """The saved parameters, with the constraints that a run has `declared`. Refuses those of another model."""
-        extra = [name for name in declared if name not in self.unconstrained]
-        lacking = [name for name in self.unconstrained if name not in declared]
-        if extra or (lacking and not self.late):  # a model that declares some late may declare any in a given run
-            causes = [f"it has no parameters {extra}"] * bool(extra)
-            causes += [f"it has parameters {lacking}, which this model and guide do not declare"] * bool(lacking)
-            raise self._foreign(" and ".join(causes))
-        for name, parameter in declared.items():
-            value = self.unconstrained[name]
-            kind = constraint_name(parameter.constraint)
-            saved = _describe(value.shape, value.dtype, self.constraints[name].replace(_UNKNOWN, kind))
-            if saved != (own := _describe(parameter.shape, parameter.dtype, kind)):
-                raise self._foreign(f"parameter {name!r} has {saved} in the file, but {own} here")
-        return {
-            name: declared.get(name) or Parameter(value.shape, value.dtype, _named(self.constraints[name]))
+    def state(self, declared: Mapping[str, Parameter]) -> State:
+        """The saved state, with the constraints that a run has `declared`. Refuses that of another model."""
+        self._check_parameters(declared)
+        parameters = {
+            name: declared.get(name) or Parameter(value.shape, value.dtype, _constant(self.constraints[name]))
             for name, value in self.unconstrained.items()
         }
+        return State.of(parameters, self.step, self.unconstrained, self.slots, Bookmark(self.generator), self.late)
+
+    def _check_parameters(self, declared: Mapping[str, Parameter]) -> None:
+        extra = [name for name in declared if name not in self.unconstrained]
+        lacking = [name for name in self.unconstrained if name not in declared]
+        causes = [f"it has no parameters {extra}"] if extra else []
+        if lacking and not self.late:  # a model with branches need not declare every parameter in every run
+            causes.append(f"it has parameters {lacking}, which this model and guide do not declare")
+        if causes:
+            raise self._foreign(" and ".join(causes))
+        for name, parameter in declared.items():
+            value, kind = self.unconstrained[name], _constraint_name(parameter.constraint)
+            saved_kind = kind if self.constraints[name] == _UNKNOWN else self.constraints[name]
+            saved = _describe(value.shape, value.dtype, saved_kind)
+            own = _describe(parameter.shape, parameter.dtype, kind)
+            if saved != own:
+                raise self._foreign(f"parameter {name!r} has {saved} in the file, but {own} here")
 
     def _foreign(self, cause: str) -> Exception:
         return refusal(self.path, f"it was saved from another model or guide: {cause}")
-
-
-def _named(name: str) -> Any:
-    """The constraint of that name, or None if only the parameter's own site can supply it."""
-    found = getattr(constraints, name, None)
-    return found if isinstance(found, constraints.Constraint) else None
 
 
 def _describe(shape: tuple[int, ...], dtype: np.dtype, constraint: str) -> str:

@@ -132,7 +132,7 @@ class Trace_ELBO(ELBO):
             return loss, loss
         sampled = [guide_sites[name] for name in costs if name not in divergences]
         stuck = [site for site in sampled if self.stick_the_landing and can_stick(site)]
-        # Of a drawn site's own density, the gradient at a fixed draw has mean zero.
+        # The gradient of a site's own log density at a fixed draw has mean zero, so it would only add noise.
         dropped = {site.name for site in stuck} | {site.name for site in sampled}.intersection(scored)
         surrogate = sum_terms(term for name, term in costs.items() if name not in dropped) - gain
         if stuck:
@@ -152,7 +152,10 @@ def log_densities(sites: Trace, guide_sites: Trace, skip: Collection[str] = ()) 
 
 
 def _reach(sites: Trace, guide_sites: Trace) -> list[tuple[Site, int]]:
-    """Each sample site, and the last position in the guide of the values that had been seen once it had its own."""
+    """Each sample site, with the position of the guide's last site that it may depend on.
+
+    That is the last, in the guide's order, of this site and those before it in `sites`.
+    """
     positions, latest, result = dict(zip(guide_sites, range(len(guide_sites)))), -1, []
     for name, site in sites.items():
         if site.type == "sample":
@@ -173,7 +176,7 @@ class TraceMeanField_ELBO(Trace_ELBO):
             guide_sites = run_guide(guide, args, kwargs)
         model_sites = run_model(model, guide_sites, args, kwargs)
         order = list(guide_sites)
-        # An automatic guide names the auxiliary site that is a latent's very value, and on which nothing else depends.
+        # An automatic guide draws a real latent at an auxiliary site, whose distribution is then that latent's.
         proxies = {site.infer["stands_for"]: site for site in guide_sites.values() if "stands_for" in site.infer}
         divergences, closed = {}, set()
         for site, position in _reach(model_sites, guide_sites):

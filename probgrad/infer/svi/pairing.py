@@ -12,7 +12,7 @@ from probgrad.model.handlers import Model, Trace, replay, trace
 from probgrad.model.observations import ShapeError
 from probgrad.model.site import Site
 
-# Set by an objective that looks at the guide's sites one by one, for guides that would rather draw many at once.
+# Set by an objective that needs each latent at its own site of the guide. Otherwise a guide may draw many at once.
 SITE_BY_SITE: ContextVar[bool] = ContextVar("probgrad.site_by_site", default=False)
 
 _RESIZED = "An automatic guide keeps the shapes of its first call, so data of another size needs a new one."
@@ -66,7 +66,7 @@ def _require_same_rows(site: Site, drawn: Site) -> None:
 
 
 class _Match(_Follow):
-    """The same, where every latent site must get a value."""
+    """As `_Follow`, but a latent site that gets no value is an error."""
 
     def before(self, site: Site) -> None:
         super().before(site)

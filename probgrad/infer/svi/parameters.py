@@ -151,11 +151,11 @@ class Discover(Handler):
 
     def __init__(self) -> None:
         super().__init__()
-        self.found: dict[str, tuple[Parameter, np.ndarray]] = {}
+        self.parameters: dict[str, Parameter] = {}
+        self.starts: dict[str, np.ndarray] = {}  # unconstrained
 
     def before(self, site: Site) -> None:
         if site.type == "param" and site.value is None:
-            if site.name not in self.found:
-                self.found[site.name] = declare(site)
-            parameter, start = self.found[site.name]
-            site.value = biject_to(parameter.constraint)(wrap(start))
+            if site.name not in self.parameters:
+                self.parameters[site.name], self.starts[site.name] = declare(site)
+            site.value = biject_to(self.parameters[site.name].constraint)(wrap(self.starts[site.name]))

@@ -11,17 +11,19 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from probgrad.autograd.context import MODE, Mode, Seed, no_grad, recording, setting, using_generator
+from probgrad.autograd.context import MODE, Bookmark, Mode, Seed, no_grad, recording, setting, using_generator
 from probgrad.autograd.tensor import Tensor, wrap
 from probgrad.autograd.transforms import value_and_grad
 from probgrad.infer.archive import Path
 from probgrad.infer.joint.blame import NonFiniteError, find_non_finite, is_usable, largest_gradient, naming_sites
 from probgrad.infer.progress import Progress
-from probgrad.infer.svi.checkpoint import Checkpoint, constraint_name
+from probgrad.infer.svi.checkpoint import Checkpoint
 from probgrad.infer.svi.elbo import ELBO, Estimate, Particle
-from probgrad.infer.svi.parameters import RUNNING, Discover, Parameter, ParameterLayout, UnknownParameter, declare
+from probgrad.infer.svi.parameters import RUNNING, Discover, Parameter, UnknownParameter, declare
+from probgrad.infer.svi.state import State, Variables
 from probgrad.inputs import Arguments
 from probgrad.model.handlers import Model
+from probgrad.model.site import Site
 from probgrad.ops.checks import REFUSALS, InvalidValueError, deferred_checks, peek, require_between
 from probgrad.optim import Optimizer
 from probgrad.replay import Replayer, Steps
@@ -32,15 +34,6 @@ class SVIRunResult(NamedTuple):
 
     params: dict[str, np.ndarray]
     losses: np.ndarray
-
-
-class _Snapshot(NamedTuple):
-    """All that a fit has to resume from. It is replaced in one assignment, so Ctrl-C cannot leave it half updated."""
-
-    layout: ParameterLayout
-    state: Sequence[np.ndarray]  # the step count, the parameters' blocks, and the same blocks for each optimiser slot
-    position: Any  # of the generator
-    late: Sequence[str] = ()  # parameters that the first run did not declare
 
 
 class SVI:
@@ -75,23 +68,23 @@ class SVI:
         self._generator = np.random.default_rng(seed)
         self._shares_generator = self._generator is seed
         self._replayer = Replayer(self._step, model, jit=jit, reproducible=True)
-        self._snapshot: _Snapshot | None = None
-        self._previous: tuple[_Snapshot, int] | None = None  # the one before it, and the steps between them
-        self._loaded: Checkpoint | None = None  # waits for the first arguments, with which the model can be run
+        self._state: State | None = None  # None until the model has run, and shown its parameters
+        self._previous: tuple[State, int] | None = None  # the state before this one, and the steps between them
+        self._loaded: Checkpoint | None = None  # a file that was loaded before the model could be run
 
     @property
     def params(self) -> dict[str, np.ndarray]:
         """The current value of each parameter, in its constrained form. Empty before the first step."""
-        if self._snapshot is None:
+        if self._state is None:
             return {} if self._loaded is None else {name: value.copy() for name, value in self._loaded.params.items()}
-        return self._snapshot.layout.constrained(self._blocks(self._snapshot.state)[0])
+        return self._state.params
 
     @property
     def num_steps(self) -> int:
         """How many steps have been taken."""
-        if self._snapshot is None:
+        if self._state is None:
             return 0 if self._loaded is None else self._loaded.step
-        return int(self._snapshot.state[0])
+        return self._state.num_steps
 
     @property
     def program(self) -> str | None:
@@ -103,7 +96,7 @@ class SVI:
 
         A line that starts with `python:` is a call back into Python. Take a step on such arguments first.
         """
-        table = self._snapshot and self._replayer.profile(self._snapshot.state, Arguments(args, kwargs))
+        table = self._state and self._replayer.profile(self._state.variables.flat(), Arguments(args, kwargs))
         if not table:
             raise RuntimeError("There is no program to profile: no step has been recorded on arguments like these.")
         return table
@@ -119,7 +112,7 @@ class SVI:
         arguments = Arguments(args, kwargs)
         with self._working(arguments):
             loss = float(self._next_step(arguments).results[0])
-            self._rewind()
+            self._current.bookmark.rewind()
         return loss
 
     def run(self, /, num_steps: int, *args: Any, **kwargs: Any) -> SVIRunResult:
@@ -130,33 +123,22 @@ class SVI:
         with self._working(arguments), Progress(len(losses), self.progress) as bar:
             while done < len(losses):
                 try:
-                    for steps in self._replayer.run(len(losses) - done, self._current.state, arguments):
+                    for steps in self._replayer.run(len(losses) - done, self._current.variables.flat(), arguments):
                         losses[done : done + steps.taken] = self._commit(steps)
                         done += steps.taken
                         bar.advance(
                             steps.taken, f"loss {losses[max(done - 100, 0) : done].mean():.6g}" if bar.visible else ""
                         )
                 except UnknownParameter as unknown:
-                    self._add({unknown.site.name: declare(unknown.site)})
+                    self._add_parameter(unknown.site)
         return SVIRunResult(self.params, losses)
 
     def save(self, path: Path) -> None:
         """Write the parameters, the optimiser's state, the generator and the step count to one file, atomically."""
-        if self._snapshot is None:
-            if self._loaded is None:
-                raise RuntimeError("There is nothing to save yet: this SVI has taken no step.")
-            return self._loaded.save(path)
-        layout, (values, *slots) = self._snapshot.layout, self._columns()
-        return Checkpoint(
-            step=self.num_steps,
-            optimiser=type(self.optim).__name__,
-            generator=self._generator,
-            constraints={name: constraint_name(each.constraint) for name, each in layout.parameters.items()},
-            late=list(self._snapshot.late),
-            params=self.params,
-            unconstrained=values,
-            slots=dict(zip(self.optim.slots, slots)),
-        ).save(path)
+        checkpoint = self._loaded if self._state is None else Checkpoint.of(self._state, self.optim, self._generator)
+        if checkpoint is None:
+            raise RuntimeError("There is nothing to save yet: this SVI has taken no step.")
+        checkpoint.save(path)
 
     def load(self, path: Path) -> Self:
         """Carry on exactly from where `save` was called, on the same model, guide and optimiser. Returns this SVI.
@@ -165,73 +147,74 @@ class SVI:
         so it finds out that a file is another model's only just before its first step.
         """
         checkpoint = Checkpoint.load(path)
-        checkpoint.check_optimiser(type(self.optim).__name__, self.optim.slots)
-        if self._snapshot is None:
+        checkpoint.check_optimiser(self.optim)
+        if self._state is None:
             self._loaded = checkpoint
         else:
-            layout, late = self._snapshot.layout, self._snapshot.late
-            self._resume(checkpoint, {name: each for name, each in layout.parameters.items() if name not in late})
+            parameters, late = self._state.layout.parameters, self._state.late
+            self._resume(checkpoint, {name: each for name, each in parameters.items() if name not in late})
         return self
 
     def _resume(self, checkpoint: Checkpoint, declared: Mapping[str, Parameter]) -> None:
-        layout = ParameterLayout(checkpoint.parameters(declared))
-        self._generator = checkpoint.generator
-        self._set(layout, checkpoint.step, [checkpoint.unconstrained, *checkpoint.slots.values()], checkpoint.late)
+        self._state, self._previous, self._generator = checkpoint.state(declared), None, checkpoint.generator
 
     @property
-    def _current(self) -> _Snapshot:
-        assert self._snapshot is not None
-        return self._snapshot
-
-    def _rewind(self) -> None:
-        self._generator.bit_generator.state = self._current.position
+    def _current(self) -> State:
+        assert self._state is not None
+        return self._state
 
     def _start(self, arguments: Arguments) -> None:
         """Find the parameters, by running the guide and the model once."""
-        position = self._generator.bit_generator.state
+        before = Bookmark(self._generator)
         try:
             with using_generator(self._generator), no_grad(), naming_sites(), Discover() as discovery:
                 self.loss.surrogate(self.model, self.guide, *arguments.wrapped())
-            if all(name.startswith(RUNNING) for name in discovery.found):
+            if all(name.startswith(RUNNING) for name in discovery.parameters):
                 raise ValueError("SVI found nothing to optimise: neither the guide nor the model calls probgrad.param.")
             loaded, self._loaded = self._loaded, None
             if loaded is None:
-                self._add(discovery.found)
+                slots: dict[str, Any] = {slot: {} for slot in self.optim.slots}
+                self._state = State.of(discovery.parameters, 0, discovery.starts, slots, Bookmark(self._generator))
             else:
-                self._resume(loaded, {name: parameter for name, (parameter, _) in discovery.found.items()})
+                self._resume(loaded, discovery.parameters)
         except BaseException:
-            if self._snapshot is None:
-                self._generator.bit_generator.state = position
+            if self._state is None:
+                before.rewind()
             raise
 
     @contextmanager
     def _working(self, arguments: Arguments) -> Iterator[None]:
+        """The context of every step. After an error in it, the fit is at the end of its last good step."""
         with setting(MODE, Mode()):
-            if self._snapshot is None:
+            if self._state is None:
                 self._start(arguments)
             elif self._shares_generator:  # the caller may have drawn from it since
-                self._snapshot = self._snapshot._replace(position=self._generator.bit_generator.state)
-            on_entry = self._snapshot
+                self._state = self._state._replace(bookmark=Bookmark(self._generator))
+            on_entry = self._state
             with using_generator(self._generator):
                 try:
                     yield
                 except BaseException as error:
-                    self._rewind()
+                    self._current.bookmark.rewind()
                     if isinstance(error, (InvalidValueError, NonFiniteError)):
-                        self._undo_divergence(error, None if self._snapshot is on_entry else arguments)
+                        self._undo_divergence(error, None if self._state is on_entry else arguments)
                     raise
                 finally:
                     if self._current.layout.bounds_move:
                         self._refresh_bounds(arguments)
 
     def _undo_divergence(self, error: Exception, arguments: Arguments | None) -> None:
-        """If the last update itself ruined a parameter, go back on it. `arguments` are its own, if they are at hand."""
-        if self._previous is None or not self._current.layout.is_degenerate(self._blocks(self._current.state)[0]):
+        """If the last update sent a parameter out of range, go back to the step before it.
+
+        Only the state before the last batch of steps is kept, so the others in that batch are taken again. That needs
+        their `arguments`, which are None if the batch belonged to an earlier call.
+        """
+        if self._previous is None or not self._current.layout.is_degenerate(self._current.variables.params):
             return
-        (self._snapshot, taken), self._previous = self._previous, None
-        self._rewind()
+        (self._state, taken), self._previous = self._previous, None
+        self._current.bookmark.rewind()
         if arguments is not None:
-            for steps in self._replayer.run(taken - 1, self._current.state, arguments):
+            for steps in self._replayer.run(taken - 1, self._current.variables.flat(), arguments):
                 self._commit(steps)
         undone = f"The last update had sent a parameter out of range, so the fit is back at step {self.num_steps}."
         error.args = (f"{error.args[0]} {undone}",)
@@ -240,51 +223,31 @@ class SVI:
         """Run the model and the guide, since only they know the constraints that go with the present parameters."""
         run = partial(self.loss.surrogate, self.model, self.guide, *arguments.wrapped())
         with using_generator(0), no_grad(), deferred_checks(), suppress(UnknownParameter, *REFUSALS):
-            self._at(run, [wrap(block) for block in self._blocks(self._current.state)[0]])
+            self._at(run, [wrap(block) for block in self._current.variables.params])
 
     def _next_step(self, arguments: Arguments) -> Steps:
         while True:
             try:
-                return self._replayer.step(self._current.state, arguments)
+                return self._replayer.step(self._current.variables.flat(), arguments)
             except UnknownParameter as unknown:
-                self._add({unknown.site.name: declare(unknown.site)})
+                self._add_parameter(unknown.site)
 
     def _commit(self, steps: Steps) -> np.ndarray:
-        layout, _, _, late = self._current
+        """Move on to the state after these steps, and return their losses."""
+        before = self._current
         if steps.taken:
-            self._previous = self._current, steps.taken
-        self._snapshot = _Snapshot(layout, steps.state, self._generator.bit_generator.state, late)
+            self._previous = before, steps.taken
+        self._state = State(before.layout, before.variables.like(steps.state), Bookmark(self._generator), before.late)
         return steps.results
 
-    def _blocks(self, state: Sequence[Any]) -> list[Sequence[Any]]:
-        """The parameters' blocks, and then each optimiser slot's."""
-        count = (len(state) - 1) // (1 + len(self.optim.slots))
-        return [state[start : start + count] for start in range(1, len(state), count)]
+    def _add_parameter(self, site: Site) -> None:
+        """Make room for a parameter that a step has just declared, so that the step can be taken again."""
+        self._state, self._previous = self._current.with_parameter(site.name, *declare(site)), None
+        self._state.bookmark.rewind()
 
-    def _columns(self) -> list[dict[str, np.ndarray]]:
-        """The same by name."""
-        return [self._current.layout.split(blocks) for blocks in self._blocks(self._current.state)]
-
-    def _set(
-        self, layout: ParameterLayout, step: int, columns: Sequence[Mapping[str, np.ndarray]], late: Sequence[str]
-    ) -> None:
-        state = [np.array(float(step)), *(block for column in columns for block in layout.join(column))]
-        self._snapshot, self._previous = _Snapshot(layout, state, self._generator.bit_generator.state, late), None
-
-    def _add(self, new: Mapping[str, tuple[Parameter, np.ndarray]]) -> None:
-        """Make room in the state for new parameters."""
-        columns: list[dict[str, np.ndarray]] = [{} for _ in range(1 + len(self.optim.slots))]
-        known, late = {}, []
-        if self._snapshot is not None:
-            known, columns, late = self._snapshot.layout.parameters, self._columns(), [*self._snapshot.late, *new]
-            self._rewind()
-        columns[0].update((name, start) for name, (_, start) in new.items())
-        layout = ParameterLayout(known | {name: parameter for name, (parameter, _) in new.items()})
-        self._set(layout, self.num_steps, columns, late)
-
-    def _step(self, state: Sequence[Tensor], /, *args: Any, **kwargs: Any) -> tuple[list[Tensor], Tensor]:
+    def _step(self, flat: Sequence[Tensor], /, *args: Any, **kwargs: Any) -> tuple[list[Tensor], Tensor]:
         """One step, as it is run eagerly and recorded."""
-        count, (params, *slots) = state[0], self._blocks(state)
+        count, params, slots = self._current.variables.like(flat)
 
         def differentiate(particle: Callable[[], Particle]) -> Estimate:
             (_, loss), gradients = value_and_grad(partial(self._at, particle), has_aux=True)(tuple(params))
@@ -299,10 +262,11 @@ class SVI:
             non_finite = isinstance(error, NonFiniteError)
             particle = partial(self._at, partial(self.loss.surrogate, self.model, self.guide, args, kwargs))
             raise self._explain(error, particle, params, (loss, gradients) if non_finite else None) from None
-        n = self._current.layout.optimised
-        updated = self.optim.apply(count, params[:n], gradients[:n], [slot[:n] for slot in slots])
-        running = [[x - g for x, g in zip(params[n:], gradients[n:])], *(slot[n:] for slot in slots)]
-        return [count + 1.0, *(block for own, rest in zip(updated, running) for block in (*own, *rest))], loss
+        n = self._current.layout.optimised  # the blocks after these hold running statistics, which no optimiser sees
+        moved, *new_slots = self.optim.apply(count, params[:n], gradients[:n], [slot[:n] for slot in slots.values()])
+        statistics = [x - g for x, g in zip(params[n:], gradients[n:])]
+        slots = {name: [*new, *old[n:]] for (name, old), new in zip(slots.items(), new_slots)}
+        return Variables(count + 1.0, [*moved, *statistics], slots).flat(), loss
 
     def _at(self, particle: Callable[[], Particle], blocks: Sequence[Tensor]) -> Particle:
         with self._current.layout.supply(blocks):
@@ -312,7 +276,7 @@ class SVI:
         self, error: Exception, particle: Any, params: Sequence[Tensor], estimate: Estimate | None
     ) -> Exception:
         """Redo the failed step from the same draws, to name the site."""
-        self._rewind()
+        self._current.bookmark.rewind()
         stopped = f"SVI stopped at step {self.num_steps}, and keeps the parameters from before it"
         try:
             with recording(None):

@@ -36,8 +36,7 @@ class Measured:
         svi = SVI(model, guide, Spy(0.0), loss, seed=0, jit=True, progress=False)
         self.losses = svi.run(steps, *args).losses
         assert "python:" not in svi.program
-        layout = svi._current.layout
-        _, total, squares = (layout.split(each) for each in svi._blocks(svi._current.state))
+        total, squares = svi._current.slots["sum"], svi._current.slots["squares"]
         self.gradient = np.concatenate([total[name] for name in svi.params], None) / steps
         self.variance = np.concatenate([squares[name] for name in svi.params], None) / steps - self.gradient**2
 

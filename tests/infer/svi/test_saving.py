@@ -130,6 +130,32 @@ def absurd_directory(path):
     path.write_bytes(content)
 
 
+class Doubled(constraints.Constraint):
+    def check(self, value):
+        return constraints.real.check(value)
+
+
+dist.transforms.biject_to.register(Doubled)(lambda constraint: dist.transforms.AffineTransform(0.0, 2.0))
+
+
+def test_a_file_names_no_class_and_version_1_names_are_still_read(tmp_path):
+    def svi_under(**kinds):
+        def bowl():
+            for name, constraint in kinds.items():
+                pg.factor(f"at_{name}", -((pg.param(name, 1.0, constraint) - 3) ** 2))
+
+        return SVI(bowl, lambda: None, Adam(0.1), Trace_ELBO())
+
+    kinds, path = {"a": constraints.interval(0, 5), "b": Doubled(), "c": constraints.positive}, tmp_path / "a"
+    svi = svi_under(**kinds)
+    svi.run(3), svi.save(path)
+    assert read_archive(path, "SVI", 2).meta["constraints"] == {"a": "interval", "b": "custom", "c": "positive"}
+    edit_header(path, {"constraints": {"a": "Interval", "b": "SinceRenamed", "c": "positive"}}, version=1)
+    assert_array_equal(svi_under(**kinds).load(path).run(3).losses, svi.run(3).losses)
+    with pytest.raises(FileFormatError, match=r"'a' has .* interval in the file, but .* custom here"):
+        svi_under(**kinds | {"a": Doubled()}).load(path).step()
+
+
 LOC = "arrays/unconstrained/mu_auto_loc.npy"
 STRAY = {"bit_generator": "MT19937", "state": {"key": [1] * 624, "pos": 10**9}}
 DAMAGE = {
@@ -138,7 +164,7 @@ DAMAGE = {
     "text": (lambda path: path.write_text("a,b\n1,2\n"), "not a file that probgrad saved"),
     "other npz": (lambda path: np.savez(path, x=np.ones(3)), "not one that probgrad saved"),
     "other kind": (lambda path: edit_header(path, kind="Fit"), "saved Fit, not a saved SVI"),
-    "newer": (lambda path: edit_header(path, version=2), "version 2, newer"),
+    "newer": (lambda path: edit_header(path, version=3), "version 3, newer"),
     "bomb": (lambda path: rewrite(path, LOC, npy(np.zeros(10**6)), zipfile.ZIP_DEFLATED), "compressed"),
     "absurd shape": (lambda path: rewrite(path, LOC, absurd_shape()), r"claims shape \(10000000000000,\)"),
     "absurd size": (absurd_directory, "claims to hold 4,000"),
