@@ -12,9 +12,9 @@ from probgrad.distributions import (
     MultivariateNormal,
     Normal,
     OMTMultivariateNormal,
+    SelfScoringAVF,
     constraints,
 )
-from probgrad.distributions.pathwise_normals import SelfScoringAVF
 from probgrad.infer.autoguide.base import AutoContinuous, AutoGuide, CreatePlates, Marginals, Plates, entered, split
 from probgrad.infer.joint.initialization import Strategy, init_to_uniform
 from probgrad.infer.joint.latents import Latent, is_identity

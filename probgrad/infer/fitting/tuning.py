@@ -13,10 +13,10 @@ import numpy as np
 
 from probgrad.autograd.context import Bookmark, current_generator, using_generator
 from probgrad.autograd.tensor import Tensor, wrap
+from probgrad.infer.density.policy import POLICY
 from probgrad.infer.joint.blame import NonFiniteError
 from probgrad.infer.joint.compiled import CompiledTarget
 from probgrad.infer.progress import Progress
-from probgrad.infer.stages.driver import MAX_DENSE_DIM
 from probgrad.infer.stages.starts import climb
 from probgrad.infer.svi.elbo import ELBO
 from probgrad.infer.svi.training import SVI
@@ -98,7 +98,7 @@ class TunedSVI(SVI):
 
     def optimise(self, args: Sequence[Any], kwargs: Any, max_steps: int, bar: Progress) -> Optimum:
         losses = list(self.run(1, *args, **kwargs).losses)  # with no step size yet: it only finds the parameters
-        exact = self._is_exact(args, kwargs) and len(self._current.vector()) <= MAX_DENSE_DIM
+        exact = self._is_exact(args, kwargs) and len(self._current.vector()) <= POLICY.max_polished_dim
         converged = self._descend(args, kwargs, min(max_steps, WARM_UP) if exact else max_steps, losses, bar)
         if exact and len(losses) < max_steps:
             converged = self._polish(args, kwargs, max_steps, losses)

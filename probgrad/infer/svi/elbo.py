@@ -12,8 +12,7 @@ from probgrad.autograd.convert import as_count
 from probgrad.autograd.primitives import stop
 from probgrad.autograd.sweep import zeros_like
 from probgrad.autograd.tensor import Shape, Tensor
-from probgrad.distributions import Delta, kl_divergence
-from probgrad.distributions.distribution import core_of
+from probgrad.distributions import Delta, core_of, kl_divergence
 from probgrad.infer.joint.blame import naming_sites
 from probgrad.infer.svi.pairing import SITE_BY_SITE, plan_enumeration, run_guide, run_model
 from probgrad.infer.svi.posterior import at_params, evaluate_once, mean_marginals, posterior_draws

@@ -5,8 +5,7 @@ from contextlib import nullcontext
 from contextvars import ContextVar
 from typing import Any
 
-from probgrad.distributions import Delta
-from probgrad.distributions.distribution import core_of
+from probgrad.distributions import Delta, core_of
 from probgrad.model.enumeration import Enumeration, is_enumerated
 from probgrad.model.handlers import Model, Trace, replay, trace
 from probgrad.model.observations import ShapeError

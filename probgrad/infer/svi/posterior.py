@@ -7,14 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from probgrad.autograd.context import MODE, Mode, Seed, setting, using_generator
+from probgrad.autograd.context import Seed
 from probgrad.autograd.convert import as_count
 from probgrad.autograd.primitives import as_shape
 from probgrad.autograd.tensor import Shape, Tensor, as_tensor
 from probgrad.infer.svi.pairing import plan_enumeration, run_guide, run_model
 from probgrad.infer.svi.parameters import RUNNING
 from probgrad.inputs import wrap_arguments
-from probgrad.model.handlers import Model, block, substitute, trace
+from probgrad.model.handlers import Model, substitute, trace
+from probgrad.model.isolation import isolated
 from probgrad.model.plate import all_rows
 from probgrad.model.site import Handler, Site
 from probgrad.replay import Mapped, fold
@@ -37,7 +38,7 @@ class _Fitted(Handler):
 @contextmanager
 def at_params(params: Mapping[str, Any], rng: Seed = None) -> Iterator[None]:
     """Give every parameter its value in `params`, or its starting value if that is empty, unseen from outside."""
-    with setting(MODE, Mode(taping=False)), using_generator(rng), block(), _Fitted(params):
+    with isolated(rng), _Fitted(params):
         yield
 
 

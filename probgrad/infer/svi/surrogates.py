@@ -9,8 +9,7 @@ from probgrad.autograd.context import taping
 from probgrad.autograd.primitives import reshape, stop
 from probgrad.autograd.sweep import Path, watch
 from probgrad.autograd.tensor import Tensor, wrap
-from probgrad.distributions import Delta, TransformedDistribution, constraints
-from probgrad.distributions.distribution import core_of
+from probgrad.distributions import Delta, TransformedDistribution, constraints, core_of
 from probgrad.infer.joint.latents import is_fixed
 from probgrad.infer.svi.parameters import RUNNING
 from probgrad.model.density import scaled_total, total
