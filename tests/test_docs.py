@@ -10,6 +10,7 @@ from docs import make_api
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 FENCED = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+NUMBER = re.compile(r"-?\d[\d,]*(?:\.\d+)?")
 
 
 def python_blocks(page):
@@ -42,6 +43,16 @@ def test_code_runs(page, tmp_path, monkeypatch):
     namespace = {"__name__": "__main__"}
     for block in python_blocks(page):
         exec(compile(block, str(page), "exec"), namespace)
+
+
+def test_the_readme_shows_what_its_example_prints(capsys):
+    """The words must match. The figures are Monte Carlo estimates, and their last digits depend on the CPU."""
+    blocks = dict(FENCED.findall(PAGES[0].read_text(encoding="utf-8"))[::-1])  # the first of each language
+    exec(blocks["python"], {})
+    printed, shown = capsys.readouterr().out, blocks["text"]
+    assert NUMBER.sub("#", printed).split() == NUMBER.sub("#", shown).split()
+    table, shown_table = ([float(each) for each in NUMBER.findall(text.split("\n\n")[0])] for text in (printed, shown))
+    assert table == pytest.approx(shown_table, abs=0.005)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
