@@ -4,12 +4,12 @@ import ctypes
 from functools import cache
 
 from probgrad._kernels.executor import address
-from probgrad.replay.program import assemble, machine
+from probgrad.replay.program import assemble, workspace
 
 GAP = assemble.ALIGNMENT
 LEAST = 2048  # bytes in an arena. NumPy reuses smaller blocks itself, and they would stay poisoned.
 
-_aligned = machine._aligned
+_aligned = workspace._aligned
 
 
 @cache
@@ -43,4 +43,4 @@ def poisoned_between_buffers(size):
 
 
 def pytest_configure():
-    assemble._allocate, machine._aligned = allocate_apart, poisoned_between_buffers
+    assemble._allocate, workspace._aligned = allocate_apart, poisoned_between_buffers

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from probgrad._kernels import current_variant
-from probgrad.autograd.context import MODE, current_generator, recording, taping
+from probgrad.autograd.context import MODE, Bookmark, current_generator, recording, taping
 from probgrad.autograd.op import Effect
 from probgrad.autograd.tensor import Tensor, as_tensor, wrap
 from probgrad.autograd.tree import flatten, flatten_like, unflatten
@@ -37,11 +37,9 @@ def _machine(op: LoopOp, shapes: tuple[Any, ...], params: tuple[Any, ...], varia
 def _execute(*arrays: np.ndarray, **params: Any) -> tuple[np.ndarray, ...]:
     op = LOOPS[params["body"].effect]
     machine = _machine(op, tuple(array.shape for array in arrays), tuple(params.items()), current_variant())
-    with machine.workspace() as workspace:
-        if workspace.prepare([np.require(array, requirements=["C", "A"]) for array in arrays], current_generator()):
-            completed, _, results = workspace.run(1)
-            if completed:
-                return tuple(rows[0, ...] for rows in results)
+    arguments = [np.require(array, requirements=["C", "A"]) for array in arrays]
+    if rounds := list(machine.run(1, arguments, current_generator())):
+        return tuple(rows[0, ...] for rows in rounds[0].results)
     raise LoopFailure("a check failed inside a loop")
 
 
@@ -114,17 +112,17 @@ def fold(function: Callable[[Any], Any], initial: Any, count: int | Tensor) -> A
     with taping(False):
         recorder: Any = MODE.get().recorder
         if recorder is not None:
-            bits = current_generator().bit_generator
-            position, counter = bits.state, [as_tensor(count)] if isinstance(count, Tensor) else []
+            start = Bookmark(current_generator())
+            counter = [as_tensor(count)] if isinstance(count, Tensor) else []
             graph, captured, _, obstacle = trace_body(step, carry)
-            bits.state = position
+            start.rewind()
             if obstacle is None:
                 body = Graph([*(Value((), each.dtype) for each in counter), *graph.inputs], graph.nodes, graph.outputs)
                 try:
                     length = None if isinstance(count, Tensor) else count
                     return unflatten(structure, run_loop(body, counter + captured, carry, (), length))
                 except LoopFailure:
-                    bits.state = position
+                    start.rewind()
         for _ in range(count):  # type: ignore[arg-type]
             carry = step(carry)
     return unflatten(structure, carry)

@@ -11,7 +11,7 @@ from probgrad._kernels import kernel
 from probgrad.replay.lowering.emit import Emitter
 from probgrad.replay.program.assemble import Assembly
 from probgrad.replay.program.instructions import Callback, Instruction, Loop, Program, walk
-from probgrad.replay.program.machine import Workspace
+from probgrad.replay.program.workspace import Workspace
 
 _TICK = kernel("clock.tick")
 _SECONDS = 0.2
@@ -54,7 +54,8 @@ def profile(program: Program, arguments: Sequence[np.ndarray], state: Sequence[n
     while len(samples) < 5 or time.perf_counter() < deadline:
         for slot, array in zip(workspace.state, [*state, 0.0]):
             slot[...] = array
-        completed = workspace.run(count).completed
+        results = [np.empty((count, *ref.shape), ref.dtype) for ref in program.results]
+        completed, _ = workspace.run(count, (), results)
         samples.append(1e6 * workspace.state[-1] / max(completed, 1))
         count = max(1, min(int(500 / (1 + samples[-1][: len(listing)].sum())), 256))
     totals = np.median(samples, axis=0)  # unmoved by the samples that the system interrupted

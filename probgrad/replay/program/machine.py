@@ -1,125 +1,132 @@
-"""Running a program. Programs are shared between threads; each call borrows a workspace of its own."""
+"""Running a program for many rounds: the steps of an optimiser, or the points of a batch."""
 
+import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
-from typing import Any, NamedTuple
+from contextlib import contextmanager
+from typing import NamedTuple
 
 import numpy as np
 
 from probgrad._kernels import Status
-from probgrad._kernels.executor import SCRATCH, Executor, address
-from probgrad.autograd.context import MODE, Mode, setting
+from probgrad.autograd.context import Bookmark
 from probgrad.replay.program import threads
-from probgrad.replay.program.assemble import ALIGNMENT, Assembly
-from probgrad.replay.program.instructions import Program
-from probgrad.replay.program.layout import Ref
+from probgrad.replay.program.assemble import Assembly
+from probgrad.replay.program.instructions import Program, may_share, work
+from probgrad.replay.program.workspace import Workspace
+
+SLICE_SECONDS = 0.1  # how long a run stays out of Python, where Ctrl-C is heard and progress is shown
+_FIRST_SLICE_WORK = 1 << 21  # elements, or about a millisecond; later slices are sized by the measured speed
+_LARGE_ARENA = 1 << 25  # bytes; threads then share each round's own loops, which needs no second workspace
+
+Arrays = Sequence[np.ndarray]
 
 
-class Outcome(NamedTuple):
-    completed: int  # steps
-    status: int
-    results: list[np.ndarray]  # each with a row for every step asked for
+class Slice(NamedTuple):
+    """Some consecutive rounds that all succeeded."""
 
-
-def _aligned(size: int) -> np.ndarray:
-    memory = np.empty(size + ALIGNMENT, np.uint8)
-    return memory[-address(memory) % ALIGNMENT :]
-
-
-class Workspace:
-    """The memory for one run of a program. `state` is a list of views into it, for the caller to fill and read."""
-
-    def __init__(self, assembly: Assembly) -> None:
-        self.assembly, self.program = assembly, assembly.program
-        self._arena, self._scratch = _aligned(assembly.arena_bytes), [_aligned(assembly.scratch_bytes)]
-        self.threaded = assembly.is_parallel  # whether its parallel loops go to the pool
-        self.executor = Executor(assembly.code, assembly.dims, assembly.homes, assembly.callbacks)
-        self.executor.bind(0, [*map(address, (self._arena, self._scratch[0], *assembly.constants))])
-        self.state = [
-            np.ndarray(ref.shape, ref.dtype, self._arena, offset)
-            for ref, offset in zip(self.program.state, assembly.state_offsets)
-        ]
-        self._borrowed: tuple[Sequence[np.ndarray], Any] | None = None
-
-    def prepare(self, arguments: Sequence[np.ndarray], generator: np.random.Generator | None = None) -> bool:
-        """Borrow the arguments and run the prologue. False if a check or a guard failed in it."""
-        for ref, array in zip(self.program.arguments, arguments, strict=True):
-            if not _fits(ref, array):
-                raise ValueError(
-                    f"the program needs a {ref.dtype} array of shape {ref.shape} and strides {ref.strides}"
-                )
-        bits = generator.bit_generator if self.assembly.draws and generator is not None else None
-        if self.assembly.draws and bits is None:
-            raise ValueError("the program draws, so it needs a generator")
-        self._borrowed = arguments, bits
-        addresses = [0 if bits is None else address(bits), *map(address, arguments)]
-        self.executor.bind(SCRATCH + 1 + len(self.assembly.constants), addresses)
-        if self.assembly.body_start and self._execute(0, self.assembly.body_start)[1] != Status.OK:
-            self.release()
-        return self._borrowed is not None
-
-    def release(self) -> None:
-        self._borrowed = None
-
-    def run(self, count: int, feeds: Sequence[np.ndarray] = (), invalid: np.ndarray | None = None) -> Outcome:
-        """Take `count` steps, or stop at the first failure. Given `invalid`, failed checks are marked there instead."""
-        assembly = self.assembly
-        if self._borrowed is None:
-            raise ValueError("the workspace has not been prepared")
-        rows = [np.ascontiguousarray(feed, ref.dtype) for feed, ref in zip(feeds, self.program.feeds, strict=True)]
-        if any(feed.shape != (count, *ref.shape) for feed, ref in zip(rows, self.program.feeds)):
-            raise ValueError(f"the program needs {count} rows of shapes {[ref.shape for ref in self.program.feeds]}")
-        if invalid is not None and not (invalid.shape == (count,) and invalid.dtype == bool and invalid.flags.carray):
-            raise ValueError(f"`invalid` must be {count} booleans")
-        results = [np.empty((count, *ref.shape), ref.dtype) for ref in self.program.results]
-        streams = {"feeds": list(zip(assembly.feed_slots, rows)), "results": list(zip(assembly.result_slots, results))}
-        outcome = self._execute(assembly.body_start, assembly.body_stop, count=count, invalid=invalid, **streams)
-        return Outcome(*outcome, results)
-
-    def _execute(self, start: int, stop: int, **request: Any) -> tuple[int, int]:
-        assert self._borrowed is not None
-        bits = self._borrowed[1]
-        share = self._share if self.threaded and threads.get_num_threads() > 1 else None
-        # Python code may draw too, so with callbacks the generator is not locked; and no recorder must hear them.
-        with setting(MODE, Mode()) if self.assembly.callbacks else nullcontext() if bits is None else bits.lock:
-            outcome = self.executor.run(start, stop, share=share, **request)
-        error, self.executor.error = self.executor.error, None
-        if error is not None and not isinstance(error, Exception):
-            raise error  # Ctrl-C. Any other error is met again, with its context, when the step is redone eagerly.
-        return outcome
-
-    def _share(self, position: int, count: int) -> int:
-        wanted = threads.get_num_threads()
-        self._scratch += [_aligned(self.assembly.scratch_bytes) for _ in range(wanted - len(self._scratch))]
-
-        def rounds(thread: int, start: int, stop: int) -> int:
-            return self.executor.run_rounds(position, start, stop, address(self._scratch[thread]))
-
-        return next(filter(None, threads.share(count, wanted, rounds)), Status.OK)
-
-
-def _fits(ref: Ref, array: np.ndarray) -> bool:
-    if array.shape != ref.shape or array.dtype != ref.dtype or not array.flags.aligned:
-        return False
-    return array.strides == ref.strides or (array.flags.c_contiguous and ref.is_dense())
+    taken: int
+    state: list[np.ndarray]  # after the last of them
+    results: list[np.ndarray]  # each with a row for every round
 
 
 class Machine:
-    """A program, ready to run from any thread."""
+    """A program, ready to run from any thread.
 
-    def __init__(self, program: Program) -> None:
+    With `prologue_once`, the caller promises that the program has no arguments and that nobody edits its constants.
+    """
+
+    def __init__(self, program: Program, prologue_once: bool = False) -> None:
         self.program, self.assembly = program, Assembly(program)
+        self._prologue_once = prologue_once
         self._idle: list[Workspace] = []
+        self._work = max(work(program.body), 1)
+        self._rounds_are_shareable = (
+            not program.state and may_share(program.body) and self.assembly.arena_bytes < _LARGE_ARENA
+        )
 
     @contextmanager
-    def workspace(self) -> Iterator[Workspace]:
-        """An idle workspace, or a new one. It lets go of the arguments afterwards."""
+    def workspaces(
+        self, count: int, arguments: Arrays, generator: np.random.Generator | None
+    ) -> Iterator[list[Workspace] | None]:
+        """Lend `count` workspaces with the prologue done, or None if a check or a guard in the prologue fails."""
+        lent = [self._idle_workspace() for _ in range(count)]
         try:
-            workspace = self._idle.pop()
-        except IndexError:
-            workspace = Workspace(self.assembly)
-        try:
-            yield workspace
+            yield lent if all(each.prepare(arguments, generator, self._prologue_once) for each in lent) else None
         finally:
-            workspace.release()
-            self._idle.append(workspace)
+            for each in lent:
+                each.release()
+            self._idle += lent
+
+    def _idle_workspace(self) -> Workspace:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return Workspace(self.assembly)
+
+    def run(
+        self,
+        count: int,
+        arguments: Arrays,
+        generator: np.random.Generator,
+        state: Arrays = (),
+        feeds: Arrays = (),
+        invalid: np.ndarray | None = None,
+    ) -> Iterator[Slice]:
+        """Up to `count` rounds, a slice of time at once. Round i reads row i of each of `feeds`.
+
+        The run ends just before the first round that fails, with `generator` where that round found it, so that the
+        caller can redo the round in Python. Given `invalid`, a round that only fails a check is marked there instead.
+        """
+        worth_sharing = self._rounds_are_shareable and count >= 4 and count * self._work >= threads.WORTH_SHARING
+        with self.workspaces(threads.get_num_threads() if worth_sharing else 1, arguments, generator) as workspaces:
+            if workspaces is None:
+                return
+            done, size = 0, 1 if self.assembly.callbacks else _FIRST_SLICE_WORK // self._work
+            while done < count:
+                size = min(max(size, len(workspaces)), count - done)
+                rows, began = slice(done, done + size), time.perf_counter()
+                batch = _Batch(self.program, size, [x[rows] for x in feeds], None if invalid is None else invalid[rows])
+                if len(workspaces) > 1:
+                    taken = batch.run_shared(workspaces)
+                else:
+                    taken, state = batch.run_in_order(workspaces[0], state, generator)
+                seconds = time.perf_counter() - began
+                if taken:
+                    yield Slice(taken, list(state), [result[:taken] for result in batch.results])
+                if taken < size:
+                    return
+                done, size = done + size, int(size * SLICE_SECONDS / max(seconds, 1e-7))
+
+
+class _Batch:
+    """The rounds of one slice: their feeds, and room for their results. A run says how many came before a failure."""
+
+    def __init__(self, program: Program, count: int, feeds: Arrays, invalid: np.ndarray | None) -> None:
+        self.count, self.feeds, self.invalid = count, feeds, invalid
+        self.results = [np.empty((count, *ref.shape), ref.dtype) for ref in program.results]
+
+    def run_in_order(self, workspace: Workspace, state: Arrays, generator: np.random.Generator) -> tuple[int, Arrays]:
+        start = Bookmark(generator) if workspace.assembly.draws else None
+        count = self.count
+        while True:
+            for slot, array in zip(workspace.state, state):
+                slot[...] = array
+            completed, status = self._run(workspace, 0, count, threaded=True)
+            if status == Status.OK or not (state or start):
+                return completed, [slot.copy() for slot in workspace.state]
+            # The failed round has spoiled the state and used up draws, so the rounds before it are taken over again.
+            if start:
+                start.rewind()
+            count = completed
+
+    def run_shared(self, workspaces: Sequence[Workspace]) -> int:
+        def first_failure(thread: int, start: int, stop: int) -> int:
+            completed, status = self._run(workspaces[thread], start, stop, threaded=False)
+            return self.count if status == Status.OK else start + completed
+
+        return min(threads.share(self.count, len(workspaces), first_failure))
+
+    def _run(self, workspace: Workspace, start: int, stop: int, threaded: bool) -> tuple[int, int]:
+        feeds, results = ([each[start:stop] for each in arrays] for arrays in (self.feeds, self.results))
+        invalid = None if self.invalid is None else self.invalid[start:stop]
+        return workspace.run(stop - start, feeds, results, invalid, threaded)

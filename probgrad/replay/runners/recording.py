@@ -2,25 +2,22 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from probgrad._kernels import Status
 from probgrad.autograd.context import current_generator
 from probgrad.autograd.tensor import Tensor
 from probgrad.autograd.tree import flatten, unflatten
 from probgrad.inputs import Arguments
 from probgrad.replay.ir.recorder import Recorder
 from probgrad.replay.lowering.lower import lower
-from probgrad.replay.program.machine import Machine, Workspace
+from probgrad.replay.program.machine import Machine
 
 State = Sequence[np.ndarray]
 
-SLICE_SECONDS = 0.1  # how long a run stays out of Python, deaf to Ctrl-C
 _SLOT = object()  # where an array goes in a step's results
 
 
@@ -59,7 +56,7 @@ class Outputs:
         leaves = [Tensor(leaf) if is_numeric(leaf) else leaf for leaf in leaves]
         self.state, self.results = state, [leaf for leaf in leaves if isinstance(leaf, Tensor)]
         self.nest = Nest(structure, [_SLOT if isinstance(leaf, Tensor) else leaf for leaf in leaves])
-        # If so, the step closes over something that is being differentiated, and its results have to stay tensors.
+        # A step may close over something that is being differentiated. Its results then have to stay tensors.
         self.taped = any(result.requires_grad for result in self.results)
 
     def as_steps(self) -> Steps:
@@ -91,34 +88,16 @@ class RecordedStep:
             return False
         if not self.guards:
             return True
-        with self.machine.workspace() as workspace:
-            return workspace.prepare(arguments.arrays, self.generator or current_generator())
+        with self.machine.workspaces(1, arguments.arrays, self.generator or current_generator()) as prepared:
+            return prepared is not None  # the guards are in the prologue
 
     def run(self, count: int, state: State, arguments: Arguments) -> Iterator[Steps]:
         """Up to `count` steps, a slice of time at once. It ends early, just before any step that fails."""
         generator = self.generator or current_generator()
-        with self.machine.workspace() as workspace:
-            if not workspace.prepare(arguments.arrays, generator):
-                return
-            size = 1
-            while count:
-                size, start = min(size, count), time.perf_counter()
-                steps = self._take(workspace, generator.bit_generator, size, state)
-                rate = size / max(time.perf_counter() - start, 1e-7)
-                if steps.taken:
-                    yield steps
-                count, state = count - size if steps.taken == size else 0, steps.state
-                size = max(1, int(rate * SLICE_SECONDS))
+        for taken, after, results in self.machine.run(count, arguments.arrays, generator, state):
+            yield Steps(taken, after, self.nest.fill(results))
 
-    def _take(self, workspace: Workspace, bits: np.random.BitGenerator, count: int, state: State) -> Steps:
-        """A failed step has spoiled the state and used up draws, so the steps before it are taken over again."""
-        position: Any = bits.state if workspace.assembly.draws else None
-        while True:
-            for slot, array in zip(workspace.state, state):
-                slot[...] = array
-            completed, status, results = workspace.run(count)
-            if status == Status.OK:
-                return Steps(count, [slot.copy() for slot in workspace.state], self.nest.fill(results))
-            if position is not None:
-                bits.state = position
-            count = completed
+    def step(self, state: State, arguments: Arguments) -> Steps | None:
+        """One step, or None if it fails."""
+        taken = list(self.run(1, state, arguments))
+        return taken[0] if taken else None

@@ -15,7 +15,7 @@ import probgrad as pg
 import probgrad.distributions as dist
 from probgrad.infer import SVI, Trace_ELBO
 from probgrad.optim import Adam
-from probgrad.replay.runners import replayer as driver
+from probgrad.replay.runners import replayer
 
 Y = np.array([0.5, 1.5, -1.0, 2.0, 0.0, 1.0])
 
@@ -283,4 +283,4 @@ def test_one_jitted_function_serves_several_threads():
 def test_the_cache_of_programs_is_bounded():
     f = pg.jit(lambda x: x.sum())
     assert [float(f(np.ones(size))) for size in range(60) for _ in range(3)] == np.repeat(range(60), 3).tolist()
-    assert len(f._replayer._versions) == driver.MAX_SIGNATURES
+    assert len(f._replayer._recordings) == replayer.MAX_SIGNATURES
