@@ -11,20 +11,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from probgrad.autograd.context import MODE, Mode, setting, using_generator
 from probgrad.autograd.tensor import Tensor, wrap
 from probgrad.infer.arrays import Array
 from probgrad.infer.joint import BoundModel, CompiledTarget, Joint
 from probgrad.infer.prediction import RowArguments, SplitError, chunk_of, is_inside
 from probgrad.inputs import wrap_arguments
 from probgrad.model.density import scaled_total, site_log_density, total
-from probgrad.model.handlers import Model, block
+from probgrad.model.handlers import Model
+from probgrad.model.isolation import isolated
 from probgrad.ops.checks import REFUSALS
 from probgrad.replay import set_num_threads
 
 
 class Problem(NamedTuple):
-    """All that the chunks have in common."""
+    """What every chunk needs: the model, its arguments that are not sharded, and the plate of the rows."""
 
     model: Model
     arguments: RowArguments
@@ -55,7 +55,7 @@ class Problem(NamedTuple):
 @contextmanager
 def _isolated() -> Iterator[None]:
     """A worker in the client's own process inherits its handlers and generator, which are not ours to use."""
-    with setting(MODE, Mode()), using_generator(0), block(), np.errstate(all="ignore"):
+    with isolated(seed=0, taping=True), np.errstate(all="ignore"):
         yield
 
 
@@ -105,7 +105,10 @@ class Shard:
             return f"in {self}, {self.joint.explain_failure()}"
 
     def check_additive(self, few: int) -> None:
-        """The trials saw `few` rows, and so cannot have met a branch on there being many. A real chunk can."""
+        """Refuse a model that scores this chunk differently in two pieces, the first of `few` rows, than in one.
+
+        The survey of the model ran on `few` rows at most, so it cannot have met a branch such as `if len(x) > 1000`.
+        """
         with _isolated():
             if len(self.parts[0]) > few and not self._adds_up(np.s_[:few, few:]):
                 raise SplitError(
@@ -129,7 +132,7 @@ class Shard:
 async def evaluate_held(keys: Sequence[Any], points: Array, gradients: bool, dask_worker: Any) -> dict[Any, Any]:
     """One worker's part of a round: the replies of those shards that it holds, computed on its own threads."""
     loop, held = asyncio.get_running_loop(), [key for key in keys if key in dask_worker.data]
-    free_threads = asyncio.Semaphore(dask_worker.state.nthreads)  # fetching a shard may load it from disk
+    free_threads = asyncio.Semaphore(dask_worker.state.nthreads)  # a spilled shard is loaded only when it can run
 
     async def evaluate(key: Any) -> tuple[Array, ...]:
         async with free_threads:

@@ -17,8 +17,8 @@ from probgrad.infer.arrays import Array
 from probgrad.infer.density import BaseTarget
 
 AWAKE_SECONDS = 5.0
-MAX_REQUEST = 1 << 20  # numbers that one round sends out
-MAX_REPLY = 1 << 25  # and that it brings back
+MAX_REQUEST = 1 << 20  # numbers that the client sends to each worker in one round
+MAX_REPLY = 1 << 25  # numbers that all the shards together send back in one round
 
 
 class ShardedTarget(BaseTarget):
@@ -87,7 +87,7 @@ class ShardedTarget(BaseTarget):
 
 
 def _blocks(array: Any) -> Any:
-    """Unfused, because Dask objects if two of our requests name one task and have fused it differently."""
+    """A task for each chunk. The graph is not optimised: Dask objects if two requests fuse one task differently."""
     return array.to_delayed(optimize_graph=False).ravel()
 
 
@@ -109,7 +109,8 @@ def _make_shards(client: Any, problem: Problem, arrays: Sequence[Any]) -> list[A
     workers = [worker for worker, threads in client.nthreads().items() for _ in range(threads)]
     if not workers or futures_of(arrays):  # data that is on the cluster already stays where it is
         return client.compute(shards)
-    # The scheduler balances the work of making the chunks, which is slight. Ours is to score them, thousands of times.
+    # The scheduler would balance only the slight work of making the shards. The real work is to score them thousands
+    # of times, so they are dealt out evenly here.
     turns = [workers[position * len(workers) // len(shards)] for position in range(len(shards))]
     return [
         future

@@ -1,4 +1,4 @@
-"""Versioned `.npz` files of plain numbers, written atomically and read with distrust. docs/files.md has the format."""
+"""Versioned `.npz` files of plain numbers, written atomically and checked as they are read. See docs/files.md."""
 
 from __future__ import annotations
 

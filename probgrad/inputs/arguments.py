@@ -16,7 +16,7 @@ _BY_VALUE = (int, str, bytes, range, type, np.integer, np.bool_, np.str_, np.dty
 
 
 class _Identity:
-    """An argument that we cannot see into. It is held, so that no other object can take its address."""
+    """An opaque argument, compared by identity. It is kept alive, so that no other object can be given its `id`."""
 
     def __init__(self, held: Any) -> None:
         self.held = held
@@ -29,7 +29,8 @@ class _Identity:
 
 
 def is_leaf(item: Any) -> bool:
-    """Numeric lists are arrays, and a container with behaviour of its own is handed in as it is."""
+    """Whether an argument is one item, not a container to search. A numeric list is one array, and a subclass of a
+    container is one opaque item, since rebuilding it could lose its behaviour."""
     return is_number_list(item) or not (type(item) in (tuple, list, dict, OrderedDict) or hasattr(item, "_fields"))
 
 
@@ -54,9 +55,9 @@ class Arguments:
 
     def __init__(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         self._leaves, self._structure = flatten((tuple(args), dict(kwargs)), is_leaf)
-        self._dressers: list[tuple[int, Callable[..., Any], slice]] = []  # for a leaf, from a run of the arrays
+        self._dressers: list[tuple[int, Callable[..., Any], slice]] = []  # a leaf's position, `dress` and arrays
         self.arrays: list[np.ndarray] = []
-        self.weak: list[bool] = []
+        self.weak: list[bool] = []  # whether each came from a Python float, and so adopts the precision that it meets
         self.strides: list[tuple[int, ...] | None] = []  # None for a dense array
         key: list[Any] = [self._structure]
         for position, leaf in enumerate(self._leaves):

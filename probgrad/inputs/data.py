@@ -17,7 +17,7 @@ DRESSED = (Encoded, Labels, MaskedTensor)
 
 
 def take_apart(data: Any) -> Parts | None:
-    """None if `data` is none of these kinds."""
+    """The parts of a masked array, a frame, a series or a memory map that needs decoding. None for anything else."""
     if isinstance(data, np.ndarray):
         if hasattr(data, "recordmask"):
             return masked_parts(data)

@@ -28,7 +28,7 @@ class Encoded(Tensor):
         self._entry, self._weak, self.grad = None, False, None
 
     def _whole(self) -> Tensor:
-        recorder = MODE.get().recorder  # each recording must hear the decoding for itself
+        recorder = MODE.get().recorder  # the decoding is an op, which each new recording must contain
         if self._decoded is None or self._decoded[0] is not recorder:
             self._decoded = recorder, decode(self._raw, stored=self._stored)
         return self._decoded[1]
@@ -59,12 +59,13 @@ class Encoded(Tensor):
         return self._part(self._raw.take(indices, normalize_axis_index(axis or 0, self.ndim), **options))
 
     def _part(self, raw: Tensor) -> Tensor:
-        """A large slice, such as some of the columns, may yet have only a few of its rows read."""
+        """A selection, decoded unless it is a large view: of `x[:, :3]`, a minibatch will read only a few rows."""
         is_large_view = raw.size >= BORROW_FROM and np.may_share_memory(raw._array, self._raw._array)
         return Encoded(self._stored, raw) if is_large_view else decode(raw, stored=self._stored)
 
 
 def needs_decoding(array: np.ndarray) -> bool:
+    """Whether `array` is part of a large memory map whose numbers kernels cannot read as they are stored."""
     if array.size < BORROW_FROM or array.dtype.kind not in "iuf":
         return False
     if array.dtype.isnative and array.dtype.char not in "eg" and is_addressable(array):

@@ -20,7 +20,7 @@ import numpy as np
 
 from probgrad.autograd.context import MODE, recording
 from probgrad.autograd.convert import has_one_dtype, is_frame, is_series, named_columns, to_array
-from probgrad.autograd.tensor import Tensor, alias, as_tensor
+from probgrad.autograd.tensor import Tensor, alias, as_tensor, is_constant
 from probgrad.autograd.tree import tree_map
 from probgrad.inputs.parts import Parts
 from probgrad.ops.shape import stack
@@ -28,13 +28,13 @@ from probgrad.ops.shape import stack
 Original = Callable[[], Any]  # gives the library's own object
 Columns = tuple[tuple[Any, np.dtype], ...]  # the name and own type of each column of a matrix
 
-# The layouts on which some recording has called the library. Only they are worth a fingerprint on every call.
+# Hashing a frame is slow, so it is done only for the types and columns on which some recording has called the library.
 _CONSULTED: set[Hashable] = set()
 _PANDAS_STATE = ("_mgr", "_flags", "_attrs", "_name")  # private, and on the instance
 
 
 class Labels:
-    """Whatever an array cannot answer is asked of the library."""
+    """A stand-in for a frame or a series. Attributes that a tensor lacks are looked up on the real object."""
 
     __slots__ = ()
     _kind: type
@@ -148,7 +148,7 @@ class Labelled(Labels, Tensor):
 
 
 class Named(Labelled):
-    """Columns picked by name. That code was written for the library, so it gets the library's statistics."""
+    """Columns picked by name. Such a model was written for pandas or polars, so `std` and the like are theirs."""
 
     __slots__ = ()
 
@@ -220,14 +220,14 @@ def _plain(x: Any) -> Any:
 
 
 def _unlabel(tree: Any) -> Any:
-    """What to hand to the library."""
+    """Arguments for a call into the library: each stand-in becomes its real object, and each tensor an ndarray."""
     return tree_map(
         lambda x: x._original() if isinstance(x, Labels) else np.asarray(x)[()] if isinstance(x, Tensor) else x, tree
     )
 
 
 def _relabel(answer: Any) -> Any:
-    """The library's answer, in a form that meets tensors."""
+    """A result from the library, with a frame or a numeric series wrapped so that it can be combined with tensors."""
     parts = frame_parts(answer, Named) if is_frame(answer) else is_series(answer) and series_parts(answer, Named)
     return parts.dress(*map(as_tensor, parts.arrays)) if parts else answer
 
@@ -247,7 +247,7 @@ def _parts(source: Any, array: np.ndarray, layout: Hashable, dress: Callable[...
     fingerprint = np.array(_fingerprint(source)) if key in _CONSULTED else np.zeros(4, np.int64)
 
     def original(watched: Tensor) -> Any:
-        if MODE.get().recorder is not None and watched._node is not None:
+        if MODE.get().recorder is not None and not is_constant(watched):
             if not fingerprint.any():
                 _CONSULTED.add(key)
                 fingerprint[:] = _fingerprint(source)

@@ -64,6 +64,7 @@ class MaskedTensor(NDArrayOperatorsMixin):
         return where(self.mask, fill_value, self.data)
 
     def _whole(self) -> Tensor:
+        """The data, for an op that cannot carry a mask. It is an error if any entry is masked."""
         require(~self.mask, lambda index: TypeError(MASKED))
         return self.data
 

@@ -1,4 +1,4 @@
-"""What an argument comes down to."""
+"""An argument split into the arrays that a program takes as inputs, and the means to put it together again."""
 
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
@@ -7,9 +7,11 @@ import numpy as np
 
 
 class Parts(NamedTuple):
+    """One argument of a model, such as a frame or a masked array, in terms of plain arrays."""
+
     arrays: Sequence[np.ndarray]  # a program's inputs
     key: Hashable  # whatever else must match for a program to be reused
-    dress: Callable[..., Any]  # from a tensor for each array to what the model receives
+    dress: Callable[..., Any]  # given a tensor for each array, it returns the object that the model receives
 
 
 def is_addressable(array: np.ndarray) -> bool:

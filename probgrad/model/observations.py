@@ -42,7 +42,7 @@ def _as_observation(given: Any) -> Any:
 
 
 def _check_entries(items: Any, index: tuple[int, ...]) -> None:
-    """A list that reached the model with None or text in it holds its numbers as separate tensors."""
+    """Refuse None or text in a list of observations. Such a list reaches the model with each number as a tensor."""
     for position, item in enumerate(items):
         if item is None or isinstance(item, str):
             raise not_a_number(item, (*index, position))
@@ -125,7 +125,7 @@ def _check_shape(site: Site) -> None:
 
 
 def _is_accidental(site: Site, joint: Shape) -> bool:
-    """A table that `.expand` spelled out in full is meant."""
+    """Whether broadcasting to `joint` is a mistake. It is not if the user asked for that very shape with `.expand`."""
     return bool(site.cond_indep_stack) or joint != site.fn.batch_shape + site.fn.event_shape
 
 

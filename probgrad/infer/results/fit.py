@@ -2,51 +2,31 @@
 
 from __future__ import annotations
 
-import dataclasses
-import operator
+import os
 from collections.abc import Collection, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from probgrad.autograd.context import Seed, using_generator
 from probgrad.autograd.tensor import Tensor
-from probgrad.infer.archive import FileFormatError, Path, read_archive, refusal, write_archive
+from probgrad.infer.archive import FileFormatError, Path, refusal
 from probgrad.infer.arrays import Draws
-from probgrad.infer.diagnostics.verdict import METHODS, Diagnostics
+from probgrad.infer.diagnostics.verdict import METHODS
 from probgrad.infer.joint.flat import BoundModel
 from probgrad.infer.keywords import check_count, check_model, check_site_names, needs_arguments, refuse_shared_keywords
 from probgrad.infer.prediction.chunks import Chunk, Chunks
 from probgrad.infer.prediction.predictive import is_predicted, over_draws, predicted, read_log_likelihood
 from probgrad.infer.prediction.splitting import SplitError
 from probgrad.infer.results import views
-from probgrad.infer.results.sites import SiteInfo, marginal_log_likelihood
+from probgrad.infer.results.file_format import read_fit, write_fit
+from probgrad.infer.results.posterior import Posterior, Training
+from probgrad.infer.results.sites import marginal_log_likelihood
 from probgrad.infer.results.summary import ROWS, Summary, parameter_line
 from probgrad.inputs import wrap_arguments
 from probgrad.model.handlers import Model, Trace
 
-VERSION = 1  # of the file format
 MAX_UNASKED = 2**27  # numbers in a result that is computed without having been asked for by name
-
-
-class Posterior(NamedTuple):
-    """All of a fit that is saved."""
-
-    draws: Draws  # chain after chain
-    shape: tuple[int, int]  # chains, and draws in each
-    sites: dict[str, SiteInfo]
-    params: dict[str, np.ndarray]
-    diagnostics: Diagnostics
-    trace: np.ndarray
-
-
-class Training(NamedTuple):
-    """What a fit was fitted to, and by. It is never saved."""
-
-    args: Any
-    kwargs: Any
-    guide: Model | None = None  # for the local latents that were not stored
-    is_remote: bool = False  # the data are Dask arrays, to be fetched only when that is asked for
 
 
 class Fit:
@@ -61,7 +41,7 @@ class Fit:
     def __init__(self, model: Model, posterior: Posterior, training: Training | None, seed: Seed) -> None:
         self.model, self._posterior, self._training = model, posterior, training
         self.diagnostics, self.params, self.trace = posterior.diagnostics, posterior.params, posterior.trace
-        self._path: str | None = None  # that it was loaded from
+        self._path: str | None = None  # the file that it was loaded from, if any
         self._generator = np.random.Generator(np.random.PCG64(np.random.default_rng(seed).integers(2**63)))
 
     @property
@@ -173,22 +153,13 @@ class Fit:
             whole = all(name in draws for name, info in infos.items() if info.role == "latent")
             log_likelihood = self._has_data and whole and 0 < size * self.num_draws <= MAX_UNASKED
         terms = self.log_likelihood() if log_likelihood else {}
-        terms = {name: array for name, array in terms.items() if name in infos}  # a factor is no observation
+        observed = [name for name, info in infos.items() if info.role == "observed"]  # a factor may be part of a prior
+        terms = {name: array for name, array in terms.items() if name in observed}
         return views.to_arviz(draws, terms, shape, {name: info.plates for name, info in infos.items()})
 
     def save(self, path: Path) -> None:
         """Write the draws, parameters and diagnostics, but not the model or its data, to one file, atomically."""
-        draws, shape, infos, params, diagnostics, trace = self._posterior
-        meta = {
-            "shape": shape,
-            "stored": list(draws),
-            "sites": {name: info._asdict() for name, info in infos.items()},
-            "diagnostics": dataclasses.asdict(diagnostics),
-            "generator": self._generator.bit_generator.state,
-        }
-        arrays = {f"draws/{name}": array for name, array in draws.items()}
-        arrays |= {f"params/{name}": array for name, array in params.items()}
-        write_archive(path, "Fit", VERSION, meta, arrays | {"trace": trace})
+        write_fit(path, self._posterior, self._generator)
 
     def _footer(self) -> list[str]:
         if not any(info.role in ("latent", "assignment") for info in self._posterior.sites.values()):
@@ -276,24 +247,7 @@ def load(path: Path, model: Model) -> Fit:
             the model is first run, since only its arguments can show what its sites are.
     """
     check_model("load", model)
-    archive = read_archive(path, "Fit", VERSION)
-    with archive.interpreting():
-        meta, arrays = archive.meta, archive.arrays
-        chains, length = map(operator.index, meta["shape"])
-        infos = {
-            name: SiteInfo(each["role"], tuple(each["shape"]), tuple(each["plates"]), each["partial"])
-            for name, each in meta["sites"].items()
-        }
-        draws = {name: arrays[f"draws/{name}"] for name in meta["stored"]}
-        params = {name.removeprefix("params/"): array for name, array in arrays.items() if name.startswith("params/")}
-        diagnostics = Diagnostics(**meta["diagnostics"])
-        sound = min(chains, length) >= 1 and diagnostics.stage in METHODS and str(diagnostics)
-        if not sound or (not draws and chains * length > MAX_UNASKED):  # with no draws, nothing else bounds the count
-            raise ValueError("its header is malformed")
-        for name, array in draws.items():
-            if array.shape != (chains * length, *infos[name].shape):
-                raise ValueError(f"the draws of {name!r} have shape {array.shape}")
-        fit = Fit(model, Posterior(draws, (chains, length), infos, params, diagnostics, arrays["trace"]), None, 0)
-        fit._generator.bit_generator.state = meta["generator"]
-    fit._path = archive.path
+    posterior, generator = read_fit(path)
+    fit = Fit(model, posterior, None, 0)
+    fit._path, fit._generator = os.fspath(path), generator
     return fit

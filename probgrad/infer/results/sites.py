@@ -1,4 +1,4 @@
-"""The sites that a fit reports, and how draws of the latents are completed to draws of them all."""
+"""What a fit knows of each site: its role, its full shape, and the plate along each of its axes."""
 
 from __future__ import annotations
 
@@ -6,25 +6,33 @@ import math
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
+import numpy as np
+
 from probgrad.autograd.tensor import Shape, Tensor
 from probgrad.infer.arrays import Draws
 from probgrad.infer.joint.flat import BoundModel
 from probgrad.infer.prediction.predictive import over_draws
 from probgrad.model.enumeration import Enumeration, is_enumerated
 from probgrad.model.handlers import Trace
+from probgrad.model.isolation import isolated
 from probgrad.model.plate import all_rows
-from probgrad.model.site import Site
+from probgrad.model.site import Handler, PlateFrame, Site
+from probgrad.ops.checks import deferred_checks
 
 MAX_STORED = 2**24  # numbers in all the draws of deterministic sites; the rest are computed when they are asked for
 
 
 class SiteInfo(NamedTuple):
-    """What outlives the run in which a site was seen."""
+    """What a fit remembers about a site, apart from its draws.
 
-    role: str  # "latent", "deterministic", "observed", "param", or "assignment": summed out, one to an observed row
-    shape: Shape  # over all the rows
-    plates: tuple[str | None, ...]  # the one that each axis belongs to
-    partial: bool  # the run saw only some of its rows
+    The role is "latent", "deterministic", "observed", "factor", "param" or "assignment". An assignment is a discrete
+    latent that is summed out and has a value for each observed row, as the component of a mixture has.
+    """
+
+    role: str
+    shape: Shape  # with all the rows, even if the fit saw only some
+    plates: tuple[str | None, ...]  # for each axis, the plate that it runs along, if any
+    partial: bool  # the fit saw only a minibatch or a chunk of its rows
 
     @property
     def size(self) -> int:
@@ -32,7 +40,26 @@ class SiteInfo(NamedTuple):
 
     @property
     def is_drawn(self) -> bool:
-        return self.role not in ("observed", "param")
+        """Whether its value differs between posterior draws."""
+        return self.role in ("latent", "deterministic", "assignment")
+
+
+def describe_sites(bound: BoundModel, sites: Trace) -> dict[str, SiteInfo]:
+    """Every site of `sites`, an ordinary run of `bound`, apart from the plates."""
+    observed_plates = [set(site.cond_indep_stack) for site in sites.values() if site.is_observed]
+    infos = {}
+    for name, site in sites.items():
+        if site.type != "plate":
+            plates, seen = _plates_by_axis(site), _shape(site)
+            full_sizes = {frame.name: frame.full_size for frame in site.cond_indep_stack}
+            shape = tuple(full_sizes[plate] if plate else size for plate, size in zip(plates, seen))
+            infos[name] = SiteInfo(_role(site, observed_plates), shape, plates, shape != seen)
+    computed = [name for name, site in sites.items() if site.type == "deterministic"]
+    for plate in sites.values():
+        if computed and plate.type == "plate" and plate.value is not None:
+            growth = _growth_by_row(bound, sites, plate, computed)
+            infos |= {name: _with_all_rows(infos[name], sites[name], plate, growth[name]) for name in computed}
+    return infos
 
 
 def describe(sites: Trace, partial_plates: Mapping[str, int] | None = None) -> dict[str, SiteInfo]:
@@ -60,22 +87,88 @@ def describe(sites: Trace, partial_plates: Mapping[str, int] | None = None) -> d
     return {site.name: info(site) for site in reported if not (site.is_observed and site.infer.get("is_auxiliary"))}
 
 
+def _role(site: Site, observed_plates: list[set[PlateFrame]]) -> str:
+    if site.is_observed:
+        return "factor" if site.infer.get("is_auxiliary") else "observed"
+    if not site.is_latent:
+        return site.type
+    has_observed_rows = any(plates and plates <= set(site.cond_indep_stack) for plates in observed_plates)
+    return "assignment" if is_enumerated(site) and has_observed_rows else "latent"
+
+
+def _shape(site: Site) -> Shape:
+    """An observation is scored once for each entry of its plates, even if it was given with fewer axes."""
+    return np.broadcast_shapes(site.value.shape, site.fn.shape()) if site.is_observed else site.value.shape
+
+
 def _plates_by_axis(site: Site) -> tuple[str | None, ...]:
-    shape = site.value.shape
-    event_dim = site.fn.event_dim if site.type == "sample" else 0
-    if site.type == "deterministic" and site.cond_indep_stack:  # no distribution says where its event begins
-        rank = max(-frame.dim for frame in site.cond_indep_stack)
-        event_dim = max(len(shape) - rank, 0)
-    names: list[str | None] = [None] * len(shape)
-    for frame in site.cond_indep_stack:
-        axis = len(shape) - event_dim + frame.dim
-        if axis >= 0 and shape[axis] == frame.size:
-            names[axis] = frame.name
-    return tuple(names)
+    """A plate's `dim` counts from the last axis that is not part of an event.
+
+    A deterministic site has no distribution to say how many axes its event has. Its axes are named only if there is
+    exactly one such number that lines them up with all of its plates.
+    """
+    shape = _shape(site)
+
+    def axes(event_dim: int) -> dict[int, str]:
+        along = {len(shape) - event_dim + frame.dim: frame for frame in site.cond_indep_stack}
+        return {axis: frame.name for axis, frame in along.items() if axis >= 0 and shape[axis] == frame.size}
+
+    if site.type == "sample":
+        names = axes(site.fn.event_dim)
+    else:
+        candidates = [axes(event_dim) for event_dim in range(len(shape))]
+        complete = [each for each in candidates if len(each) == len(site.cond_indep_stack)]
+        names = complete[0] if len(complete) == 1 else {}
+    return tuple(names.get(axis) for axis in range(len(shape)))
+
+
+class _OneMoreRow(Handler):
+    """Repeat the run that gave `sites`, but with the first row of the minibatch of `plate` taken twice."""
+
+    def __init__(self, sites: Trace, plate: Site) -> None:
+        super().__init__()
+        self.sites, self.plate = sites, plate
+        self.rows = np.r_[0, : len(plate.value)]
+
+    def before(self, site: Site) -> None:
+        if site.value is not None or site.name not in self.sites:
+            return
+        earlier = self.sites[site.name]
+        site.value = earlier.value
+        if earlier is self.plate:
+            site.value = earlier.value[self.rows]
+        elif site.is_latent and self.plate.name in (plates := _plates_by_axis(earlier)):
+            site.value = np.take(earlier.value, self.rows, plates.index(self.plate.name))
+
+
+def _growth_by_row(bound: BoundModel, sites: Trace, plate: Site, names: list[str]) -> dict[str, Shape]:
+    """For each of the deterministic sites `names`, how much longer each axis gets for each row of `plate`.
+
+    Such a site can be computed from a minibatch outside its plate, so only another run shows which axes hold rows.
+    """
+    try:
+        with isolated(seed=0), deferred_checks():
+            longer = bound.trace(_OneMoreRow(sites, plate))
+        return {name: tuple(np.subtract(longer[name].value.shape, sites[name].value.shape)) for name in names}
+    except (ValueError, IndexError):
+        # The model has the minibatch's size written into it. Any axis of that length may hold rows, and taking it to
+        # do so is safe: the site is then left out of the fit, and never stored with different rows in each draw.
+        return {name: tuple(int(size == len(plate.value)) for size in sites[name].value.shape) for name in names}
+
+
+def _with_all_rows(info: SiteInfo, site: Site, plate: Site, growth: Shape) -> SiteInfo:
+    """`info`, with each axis that grows with the rows of `plate` at its full length."""
+    batch, size = len(plate.value), plate.kwargs["size"]
+    shape, plates = list(info.shape), list(info.plates)
+    for axis, (seen, per_row) in enumerate(zip(site.value.shape, growth)):
+        if per_row:
+            shape[axis] = int(seen + per_row * (size - batch))
+            plates[axis] = plate.name if seen == batch else None
+    return SiteInfo(info.role, tuple(shape), tuple(plates), tuple(shape) != site.value.shape)
 
 
 def worth_storing(infos: Mapping[str, SiteInfo], count: int) -> list[str]:
-    """Every latent that was seen whole, and the smallest of the deterministic sites."""
+    """The sites whose `count` draws a fit keeps: each latent seen whole, and the smaller deterministic sites."""
     names, room = [], MAX_STORED // count
     for name, info in sorted(infos.items(), key=lambda item: item[1].size):
         if info.partial or not info.is_drawn:

@@ -78,7 +78,7 @@ def rows_each(sizes: list[int], total: int | None) -> int:
 
 
 def _rounded(statistics: list[float]) -> list[str]:
-    """To the second digit of the spread: more would be noise."""
+    """One row's figures, rounded to the second digit of its spread. Further digits would be Monte Carlo noise."""
     mean, sd, low, _, high = statistics
     if sd < 1e-14 * abs(mean):  # a constant that rounding has blurred, such as a correlation matrix's diagonal
         return [f"{each:.6g}" for each in (mean, 0, mean, mean, mean)]

@@ -1,4 +1,4 @@
-"""A fit as other libraries show it. Both are optional, and imported only here."""
+"""A fit as a matplotlib figure, and as ArviZ data. Both libraries are optional, and imported only here."""
 
 import importlib
 import itertools
@@ -62,7 +62,7 @@ def _plot_trace(axes: Any, trace: np.ndarray) -> None:
     axes.spines[["right", "top"]].set_visible(False)
     axes.plot(trace, color="0.3", linewidth=1, marker="." if len(trace) < 50 else "")
     later = trace[len(trace) // 10 :]
-    if np.isfinite(later).all() and len(trace) >= 50 and (span := np.ptp(later)):  # the first steps would dwarf it
+    if np.isfinite(later).all() and len(trace) >= 50 and (span := np.ptp(later)):  # skip the steep start
         axes.set_ylim(later.min() - 0.5 * span, later.max() + 0.1 * span)
 
 
@@ -74,7 +74,7 @@ def to_arviz(
 ) -> Any:
     arviz = _optional("arviz", "to_arviz")
     is_tree = not arviz.__version__.startswith("0.")
-    taken = {"chain", "draw", *plates}  # to xarray, variables and dimensions share their names
+    taken = {"chain", "draw", *plates}  # xarray does not let a dimension have a variable's name
 
     def legal(name: str) -> str:
         return name.replace("/", ".") if is_tree else name  # in a tree, a slash is a path

@@ -1,7 +1,6 @@
 """What can be done with a `Fit`."""
 
 import re
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,8 +9,6 @@ from scipy import stats
 
 import probgrad as pg
 import probgrad.distributions as dist
-from probgrad.infer import FileFormatError
-from probgrad.infer.archive import read_archive, write_archive
 from probgrad.infer.results import sites
 from probgrad.infer.results.summary import Summary
 from tests.infer import known_models as known
@@ -119,55 +116,6 @@ def test_arviz_has_plates_as_dimensions_and_real_chains(fit):
 
     x = pg.fit(model, seed=0).to_arviz().posterior["x"]
     assert x.dims == ("chain", "draw", "outer", "draw_dim") and x.shape[0] == 16
-
-
-def test_a_loaded_fit_needs_no_training_data(fit, tmp_path):
-    fit.save(tmp_path / "fit.npz")
-    loaded = pg.load(tmp_path / "fit.npz", known.linear)
-    assert str(loaded.summary()) == str(fit.summary()) and loaded.diagnostics.khat == fit.diagnostics.khat
-    assert_array_equal(loaded.sample(9)["w"], fit.sample(9)["w"])
-    assert_array_equal(loaded.predict(X[:2])["y"], fit.predict(X[:2])["y"])
-    assert_array_equal(loaded.log_likelihood(X, Y)["y"], fit.log_likelihood()["y"])
-    with pytest.raises(ValueError, match="needs the training data"):
-        loaded.log_likelihood()
-
-
-def test_version_1_still_loads():
-    loaded = pg.load(Path(__file__).with_name("fit_v1.npz"), known.linear)
-    mean, sd = CASE.moments["w"]
-    assert loaded.diagnostics.reliable and loaded.stage == "importance" and loaded.num_draws == 100
-    assert_allclose((loaded.summary()["w"]["mean"] - mean) / sd, 0, atol=0.3)
-    assert_allclose(loaded.predict(X)["mean"], loaded.sample()["w"] @ X.T)
-
-
-@pytest.mark.parametrize(
-    "other",
-    [
-        lambda x: pg.sample("v", dist.Normal(0.0, 1.0)),
-        lambda x: pg.sample("w", dist.Normal(0.0, 1.0).expand([3])),
-    ],
-)
-def test_a_fit_of_another_model_is_refused(fit, tmp_path, other):
-    fit.save(tmp_path / "fit.npz")
-    with pytest.raises(FileFormatError, match=r"fit\.npz.*'w'"):
-        pg.load(tmp_path / "fit.npz", other).predict(X)
-
-
-@pytest.mark.parametrize(
-    ("version", "meta", "arrays", "cause"),
-    [
-        (2, {}, {}, "newer"),
-        (1, {"diagnostics": {}}, {}, "damaged"),
-        (1, {"stored": ["v"]}, {}, "damaged"),
-        (1, {}, {"draws/w": np.zeros(3)}, "damaged"),
-    ],
-)
-def test_a_bad_file_is_refused(fit, tmp_path, version, meta, arrays, cause):
-    fit.save(path := tmp_path / "fit.npz")
-    saved = read_archive(path, "Fit", 1)
-    write_archive(path, "Fit", version, saved.meta | meta, saved.arrays | arrays)
-    with pytest.raises(FileFormatError, match=rf"fit\.npz.*{cause}"):
-        pg.load(path, known.linear)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,118 @@
+"""The file that `Fit.save` writes, entry by entry. docs/files.md describes it for users.
+
+Every name that goes into a file is spelled out here, so the records in memory can change without changing the format.
+A released version is frozen: a new entry, role or stage needs a new version, and a rule for reading the older ones.
+"""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from probgrad.infer.archive import Archive, Path, read_archive, write_archive
+from probgrad.infer.diagnostics.verdict import Diagnostics
+from probgrad.infer.results.posterior import Posterior
+from probgrad.infer.results.sites import SiteInfo
+
+KIND, VERSION = "Fit", 2
+
+# What each version added to those before it.
+STAGES = {1: ("gaussian", "importance", "mixture", "hmc", "svi", "exact")}
+ROLES = {1: ("latent", "deterministic", "observed", "param", "assignment"), 2: ("factor",)}
+DIAGNOSTICS: dict[int, dict[str, type]] = {
+    1: {
+        "stage": str,
+        "reliable": bool,
+        "checked": bool,
+        "converged": bool,
+        "khat": float,
+        "ess": float,
+        "rhat": float,
+        "divergences": int,
+        "worst_site": str,
+        "reason": str,
+        "advice": str,
+    },
+}
+
+MOST_EMPTY_DRAWS = 2**27  # in a file that stores no site's draws, whose size therefore cannot bound their number
+
+
+def write_fit(path: Path, posterior: Posterior, generator: np.random.Generator) -> None:
+    """Save `posterior` in the newest version, with the state of the `generator` that picks its draws."""
+    fields = _diagnostics_fields(VERSION)
+    meta = {
+        "shape": posterior.shape,
+        "stored": list(posterior.draws),
+        "sites": {name: _site_entry(info) for name, info in posterior.sites.items()},
+        "diagnostics": {field: kind(getattr(posterior.diagnostics, field)) for field, kind in fields.items()},
+        "generator": generator.bit_generator.state,
+    }
+    arrays = _filed_under("draws/", posterior.draws) | _filed_under("params/", posterior.params)
+    write_archive(path, KIND, VERSION, meta, arrays | {"trace": posterior.trace})
+
+
+def read_fit(path: Path) -> tuple[Posterior, np.random.Generator]:
+    """What `write_fit` was given, from a file of any version."""
+    archive = read_archive(path, KIND, VERSION)
+    with archive.interpreting():
+        meta, version = archive.meta, archive.version
+        chains, length = map(operator.index, meta["shape"])
+        sites = {name: _read_site(entry, version) for name, entry in meta["sites"].items()}
+        draws = {name: archive.arrays[f"draws/{name}"] for name in meta["stored"]}
+        if min(chains, length) < 1 or (not draws and chains * length > MOST_EMPTY_DRAWS):
+            raise ValueError(f"it claims {chains} chains of {length} draws")
+        for name, array in draws.items():
+            if array.shape != (chains * length, *sites[name].shape):
+                raise ValueError(f"the draws of {name!r} have shape {array.shape}")
+        posterior = Posterior(
+            draws=draws,
+            shape=(chains, length),
+            sites=sites,
+            params=_found_under("params/", archive),
+            diagnostics=_read_diagnostics(meta["diagnostics"], version),
+            trace=archive.arrays["trace"],
+        )
+        generator = np.random.Generator(np.random.PCG64(0))
+        generator.bit_generator.state = meta["generator"]
+    return posterior, generator
+
+
+def _filed_under(folder: str, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    return {folder + name: array for name, array in arrays.items()}  # an f-string would spell out an Enum's class
+
+
+def _found_under(folder: str, archive: Archive) -> dict[str, np.ndarray]:
+    return {name.removeprefix(folder): array for name, array in archive.arrays.items() if name.startswith(folder)}
+
+
+def _site_entry(info: SiteInfo) -> dict[str, Any]:
+    return {"role": info.role, "shape": info.shape, "plates": info.plates, "partial": info.partial}
+
+
+def _read_site(entry: dict[str, Any], version: int) -> SiteInfo:
+    return SiteInfo(
+        role=_one_of(ROLES, version, "role", entry["role"]),
+        shape=tuple(map(operator.index, entry["shape"])),
+        plates=tuple(entry["plates"]),
+        partial=bool(entry["partial"]),
+    )
+
+
+def _diagnostics_fields(version: int) -> dict[str, type]:
+    return {field: kind for since, added in DIAGNOSTICS.items() if since <= version for field, kind in added.items()}
+
+
+def _read_diagnostics(entry: dict[str, Any], version: int) -> Diagnostics:
+    """A field that is newer than the file keeps its default."""
+    fields = {field: kind(entry[field]) for field, kind in _diagnostics_fields(version).items()}
+    _one_of(STAGES, version, "stage", fields["stage"])
+    return Diagnostics(**fields)
+
+
+def _one_of(added: dict[int, Any], version: int, what: str, name: str) -> str:
+    if not any(name in names for since, names in added.items() if since <= version):
+        raise ValueError(f"version {version} has no {what} {name!r}")
+    return name

@@ -1,0 +1,80 @@
+"""Saving a `Fit`, and loading it again."""
+
+import dataclasses
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import probgrad as pg
+import probgrad.distributions as dist
+from probgrad.infer import FileFormatError
+from probgrad.infer.archive import read_archive, write_archive
+from probgrad.infer.diagnostics.verdict import METHODS, Diagnostics
+from probgrad.infer.results import file_format
+from tests.infer import known_models as known
+
+CASE = known.regression()
+X, Y, _ = CASE.args
+
+
+@pytest.fixture(scope="module")
+def fit():
+    return pg.fit(known.linear, X, Y, seed=0, num_draws=100)
+
+
+def test_the_format_has_a_place_for_every_field_and_stage():
+    """If this fails, add the new name to file_format.py, under a version that has not been released."""
+    saved = [field for added in file_format.DIAGNOSTICS.values() for field in added]
+    assert sorted(saved) == sorted(field.name for field in dataclasses.fields(Diagnostics))
+    assert {stage for added in file_format.STAGES.values() for stage in added} == set(METHODS)
+
+
+def test_a_loaded_fit_needs_no_training_data(fit, tmp_path):
+    fit.save(tmp_path / "fit.npz")
+    loaded = pg.load(tmp_path / "fit.npz", known.linear)
+    assert str(loaded.summary()) == str(fit.summary()) and loaded.diagnostics.khat == fit.diagnostics.khat
+    assert_array_equal(loaded.sample(9)["w"], fit.sample(9)["w"])
+    assert_array_equal(loaded.predict(X[:2])["y"], fit.predict(X[:2])["y"])
+    assert_array_equal(loaded.log_likelihood(X, Y)["y"], fit.log_likelihood()["y"])
+    with pytest.raises(ValueError, match="needs the training data"):
+        loaded.log_likelihood()
+
+
+def test_version_1_still_loads():
+    loaded = pg.load(Path(__file__).with_name("fit_v1.npz"), known.linear)
+    mean, sd = CASE.moments["w"]
+    assert loaded.diagnostics.reliable and loaded.stage == "importance" and loaded.num_draws == 100
+    assert_allclose((loaded.summary()["w"]["mean"] - mean) / sd, 0, atol=0.3)
+    assert_allclose(loaded.predict(X)["mean"], loaded.sample()["w"] @ X.T)
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        lambda x: pg.sample("v", dist.Normal(0.0, 1.0)),
+        lambda x: pg.sample("w", dist.Normal(0.0, 1.0).expand([3])),
+    ],
+)
+def test_a_fit_of_another_model_is_refused(fit, tmp_path, other):
+    fit.save(tmp_path / "fit.npz")
+    with pytest.raises(FileFormatError, match=r"fit\.npz.*'w'"):
+        pg.load(tmp_path / "fit.npz", other).predict(X)
+
+
+@pytest.mark.parametrize(
+    ("version", "meta", "arrays", "cause"),
+    [
+        (3, {}, {}, "newer"),
+        (2, {"diagnostics": {}}, {}, "damaged"),
+        (2, {"stored": ["v"]}, {}, "damaged"),
+        (2, {}, {"draws/w": np.zeros(3)}, "damaged"),
+    ],
+)
+def test_a_bad_file_is_refused(fit, tmp_path, version, meta, arrays, cause):
+    fit.save(path := tmp_path / "fit.npz")
+    saved = read_archive(path, "Fit", 2)
+    write_archive(path, "Fit", version, saved.meta | meta, saved.arrays | arrays)
+    with pytest.raises(FileFormatError, match=rf"fit\.npz.*{cause}"):
+        pg.load(path, known.linear)
