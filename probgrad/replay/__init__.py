@@ -4,6 +4,7 @@ Other packages use only the names below. docs/architecture.md says what each fol
 """
 
 from probgrad.replay.analysis.rows import Fault, RowFault, RowTracker
+from probgrad.replay.analysis.sources import find_sources
 from probgrad.replay.control.loop import fold
 from probgrad.replay.control.scan import scan
 from probgrad.replay.ir.graph import Value
@@ -26,6 +27,7 @@ __all__ = [
     "RowTracker",
     "Steps",
     "Value",
+    "find_sources",
     "fold",
     "get_num_threads",
     "jit",

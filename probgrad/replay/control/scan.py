@@ -19,10 +19,10 @@ from probgrad.autograd.transforms import vjp
 from probgrad.autograd.tree import flatten, flatten_like, unflatten
 from probgrad.ops.checks import deferred_checks, immediate_checks
 from probgrad.ops.shape import stack
+from probgrad.replay.control.affine.coupled import solve_coupled
+from probgrad.replay.control.affine.entrywise import solve_entrywise
 from probgrad.replay.control.batching import SMALL, can_batch, run_batched
-from probgrad.replay.control.coupled import solve_coupled
 from probgrad.replay.control.loop import LOOPS, Traced, evaluate, run_loop, trace_body
-from probgrad.replay.control.recurrence import solve_recurrence
 from probgrad.replay.ir.graph import Graph, Node, Value, loop_groups
 from probgrad.replay.passes.pipeline import drop_unused
 
@@ -60,7 +60,8 @@ def scan(
         ys, y_structure = flatten(result[1])
         return [as_tensor(leaf) for leaf in (*flatten_like(carry_structure, result[0], "scan's new carry"), *ys)]
 
-    firsts = [wrap(x._array[-reverse, ...] if length else np.zeros(x.shape[1:], x.dtype)) for x in stacks]
+    first = length - 1 if reverse else 0
+    firsts = [wrap(x._array[first, ...] if length else np.zeros(x.shape[1:], x.dtype)) for x in stacks]
     carry, traced = _trace(step, carry, firsts, length)
     outputs = None
     if length == 0:
@@ -158,13 +159,9 @@ class _Split:
         return value.array is not None or value in self.shared
 
     def _tensor(self, value: Value) -> Tensor:
-        return (
-            wrap(value.array)
-            if value.array is not None
-            else self.shared[value]
-            if value in self.shared
-            else self.stacked[value]
-        )
+        if value.array is not None:
+            return wrap(value.array)
+        return self.shared[value] if value in self.shared else self.stacked[value]
 
     def _can_batch(self, node: Node) -> bool:
         stacked = [not self._is_shared(value) for value in node.inputs]
@@ -189,7 +186,7 @@ class _Split:
             wanted = list(dict.fromkeys([*wanted, *self.olds]))  # the derivative will need each step's carry
         body = Graph([*fixed, *self.olds, *rows], nodes, [*self.news, *wanted])
         loop = (body, *operands, self.length, self.reverse)
-        outputs = solve_recurrence(*loop)
+        outputs = solve_entrywise(*loop)
         if outputs is None and all(map(self._can_batch, nodes)) and (solved := solve_coupled(*loop)):
             finals, befores, afters = solved
             made = {value for node in nodes for value in node.outputs}

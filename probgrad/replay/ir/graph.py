@@ -1,4 +1,15 @@
-"""A recording: ops over typed values, in the order in which they ran."""
+"""A recording: ops over typed values, in the order in which they ran.
+
+Four words, used throughout `replay`, say how often a value changes:
+
+- **varying**: it can differ from one step to the next. The state, each draw and each point of a batch are varying, and
+  so is whatever is computed from one of them.
+- **steady**: it is the same in every step of one call, but may differ in the next call. The arguments are steady, and
+  so is whatever is computed from them and constants alone. A program does that work once a call, in its prologue.
+- **literal**: a constant that is small enough for the graph to own a copy. Only these are folded by the passes, since
+  a larger constant is used where it lies, and its owner may edit it between calls.
+- **fixed**: an operand of a loop that is the same in all of the loop's rounds. It may be any of the three above.
+"""
 
 from __future__ import annotations
 
@@ -22,7 +33,7 @@ class Value:
 
     def __init__(self, shape: Shape, dtype: np.dtype, varying: bool = False, owner: object = None) -> None:
         self.shape, self.dtype = shape, dtype
-        self.varying = varying  # it can differ between the steps of one run; otherwise it is data
+        self.varying = varying
         self.owner = owner  # the recording that it belongs to
         self.array: np.ndarray | None = None  # set on constants
         self.key: Any = None  # a constant's identity, for comparing graphs
@@ -32,8 +43,7 @@ class Value:
         return math.prod(self.shape)
 
     @property
-    def is_fixed(self) -> bool:
-        """Whether it is a constant that we own. A borrowed one may be changed in place between runs."""
+    def is_literal(self) -> bool:
         return self.array is not None and self.array.size < BORROW_FROM
 
     def like(self, shape: Shape | None = None) -> Value:
@@ -75,7 +85,7 @@ class Node(NamedTuple):
 
     @property
     def varies(self) -> bool:
-        """Whether it has to be done in every step, rather than once for the data."""
+        """Whether it has to be done in every step, rather than once in the prologue."""
         return self.op.effect is Effect.DRAW or any(value.varying for value in self.inputs)
 
 

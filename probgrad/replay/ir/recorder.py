@@ -38,8 +38,8 @@ guard = Guard("guard", lambda seen, expected: (), effect=Effect.CHECK, registere
 class Recorder:
     """Builds a graph from the ops that touch its inputs or draw.
 
-    Any other op is none of its business: the result is a constant, or, inside a loop's body, a value of the enclosing
-    recording that the body captures. So constants are folded and loop invariants hoisted without a pass.
+    Any other op is left out: its result is a constant, or, inside a loop's body, a value of the enclosing recording
+    that the body captures. So constants are folded and loop invariants hoisted without a pass.
     """
 
     def __init__(self, *, is_body: bool = False, data_changes: bool = False, no_draws: str | None = None) -> None:

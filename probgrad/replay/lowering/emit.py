@@ -35,7 +35,7 @@ class Emitter:
         self.code = self.body  # where instructions go now
         self.in_prologue = False
         self.generator = Ref(Buffer(Storage.GENERATOR, 0), 0, (), (), np.dtype(np.uint8))
-        self._copies: dict[Buffer, dict[Any, Ref]] = {}  # of what each buffer holds now
+        self._copies: dict[Buffer, dict[Any, Ref]] = {}  # rearranged copies of each buffer, until it is next written
 
     @contextmanager
     def into(self, code: list[Instruction]) -> Iterator[None]:
@@ -132,14 +132,13 @@ class Emitter:
         order, count = memory_order(outputs[0]), len(inputs)
         refs = merge_axes([ref.broadcast(outputs[0].shape).transpose(order) for ref in (*inputs, *outputs)])
         length = refs[0].shape[-1]
-        mask = (1 << count) - 1
-        if length > 1:
-            mask = sum(1 << k for k in range(count) if not refs[k].strides[-1]) & kernel.signature.scalar_inputs
-            mask &= ~1 if mask == (1 << count) - 1 else -1  # that loop writes one result, and we need a run
-            refs = [ref if mask >> k & 1 or k >= count else self.dense(ref, 1) for k, ref in enumerate(refs)]
+        scalars = _scalar_inputs(kernel, refs[:count])
+        for position in range(count):
+            if position not in scalars:
+                refs[position] = self.dense(refs[position], 1)
         with self.each(refs, len(refs[0].shape) - 1) as runs:
-            runs = [ref.slice(0, 0, 1) if mask >> k & 1 else ref for k, ref in enumerate(runs)]
-            self.call(kernel, runs, {"n": length}, mask)
+            runs = [ref.slice(0, 0, 1) if position in scalars else ref for position, ref in enumerate(runs)]
+            self.call(kernel, runs, {"n": length}, mask=sum(1 << position for position in scalars))
 
     def batched(self, kernel: Kernel, inputs: Sequence[Ref], outputs: Sequence[Ref], given: Mapping[str, int]) -> None:
         """An array kernel, over the leading axes of its operands. The outputs are dense."""
@@ -159,6 +158,17 @@ class Emitter:
             refs.append(ref.broadcast(batch + core))
         with self.each(refs, len(batch)) as cores:
             self.call(kernel, cores, dims)
+
+
+def _scalar_inputs(kernel: Kernel, inputs: Sequence[Ref]) -> list[int]:
+    """The positions of the inputs to pass as one number each: those that stay put along a run, if the kernel allows."""
+    positions = range(len(inputs))
+    if inputs[0].shape[-1] == 1:
+        return list(positions)
+    allowed = kernel.signature.scalar_inputs
+    scalars = [position for position in positions if not inputs[position].strides[-1] and allowed >> position & 1]
+    # The kernel's loop for scalars alone writes one result. To fill a run, the first input has to be a run as well.
+    return scalars[1:] if len(scalars) == len(inputs) else scalars
 
 
 def elementwise_order(shape: Shape, inputs: Sequence[Ref]) -> Sequence[int]:

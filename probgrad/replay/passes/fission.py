@@ -8,6 +8,9 @@ from probgrad.replay.ir.graph import Graph, LoopOp, Node, Value, loop_groups
 WORTH_SPLITTING = 1 << 20  # elements of work in the whole loop
 MAX_STACKED = 1 << 23  # elements handed from one part to the next
 
+# The three parts: the draws with what they need, the work that reads no carry, and the work that does.
+_DRAWS, _INDEPENDENT, _TOTAL = range(3)
+
 
 def split_loops(graph: Graph) -> Graph:
     return Graph(graph.inputs, [part for node in graph.nodes for part in _split(node) or [node]], graph.outputs)
@@ -18,29 +21,29 @@ def _split(loop: Node) -> list[Node] | None:
         return None
     body, length = loop.params["body"], loop.params["length"]
     fixed, carry, xs = loop_groups(body.inputs, loop.params)
-    part: dict[int, int] = {}  # 0: the draws and what they need; 1: independent work; 2: what reads the carry
+    part: dict[int, int] = {}  # by the id of a node
     needed: set[Value] = set()
     drawing = False
     for node in reversed(body.nodes):
         drawing = drawing or node.op.effect is Effect.DRAW
         if (drawing and node.op.effect) or not needed.isdisjoint(node.outputs):
             needed.update(node.inputs)
-            part[id(node)] = 0
+            part[id(node)] = _DRAWS
     carried = set(carry)
     for node in body.nodes:
         if not carried.isdisjoint(node.inputs):
             carried.update(node.outputs)
-            part[id(node)] = 2
-    parts = [[node for node in body.nodes if part.get(id(node), 1) == number] for number in range(3)]
-    work = [sum(max((v.size for v in (*n.inputs, *n.outputs)), default=0) + 16 for n in nodes) for nodes in parts]
-    if xs or not needed.isdisjoint(carry) or length * work[1] < WORTH_SPLITTING or work[1] < work[0] + work[2]:
+            part[id(node)] = _TOTAL
+    parts = [[node for node in body.nodes if part.get(id(node), _INDEPENDENT) == number] for number in range(3)]
+    shareable, serial = _work(parts[_INDEPENDENT]), _work(parts[_DRAWS] + parts[_TOTAL])
+    if xs or not needed.isdisjoint(carry) or length * shareable < WORTH_SPLITTING or shareable < serial:
         return None
 
     outer = dict(zip(fixed, loop.inputs))
     stacks: dict[Value, Value] = {}
     loops = []
     for number, nodes in enumerate(parts):
-        last = number == 2
+        last = number == _TOTAL
         read = _reads(nodes, body.outputs if last else ())
         later = _reads([node for rest in parts[number + 1 :] for node in rest], body.outputs)
         shared, rows = [v for v in fixed if v in read], [v for v in stacks if v in read]
@@ -53,6 +56,11 @@ def _split(loop: Node) -> list[Node] | None:
         loops.append(Node(loop.op, inputs, params, outputs))
         stacks.update(() if last else zip(ys, outputs))
     return loops if sum(stack.size for stack in stacks.values()) <= MAX_STACKED else None
+
+
+def _work(nodes: Sequence[Node]) -> int:
+    """A rough cost in elements. A call itself is worth 16."""
+    return sum(16 + max((value.size for value in (*node.inputs, *node.outputs)), default=0) for node in nodes)
 
 
 def _reads(nodes: Sequence[Node], outputs: Iterable[Value]) -> set[Value]:

@@ -1,4 +1,8 @@
-"""The passes from a recording to the graph that is lowered. None drops, merges or reorders a draw or a check."""
+"""The passes from a recording to the graph that is lowered.
+
+No pass drops or merges a draw or a check. Draws keep their order, and no check moves past a draw. Checks between the
+same two draws may change places: that cannot change whether a step fails, and a failed step is redone eagerly.
+"""
 
 from collections.abc import Callable
 

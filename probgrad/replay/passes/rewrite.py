@@ -50,7 +50,7 @@ class Rewriter:
             if result is not None:
                 return (result,) if isinstance(result, Value) else result
         foldable = isinstance(node.op, (Elementwise, View, Reduction, ArrayKernel)) and node.op is not broadcast_op
-        if foldable and node.op.effect is None and node.inputs and all(value.is_fixed for value in node.inputs):
+        if foldable and node.op.effect is None and node.inputs and all(value.is_literal for value in node.inputs):
             results = node.op.value(*[value.array for value in node.inputs], **node.params)
             return [self.constant(result) for result in (results if type(results) is tuple else (results,))]
         return self._keep(node)
@@ -89,7 +89,7 @@ class Rewriter:
 
 def number(value: Value) -> Any:
     """The one number that fills a constant, or None."""
-    if not value.is_fixed or not value.size:
+    if not value.is_literal or not value.size:
         return None
     content, width = value.key[2], value.dtype.itemsize
     return value.array.flat[0] if content == content[:width] * value.size else None  # type: ignore[union-attr]

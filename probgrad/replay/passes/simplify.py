@@ -99,7 +99,7 @@ def _absorb_negation(r: Rewriter, node: Node) -> Value | None:
 
 
 def _divide_once(r: Rewriter, node: Node) -> Value | None:
-    """A long array over a constant power of two is exactly its product with the reciprocal."""
+    """x / c = x * (1 / c), which is exact if the constant c is a power of two."""
     a, b = node.inputs
     divisor = number(b)
     if divisor is None or abs(math.frexp(divisor)[0]) != 0.5 or not 1e-30 < abs(divisor) < 1e30:
@@ -138,7 +138,7 @@ def _keeps_zeros(node: Node, position: int, op: Op, scalar: Value) -> bool:
 
 
 def _scale_afterwards(r: Rewriter, node: Node) -> Value | None:
-    """f(s x) = s f(x) for a linear f. A gradient's scalar factor so travels on until a sum has made the array short."""
+    """f(s x) = s f(x) for a linear f. So a gradient's scalar factor comes last, once a sum has shrunk the array."""
     (out,) = node.outputs
     linear = range(len(node.inputs)) if node.op in (matmul_op, multiply, chain) else (0,)
     for position in linear:
@@ -148,7 +148,7 @@ def _scale_afterwards(r: Rewriter, node: Node) -> Value | None:
             continue
         op, scalar, base = scaled
         if scalar and node.op in (multiply, chain) and min(each.size for each in node.inputs) == 1:
-            continue  # it would only swap two scalars, for ever
+            continue  # the rule would exchange two scalar factors, and then apply again without end
         if scalar and not _keeps_zeros(node, position, op, scalar[0]):
             continue
         inputs = (*node.inputs[:position], base, *node.inputs[position + 1 :])

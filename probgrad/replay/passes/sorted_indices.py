@@ -29,7 +29,7 @@ scatter_runs = ArrayKernel(
 
 
 def use_runs(graph: Graph) -> Graph:
-    """Gather and scatter by runs wherever a long, fixed index has few enough values that it may have some."""
+    """Gather and scatter by runs wherever a long, steady index has few enough values that it may have some."""
     lengths: dict[Value, Value] = {}
     nodes = []
     for node in graph.nodes:

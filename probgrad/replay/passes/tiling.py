@@ -4,6 +4,8 @@ What passes between the ops then stays in cache, and the tiles can go to differe
 leaves a partial result for each tile. Tiles depend on shapes alone, so results do not depend on the number of threads.
 """
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -112,30 +114,50 @@ def tile(graph: Graph) -> Graph:
     return graph
 
 
-def _phases(nodes: Sequence[Node], rows: int) -> list[tuple[list[Node], list[_Role]]]:
-    """The nodes in alternate phases, whole and tiled, each as early as its inputs allow.
+class _Phase(NamedTuple):
+    """A place in the schedule. Each stage has a phase on whole arrays and then a phase on tiles."""
 
-    Checks keep their places between draws. Two checks may change places, which cannot change whether a step fails.
+    stage: int
+    is_tiled: bool
+
+    def first_whole(self) -> _Phase:
+        """The first phase on whole arrays, from this one on."""
+        return _Phase(self.stage + 1, False) if self.is_tiled else self
+
+    def first_tiled(self) -> _Phase:
+        return _Phase(self.stage, True)
+
+
+def _phases(nodes: Sequence[Node], rows: int) -> list[tuple[list[Node], list[_Role]]]:
+    """The nodes of each phase with their roles, of which a whole phase has none. Each node goes as early as it can.
+
+    Draws keep their order and no check passes a draw, but checks between the same two draws may change places.
     """
-    phases: dict[int, tuple[list[Node], list[_Role]]] = {}
-    ready: dict[Value, tuple[int, bool]] = {}  # its phase, and whether it is made there a tile at a time
-    last_draw = last_effect = 0
+    start = last_draw = last_effect = _Phase(0, False)
+    phases: dict[_Phase, tuple[list[Node], list[_Role]]] = {}
+    made_in: dict[Value, _Phase] = {}
+    made_by_tile: set[Value] = set()  # a reader in the same phase can take these a tile at a time
     for node in nodes:
-        states = [ready.get(value, (0, False)) for value in node.inputs]
         role = _role(node, rows)
-        if isinstance(node.op, View) and not states[0][1]:
-            role = None
-        sliced = role.sliced if role else [False] * len(states)
-        earliest = [phase + (phase % 2 and not (cut and by_tile)) for (phase, by_tile), cut in zip(states, sliced)]
-        floor = {None: 0, Effect.CHECK: last_draw, Effect.DRAW: last_effect}[node.op.effect]
-        phase = max([floor, *earliest])
-        phase += phase % 2 != (role is not None)
-        last_effect = max(last_effect, phase) if node.op.effect else last_effect
-        last_draw = phase if node.op.effect is Effect.DRAW else last_draw
-        ready.update(dict.fromkeys(node.outputs, (phase, role is not None and role.combine is None)))
+        if isinstance(node.op, View) and node.inputs[0] not in made_by_tile:
+            role = None  # a view of a whole array costs nothing outside the loop
+        earliest = {None: start, Effect.CHECK: last_draw, Effect.DRAW: last_effect}[node.op.effect]
+        for position, value in enumerate(node.inputs):
+            ready = made_in.get(value, start)
+            reads_tiles = role is not None and role.sliced[position] and value in made_by_tile
+            earliest = max(earliest, ready if reads_tiles else ready.first_whole())
+        phase = earliest.first_tiled() if role else earliest.first_whole()
+
+        if node.op.effect is not None:
+            last_effect = max(last_effect, phase)
+        if node.op.effect is Effect.DRAW:
+            last_draw = phase
+        made_in.update(dict.fromkeys(node.outputs, phase))
         members, roles = phases.setdefault(phase, ([], []))
         members.append(node)
-        roles += [role] if role else []
+        if role:
+            roles.append(role)
+            made_by_tile.update(() if role.combine else node.outputs)
     return [phases[phase] for phase in sorted(phases)]
 
 

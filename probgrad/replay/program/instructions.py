@@ -21,7 +21,7 @@ class InvalidProgram(Exception):
 class Call:
     signature: Signature
     special: np.dtype | None  # the precision
-    mask: int  # which inputs are single numbers
+    mask: int  # bit k is set if input k is a single number
     operands: tuple[Ref, ...]
     dims: dict[str, int]
 

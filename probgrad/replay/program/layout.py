@@ -31,7 +31,7 @@ class Buffer:
     storage: Storage
     high: int
     low: int = 0
-    steady: bool = False  # the prologue leaves it ready, and no step writes to it
+    steady: bool = False  # it holds a steady value or a constant, so no step writes to it
     array: np.ndarray | None = None  # of a constant
 
 

@@ -13,7 +13,7 @@ from probgrad.ops.shape import concatenate, crop
 from probgrad.replay.ir.graph import Graph, Value
 
 
-def solve_recurrence(
+def solve_entrywise(
     body: Graph, fixed: Sequence[Tensor], carry: Sequence[Tensor], xs: Sequence[Tensor], length: int, reverse: bool
 ) -> Sequence[Tensor] | None:
     """The loop's outputs if its one carry obeys `new = slope * old + offset` entry by entry; otherwise None."""
