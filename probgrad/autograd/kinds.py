@@ -11,8 +11,9 @@ import numpy as np
 from probgrad import _kernels
 from probgrad.autograd import tape
 from probgrad.autograd.dispatch import TABLE
-from probgrad.autograd.op import Effect, Op, Params
-from probgrad.autograd.tensor import Tensor, as_tensor, wrap
+from probgrad.autograd.op import Effect, Op
+from probgrad.autograd.structure import EVERY_INPUT, Axes, Batch, by_broadcasting, core_axes
+from probgrad.autograd.tensor import Shape, Tensor, as_tensor, wrap
 
 FLOAT32, FLOAT64, INT64, UINT64, BOOL = map(np.dtype, ("float32", "float64", "int64", "uint64", "bool"))
 _PYTHON_NUMBERS = (float, int, bool)
@@ -79,7 +80,10 @@ class Elementwise(Op):
         self.joint: tuple[Elementwise, int] | None = None
         if partials is not None:
             definition["vjps"] = [partial and _chain_rule(partial) for partial in partials]
-        super().__init__(name, self.kernel, **definition)
+        super().__init__(name, self.kernel, axes=self._axes, batch=by_broadcasting(), **definition)
+
+    def _axes(self, *shapes: Shape) -> Axes:
+        return core_axes(shapes, [()] * len(shapes), [()] * len(self.kernel.signature.outputs))
 
     @staticmethod
     def together(kernel: str, *siblings: Elementwise) -> None:
@@ -123,17 +127,37 @@ class ArrayKernel(Op):
     Its params are the kernel's dimensions that the inputs leave open, and `dtype` if no input settles that.
     A kernel that takes a bit generator needs `effect=Effect.DRAW`. If the kernel can fail,
     `failure(error, *arrays, **params)` returns the exception to raise, and the op counts as a check.
+    `separate` names the kernel's dimensions along which it treats each position alone, as it does its leading axes.
+    If the outputs lack one of those, `joined_by` is the reduction that the kernel does along it.
     """
 
     def __init__(
-        self, name: str, kernel: str, *, failure: Callable[..., Exception] | None = None, **definition: Any
+        self,
+        name: str,
+        kernel: str,
+        *,
+        failure: Callable[..., Exception] | None = None,
+        separate: Sequence[str] = (),
+        joined_by: Op | None = None,
+        **definition: Any,
     ) -> None:
         self.kernel, self.failure = _kernels.kernel(kernel), failure
+        self._separate, self._joined_by = separate, joined_by
         self._need_no_cast: set[tuple[np.dtype, ...]] = set()
         self.draws = definition.get("effect") is Effect.DRAW
         if failure is not None:
             definition.setdefault("effect", Effect.CHECK)
+        if not self.draws:  # a draw depends on its place in the generator's stream
+            definition = {"axes": self._axes, "batch": self._batch, **definition}
         super().__init__(name, self._run, **definition)
+
+    def _axes(self, *shapes: Shape, **params: Any) -> Axes:
+        signature = self.kernel.signature
+        inputs, outputs = ([operand.shape for operand in side] for side in (signature.inputs, signature.outputs))
+        return core_axes(shapes, inputs, outputs, self._separate, self._joined_by)
+
+    def _batch(self, op: Op, batch: Batch, /, **params: Any) -> Any:
+        return by_broadcasting([len(operand.shape) for operand in self.kernel.signature.inputs])(op, batch, **params)
 
     def __call__(self, *operands: Any, **params: Any) -> Any:
         try:
@@ -151,16 +175,10 @@ class ArrayKernel(Op):
 
 
 class View(Op):
-    """An op of one input whose `value` only rearranges strides, which costs nothing in a program.
+    """An op of one input whose `value` only rearranges strides, which costs nothing in a program."""
 
-    `batched(size, **params)` gives the params that do the same to each of `size` inputs stacked on a new first axis.
-    """
-
-    def __init__(
-        self, name: str, value: Callable[..., Any], *, batched: Callable[..., Params] | None = None, **definition: Any
-    ) -> None:
-        self.batched = batched
-        super().__init__(name, value, **definition)
+    def __init__(self, name: str, value: Callable[..., Any], **definition: Any) -> None:
+        super().__init__(name, value, **{"linear": [(0,)], "moves": (0,), **definition})
 
     __call__ = tape.call_view  # type: ignore[assignment]
 
@@ -169,4 +187,4 @@ class Rewired(Op):
     """An op whose value is its first input. The others are there for its derivative alone."""
 
     def __init__(self, name: str, **definition: Any) -> None:
-        super().__init__(name, lambda x, *others: x.copy(), **definition)
+        super().__init__(name, lambda x, *others: x.copy(), moves=EVERY_INPUT, **definition)

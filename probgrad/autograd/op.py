@@ -6,11 +6,12 @@ recorded; and since it is linear in the incoming gradient, differentiating it by
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from enum import Enum
 from typing import Any
 
 from probgrad.autograd import tape
+from probgrad.autograd.structure import Axes, BatchRule, dense
 from probgrad.autograd.tensor import Tensor, as_tensor
 
 Params = Mapping[str, Any]
@@ -19,7 +20,11 @@ REGISTRY: dict[str, Op] = {}
 
 
 class Effect(Enum):
-    """What an op does besides returning a value. Ops with an effect are never dropped, merged or reordered."""
+    """What an op does besides returning a value.
+
+    No pass drops or merges an op with an effect. Draws keep their order, and no check moves past a draw. Checks between
+    the same two draws may change places: that cannot change whether a step fails, and a failed step is redone eagerly.
+    """
 
     DRAW = "draw"
     CHECK = "check"
@@ -45,6 +50,19 @@ class Op:
     return a gradient of a broadcast shape or another precision: the sweep sums and casts it back.
     An op of this base class replays by calling `value` from the executor; the subclasses in `kinds` have kernels.
     `reference` is the tests' independent NumPy version of `value`, and `examples` their inputs.
+
+    Analyses and transformations know an op's structure from the statements below alone. Each kind has defaults for
+    them, and an op that states nothing is taken to be dense and nonlinear, and is done one call at a time.
+
+    - `axes(*shapes, **params)`: the `Axes` of a call. `resized(axis, size, **params)` gives the params for when that
+      labelled axis of the output is cut to `size`, if they change.
+    - `linear`: groups of input positions. With the other inputs fixed, the op is linear in each group jointly, and
+      its derivative is that same linear map.
+    - `moves`: the positions of inputs such that every entry of the output is a copy of one of theirs, or zero. Which
+      one may depend on the other inputs, the indices.
+    - `scatters`: the output is zeros, to one of which, at most, each entry of the first input is added.
+    - `batch(op, batch, **params)`: the stacked outputs for a `Batch` of inputs. `folds` has the labels of axes into
+      which a stack is better merged, when the inputs that lack the axis are shared.
     """
 
     def __init__(
@@ -55,6 +73,13 @@ class Op:
         vjps: Sequence[Callable[..., Any] | None] | None = None,
         vjp: Callable[..., Sequence[Tensor | None]] | None = None,
         effect: Effect | None = None,
+        axes: Callable[..., Axes | None] = dense,
+        resized: Callable[..., Params] = lambda axis, size, /, **params: params,
+        linear: Sequence[Container[int]] = (),
+        moves: Container[int] = (),
+        scatters: bool = False,
+        batch: BatchRule | None = None,
+        folds: Sequence[str] = (),
         reference: Callable[..., Any] | None = None,
         examples: Sequence[Example] = (),
         order: int = 2,  # up to which the tests check derivatives; beyond it the rule must raise
@@ -63,6 +88,8 @@ class Op:
         self.name, self.value, self.effect = name, value, effect
         self.vjps, self.vjp = vjps, vjp
         self.differentiable = vjps is not None or vjp is not None
+        self.axes, self.resized, self.batch, self.folds = axes, resized, batch, folds
+        self.linear, self.moves, self.scatters = linear, moves, scatters
         self.reference, self.examples, self.order = reference, examples, order
         if registered:
             assert name not in REGISTRY, f"two ops are called {name}"

@@ -9,7 +9,8 @@ import numpy as np
 from probgrad._kernels import describe, kernel
 from probgrad.autograd.dispatch import implements
 from probgrad.autograd.kinds import FLOAT64, INT64, Elementwise, View, with_dtype
-from probgrad.autograd.op import Example, Op
+from probgrad.autograd.op import Example, Op, Params
+from probgrad.autograd.structure import Axes, by_broadcasting, by_params, entrywise_axes
 from probgrad.autograd.tensor import Shape, Tensor, as_tensor
 
 
@@ -17,18 +18,48 @@ def passthrough(g: Tensor, out: Tensor, *inputs: Tensor, **params: Any) -> Tenso
     return g
 
 
-add = implements("add")(Elementwise("add", "arithmetic.add", vjps=(passthrough, passthrough), reference=np.add))
+add = implements("add")(
+    Elementwise("add", "arithmetic.add", vjps=(passthrough, passthrough), linear=[(0, 1)], reference=np.add)
+)
 
-identity = View("identity", lambda x: x, vjps=(passthrough,), batched=lambda size: {}, examples=[Example((2, 3))])
-stop = View("stop_gradient", lambda x: x, batched=lambda size: {}, examples=[Example((2, 3))])
+_IN_PLACE: Any = {"axes": entrywise_axes, "batch": by_broadcasting()}  # of a view that leaves each entry where it is
+identity = View("identity", lambda x: x, vjps=(passthrough,), examples=[Example((2, 3))], **_IN_PLACE)
+stop = View("stop_gradient", lambda x: x, linear=(), examples=[Example((2, 3))], **_IN_PLACE)
 implements("stop_gradient")(stop)
+
+
+def replaced(items: tuple[Any, ...], position: int, item: Any) -> tuple[Any, ...]:
+    return (*items[:position], item, *items[position + 1 :])
+
+
+def _resized_shape(axis: int, size: int, shape: Shape) -> Params:
+    return {"shape": replaced(shape, axis, size)}
+
+
+def _reshape_axes(old: Shape, shape: Shape) -> Axes:
+    """An axis survives a reshape if it keeps its length, and the axes before it keep their product."""
+
+    def spans(sizes: Shape) -> list[tuple[int, int]]:
+        return [(math.prod(sizes[:axis]), size) for axis, size in enumerate(sizes)]
+
+    before, after = spans(old), spans(shape)
+    kept = {span: after.index(span) for span in before if span in after and span[0] > 0 and span[1] > 1}
+    return Axes([[kept.get(span) for span in before]], [[kept.get(span) for span in after]])
+
 
 reshape_op = View(
     "reshape",
     lambda x, shape: x.reshape(shape),
     vjps=(lambda g, out, x, shape: reshape(g, x.shape),),
-    batched=lambda size, shape: {"shape": (size, *shape)},
-    examples=[Example((2, 3), shape=(3, 2)), Example((), shape=(1, 1)), Example((0, 2), shape=(0,))],
+    axes=_reshape_axes,
+    resized=_resized_shape,
+    batch=by_params(lambda length, shape: {"shape": (length, *shape)}),
+    examples=[
+        Example((2, 3), shape=(3, 2)),
+        Example((), shape=(1, 1)),
+        Example((0, 2), shape=(0,)),
+        Example((2, 2, 3, 2), shape=(4, 1, 3, 2)),
+    ],
 )
 
 
@@ -43,6 +74,9 @@ broadcast_op = View(
     "broadcast_to",
     _broadcast,
     vjps=(passthrough,),
+    axes=lambda old, shape: Axes(entrywise_axes(old, shape).inputs[:1], [range(len(shape))]),
+    resized=_resized_shape,
+    batch=lambda op, batch, shape: broadcast_to(*batch.aligned([len(shape)]), (batch.length, *shape)),
     reference=np.broadcast_to,
     examples=[Example((3, 1), shape=(2, 3, 4)), Example((), shape=(3,)), Example((1,), shape=(0,))],
 )
@@ -87,7 +121,13 @@ class Reduction(Op):
         self.kernel, self.combine, self.ufunc = kernel(along), combine, ufunc
         examples = [Example((2, 3, 4), axes=axes) for axes in [(0,), (1,), (2,), (0, 2), (1, 2), (0, 1, 2)]]
         examples += [Example((70,), axes=(0,)), Example((70, 3), axes=(1,)), Example((0, 3), axes=(1,))]
-        super().__init__(name, self._reduce, examples=examples, **definition)
+        batch = by_params(lambda length, axes: {"axes": tuple(axis + 1 for axis in axes)})
+        super().__init__(name, self._reduce, axes=self._axes, batch=batch, examples=examples, **definition)
+
+    def _axes(self, *shapes: Shape, axes: tuple[int, ...]) -> Axes:
+        """Those of this reduction, of one input or of an entrywise function of several."""
+        inputs, (every,), _ = entrywise_axes(*shapes)
+        return Axes(inputs, [[axis for axis in every if axis not in axes]], joined_by=self)
 
     def _reduce(self, x: np.ndarray, axes: tuple[int, ...]) -> np.ndarray:
         kept = x.ndim - len(axes)
@@ -105,6 +145,8 @@ sum_op = Reduction(
     add,
     np.add,
     vjps=(lambda g, out, x, axes: broadcast_op(restore_axes(g, x.shape, axes), shape=x.shape),),
+    linear=[(0,)],
+    scatters=True,
     reference=lambda x, axes: x.sum(axes),
 )
 
@@ -152,8 +194,10 @@ _CASTS = {cast.dtype: cast for cast in map(Cast, ["float32", "float64", "int64",
 reinterpret = View(
     "reinterpret",
     lambda x, dtype: x.view(dtype),
-    batched=lambda size, dtype: {"dtype": dtype},
+    linear=(),
+    moves=(),
     examples=[Example(np.array([True, False]), dtype="uint8")],
+    **_IN_PLACE,
 )
 
 

@@ -12,6 +12,7 @@ from probgrad.autograd.tensor import Tensor
 
 _EDGES = (0.0, -1.5, np.inf, -np.inf, np.nan)
 _PAIRS = [(a, b) for a in _EDGES for b in _EDGES]
+BILINEAR = [(0,), (1,)]  # the `linear` statement of a product
 
 
 class _Signed(Elementwise):
@@ -39,6 +40,7 @@ chain: Elementwise = implements("chain")(
         "chain",
         "arithmetic.chain",
         vjps=(lambda h, out, g, slope: chain(h, slope), lambda h, out, g, slope: chain_gradients(h, g)),
+        linear=BILINEAR,
         reference=lambda g, slope: np.where(g == 0, 0, g * slope),
         probes=_PAIRS,
     )
@@ -48,16 +50,20 @@ chain_gradients: Elementwise = Elementwise(
     "chain_gradients",
     "arithmetic.chain_gradients",
     vjps=(lambda k, out, g, h: chain_gradients(k, h), lambda k, out, g, h: chain_gradients(k, g)),
+    linear=BILINEAR,
     reference=lambda g, h: np.where((g == 0) | (h == 0), 0, g * h),
     probes=_PAIRS,
 )
 
-negative: Elementwise = ufunc("negative", kind=_Signed, vjps=(lambda g, out, x: negative(g),))
-subtract = ufunc("subtract", kind=_Signed, vjps=(passthrough, lambda g, out, a, b: negative(g)), probes=_PAIRS)
-multiply = ufunc("multiply", partials=(lambda out, a, b: b, lambda out, a, b: a), probes=_PAIRS)
+negative: Elementwise = ufunc("negative", kind=_Signed, vjps=(lambda g, out, x: negative(g),), linear=[(0,)])
+subtract = ufunc(
+    "subtract", kind=_Signed, vjps=(passthrough, lambda g, out, a, b: negative(g)), linear=[(0, 1)], probes=_PAIRS
+)
+multiply = ufunc("multiply", partials=(lambda out, a, b: b, lambda out, a, b: a), linear=BILINEAR, probes=_PAIRS)
 divide: Elementwise = ufunc(
     "divide",
     partials=(lambda out, a, b: divide(1.0, b), lambda out, a, b: -divide(out, b)),  # a / (b b) would overflow
+    linear=[(0,)],
     domain=((-3.0, 3.0), (0.5, 3.0)),
     probes=_PAIRS,
 )

@@ -10,6 +10,7 @@ import numpy as np
 from probgrad._kernels import KernelFailure, describe, kernel
 from probgrad.autograd.context import setting
 from probgrad.autograd.op import Effect, Example, Op, Opaque
+from probgrad.autograd.structure import by_broadcasting, core_axes
 from probgrad.autograd.tensor import Tensor, as_tensor
 
 # Given the index of the first entry that failed, the exception to raise. It runs only in eager code, just
@@ -49,12 +50,20 @@ def immediate_checks() -> setting:
 
 class Check(Op):
     """An op with no outputs. An `entrywise` kernel reads the first input as one run, in any order, and any others
-    as single numbers. Another kind reads whole trailing axes, and `passes` gives one answer for each such event.
+    as single numbers. Another kind reads whole matrices. `passes` tells which entries or matrices are good.
     """
 
     def __init__(self, name: str, passes: Callable[..., np.ndarray], example: Example, entrywise: bool = True) -> None:
         self.kernel, self.passes, self.entrywise = kernel(f"reduce.{name}"), passes, entrywise
-        super().__init__(name, self._run, effect=Effect.CHECK, examples=[example])
+        cores = [() if entrywise else ("rows", "columns"), *[()] * (len(example.inputs) - 1)]
+        super().__init__(
+            name,
+            self._run,
+            effect=Effect.CHECK,
+            axes=lambda *shapes, explain: core_axes(shapes, cores, []),
+            batch=by_broadcasting([len(core) for core in cores]),
+            examples=[example],
+        )
 
     def _run(self, x: np.ndarray, *bounds: np.ndarray, explain: Opaque) -> tuple[()]:
         arrays = (x.reshape(-1) if self.entrywise else x, *bounds)

@@ -17,19 +17,22 @@ from probgrad.ops.reductions import Axis, merge_last, reduced_axes, with_kept_ax
 from probgrad.ops.shape import concatenate, crop, ravel
 
 _SHAPES = [(2, 5, 1), (2, 4, 3), (1, 1, 2), (2, 0, 3), (2, 3, 0)]  # each op here runs down the middle axis
+_OUTER = ("rows", "width")  # the other two, as the kernels name them
 
 
 def _shifted(x: Tensor, fill: float) -> Tensor:
     """Each entry's predecessor, and `fill` for the first."""
-    rows, n, width = x.shape
-    first = broadcast_to(with_dtype(fill, x.dtype), (rows, 1, width))
-    return concatenate([first, crop(x, 1, 0, n - 1)], 1) if n else x
+    *leading, n, width = x.shape
+    first = broadcast_to(with_dtype(fill, x.dtype), (*leading, 1, width))
+    return concatenate([first, crop(x, -2, 0, n - 1)], -2) if n else x
 
 
 cumsum_op: ArrayKernel = ArrayKernel(
     "cumsum",
     "sequences.cumsum",
     vjps=(lambda g, out, x, reverse: cumsum_op(g, reverse=not reverse),),
+    separate=_OUTER,
+    linear=[(0,)],
     reference=lambda x, reverse: x[:, ::-1].cumsum(1)[:, ::-1] if reverse else x.cumsum(1),
     examples=[Example(shape, reverse=reverse) for shape in _SHAPES for reverse in (False, True)],
 )
@@ -46,6 +49,8 @@ recurrence: ArrayKernel = ArrayKernel(
     "recurrence",
     "sequences.recurrence",
     vjp=_recurrence_vjp,
+    separate=_OUTER,
+    linear=[(1,)],
     examples=[Example(shape, shape, reverse=reverse) for shape in _SHAPES for reverse in (False, True)],
 )
 
@@ -63,6 +68,7 @@ coupled_recurrence: ArrayKernel = ArrayKernel(
     "coupled_recurrence",
     "sequences.coupled_recurrence",
     vjp=_coupled_vjp,
+    linear=[(1,)],
     examples=[
         Example((d, d, n), (d, n + 1), reverse=reverse)
         for d, n in [(2, 4), (3, 2), (4, 1), (5, 2), (2, 0)]
@@ -74,6 +80,7 @@ cumprod_op = ArrayKernel(
     "sequences.cumprod",
     # No division, so this is right where x is zero, to any order.
     vjps=(lambda g, out, x: chain(recurrence(x, g, reverse=True), _shifted(out, 1.0)),),
+    separate=_OUTER,
     reference=lambda x: x.cumprod(1),
     examples=[*map(Example, _SHAPES), Example(np.array([2.0, 0.0, 3.0, 0.0, 5.0]).reshape(1, 5, 1))],
 )

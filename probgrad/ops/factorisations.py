@@ -100,6 +100,8 @@ solve_triangular: BySize = BySize(
     ],
     solves=True,
     vjp=_solve_triangular_vjp,
+    separate=("k",),
+    linear=[(1,)],
     failure=fails("is singular: its diagonal holds a zero."),
     reference=_solve_triangular_reference,
 )
@@ -162,6 +164,8 @@ lu_solve: BySize = BySize(
     lambda n: [Example((n, n), (n, 2), _definite(n), np.full(n, n - 1), transpose=each) for each in (False, True)],
     solves=True,
     vjp=_lu_solve_vjp,
+    separate=("k",),
+    linear=[(1,)],
     failure=fails("is singular."),
     order=0,
 )

@@ -9,7 +9,8 @@ import numpy as np
 from probgrad.autograd.context import MODE
 from probgrad.autograd.dispatch import FALLBACK, implements
 from probgrad.autograd.op import Op
-from probgrad.autograd.tensor import Tensor
+from probgrad.autograd.structure import Axes, core_axes, entrywise_axes
+from probgrad.autograd.tensor import Shape, Tensor
 from probgrad.autograd.tree import Structure, flatten, unflatten
 
 _TENSOR = object()  # stands in a call's arguments for the next input
@@ -52,7 +53,19 @@ def _own_arrays(*arrays: np.ndarray, call: _Call) -> tuple[np.ndarray, ...]:
     return tuple(np.array(result) for result in flatten(call(*arrays))[0])
 
 
-numpy_call = Op("numpy_call", _own_arrays, registered=False)
+def _call_axes(*shapes: Shape, call: _Call) -> Axes | None:
+    function = call.function
+    args, kwargs = unflatten(call.structure, call.leaves)
+    if isinstance(function, np.ufunc) and function.signature is None:
+        is_nested = any(isinstance(each, (list, tuple)) for each in (*args, *kwargs.values()))  # a list has axes too
+        return None if is_nested else core_axes(shapes, [()] * len(shapes), [()] * function.nout)
+    if function in (np.isin, np.digitize) and args and args[0] is _TENSOR:  # each of its entries is looked up
+        looked_up = entrywise_axes(shapes[0])
+        return Axes([*looked_up.inputs, *([None] * len(shape) for shape in shapes[1:])], looked_up.outputs)
+    return None
+
+
+numpy_call = Op("numpy_call", _own_arrays, axes=_call_axes, registered=False)
 
 
 def _is_numeric(value: Any) -> bool:

@@ -12,6 +12,7 @@ import numpy as np
 from probgrad.autograd.dispatch import implements
 from probgrad.autograd.kinds import Elementwise, promote
 from probgrad.autograd.op import Example, Op
+from probgrad.autograd.structure import by_broadcasting, entrywise_axes
 from probgrad.autograd.tensor import Tensor, as_float
 from probgrad.ops.arithmetic import chain
 from probgrad.ops.elementary import exp, log
@@ -41,6 +42,8 @@ class SciPyOp(Op):
             name,
             lambda *arrays: np.asarray(function(*arrays), arrays[0].dtype),
             vjps=[lambda g, *rest, partial=partial: chain(g, partial(*rest)) for partial in partials],
+            axes=entrywise_axes,
+            batch=by_broadcasting(),
             examples=[example],
             order=1,
         )
@@ -109,6 +112,8 @@ betainc_slope = Op(
     "betainc_slope",
     _betainc_slope,
     vjp=lambda *_, position: [_first_order_only()],
+    axes=entrywise_axes,
+    batch=by_broadcasting(),
     examples=[Example(*_BETA.inputs, position=0)],
     order=0,
 )

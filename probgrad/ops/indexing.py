@@ -12,7 +12,7 @@ from probgrad.autograd.convert import BORROW_FROM
 from probgrad.autograd.dispatch import implements
 from probgrad.autograd.kinds import INT64, ArrayKernel, with_dtype
 from probgrad.autograd.op import Example
-from probgrad.autograd.primitives import broadcast_to, reshape
+from probgrad.autograd.primitives import broadcast_to, reshape, sum_op
 from probgrad.autograd.tensor import Tensor, as_tensor, wrap
 from probgrad.ops.checks import require
 from probgrad.ops.shape import crop_op, moveaxis, ravel, stack, transpose
@@ -44,6 +44,10 @@ take_rows: ArrayKernel = _TakeRows(  # (..., rows, width), (..., n) -> (..., n, 
     "movement.take",
     vjps=(lambda g, out, source, index: scatter_add(g, index, rows=source.shape[-2]), None),
     failure=_take_failure,
+    separate=("n", "width"),
+    linear=[(0,)],
+    moves=(0,),
+    folds=("n",),
     reference=lambda source, index: source[..., index, :],
     examples=[Example(shape, np.array([3, 0, -1, 0])) for shape in [(4, 1), (4, 3), (2, 5, 2), (4, 0)]],
 )
@@ -52,6 +56,10 @@ scatter_add = ArrayKernel(  # (..., n, width), (..., n) -> (..., rows, width); r
     "movement.scatter_add",
     vjps=(lambda g, out, values, index, rows: take_rows(g, index), None),
     failure=lambda error, values, index, rows: _out_of_bounds(index, rows),
+    separate=("n", "width"),
+    joined_by=sum_op,
+    linear=[(0,)],
+    scatters=True,
     reference=_scatter_reference,
     examples=[Example(shape, np.array([3, 0, -1, 0]), rows=5) for shape in [(4, 1), (4, 3), (2, 4, 2)]],
 )

@@ -86,6 +86,7 @@ where: Elementwise = Elementwise(
     "where",
     "arithmetic.where",
     vjps=(None, lambda g, out, c, a, b: where(c, g, 0.0), lambda g, out, c, a, b: where(c, 0.0, g)),
+    linear=[(1, 2)],
     reference=np.where,
 )
 implements(np.where)(lambda condition, x, y, /: where(condition, x, y))

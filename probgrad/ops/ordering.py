@@ -19,6 +19,7 @@ _TIES = np.array([[2.0, 5.0, 5.0, -np.inf], [1.0, np.nan, 7.0, np.nan]])
 argmax_op = ArrayKernel(
     "argmax",
     "sequences.argmax",
+    separate=("rows",),
     reference=lambda x: x.argmax(-1),
     examples=[Example((3, 9)), Example((0, 2)), Example(_TIES)],
 )
@@ -31,6 +32,7 @@ argsort_op = ArrayKernel(
 searchsorted_op = ArrayKernel(
     "searchsorted",
     "sequences.searchsorted",
+    separate=("count",),
     reference=lambda ordered, values, right: ordered.searchsorted(values, "right" if right else "left"),
     examples=[Example(np.sort(_TIES, None), _TIES.ravel(), right=right) for right in (False, True)],
 )

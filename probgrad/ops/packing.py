@@ -10,6 +10,7 @@ import numpy as np
 from probgrad.autograd.kinds import promote
 from probgrad.autograd.op import Example, Op
 from probgrad.autograd.primitives import reshape
+from probgrad.autograd.structure import EVERY_INPUT
 from probgrad.autograd.sweep import zeros_like
 from probgrad.autograd.tape import source_of
 from probgrad.autograd.tensor import Shape, Tensor
@@ -36,12 +37,16 @@ pack_op: Op = Op(
     "pack",
     lambda *parts: np.concatenate(parts, None),
     vjp=lambda g, out, needs, *parts: unpack(g, [part.shape for part in parts]),
+    linear=[EVERY_INPUT],
+    moves=EVERY_INPUT,
     examples=[Example((2, 3), (), (0,), (2,))],
 )
 unpack_op = Op(
     "unpack",
     _unpack,
     vjps=(lambda gs, outs, flat, shapes: pack([zeros_like(out) if g is None else g for g, out in zip(gs, outs)]),),
+    linear=[(0,)],
+    moves=(0,),
     examples=[Example((9,), shapes=((2, 3), (), (0,), (2,)))],
 )
 

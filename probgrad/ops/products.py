@@ -9,8 +9,10 @@ from probgrad._kernels import Kernel, kernel
 from probgrad.autograd.dispatch import implements
 from probgrad.autograd.kinds import promote, with_dtype
 from probgrad.autograd.op import Example, Op
-from probgrad.autograd.primitives import reshape
+from probgrad.autograd.primitives import reshape, sum_op
+from probgrad.autograd.structure import by_broadcasting, core_axes
 from probgrad.autograd.tensor import Tensor, as_tensor
+from probgrad.ops.arithmetic import BILINEAR
 from probgrad.ops.reductions import sum as total
 
 NEITHER, LEFT, RIGHT = range(3)  # which factor is a gradient, whose zeros absorb infinities and NaN in the other
@@ -42,6 +44,10 @@ matmul_op: Op = Op(  # of matrices or stacks of them, in one floating dtype
         lambda g, out, a, b, gradient=NEITHER: matmul_op(g, b.mT, gradient=LEFT),
         lambda g, out, a, b, gradient=NEITHER: matmul_op(a.mT, g, gradient=RIGHT),
     ),
+    axes=lambda *shapes, gradient=NEITHER: core_axes(shapes, ["mk", "kn"], ["mn"], "mkn", joined_by=sum_op),
+    linear=BILINEAR,
+    batch=by_broadcasting([2, 2]),
+    folds=("m", "n"),
     reference=np.matmul,
     examples=[
         *(Example((m, k), (k, n)) for m, k, n in [(2, 3, 4), (40, 5, 1), (1, 37, 3), (3, 1, 2), (14, 13, 12)]),

@@ -10,7 +10,8 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from probgrad.autograd.dispatch import implements
 from probgrad.autograd.kinds import View, promote
 from probgrad.autograd.op import Example, Op
-from probgrad.autograd.primitives import as_shape, astype, reshape
+from probgrad.autograd.primitives import as_shape, astype, replaced, reshape
+from probgrad.autograd.structure import EVERY_INPUT, Axes, by_params, untouched_axes
 from probgrad.autograd.tensor import Shape, Tensor, as_tensor
 from probgrad.autograd.tree import tree_map
 
@@ -20,7 +21,8 @@ transpose_op: View = View(
     "transpose",
     lambda x, axes: x.transpose(axes),
     vjps=(lambda g, out, x, axes: transpose_op(g, axes=tuple(map(axes.index, range(len(axes))))),),
-    batched=lambda size, axes: {"axes": (0, *(axis + 1 for axis in axes))},
+    axes=lambda shape, axes: Axes([range(len(shape))], [axes]),
+    batch=by_params(lambda length, axes: {"axes": (0, *(axis + 1 for axis in axes))}),
     examples=[Example((2, 3, 4), axes=(2, 0, 1)), Example((0, 2), axes=(1, 0))],
 )
 
@@ -36,18 +38,39 @@ def _embed(x: np.ndarray, window: Window, shape: Shape) -> np.ndarray:
     return result
 
 
+def _window_axes(window: Window, shape: Shape) -> Axes:
+    return untouched_axes([span == (0, size, 1) for span, size in zip(window, shape)])
+
+
 crop_op: View = View(
     "crop",
     lambda x, window: x[window_slices(window)],
     vjps=(lambda g, out, x, window: embed(g, window=window, shape=x.shape),),
-    batched=lambda size, window: {"window": ((0, size, 1), *window)},
-    examples=[Example((4, 5), window=((1, 2, 1), (4, 3, -2))), Example((3,), window=((0, 0, 1),))],
+    axes=lambda shape, window: _window_axes(window, shape),
+    resized=lambda axis, size, window: {"window": replaced(window, axis, (0, size, 1))},
+    batch=by_params(lambda length, window: {"window": ((0, length, 1), *window)}),
+    examples=[
+        Example((4, 5), window=((1, 2, 1), (4, 3, -2))),
+        Example((3,), window=((0, 0, 1),)),
+        Example((3, 2), window=((0, 3, 1), (1, 2, -1))),
+    ],
 )
 embed = Op(  # zeros of `shape`, with x in the window
     "embed",
     _embed,
     vjps=(lambda g, out, x, window, shape: crop_op(g, window=window),),
-    examples=[Example((2, 3), window=((1, 2, 1), (4, 3, -2)), shape=(4, 5))],
+    axes=lambda inner, window, shape: _window_axes(window, shape),
+    resized=lambda axis, size, window, shape: {
+        "window": replaced(window, axis, (0, size, 1)),
+        "shape": replaced(shape, axis, size),
+    },
+    linear=[(0,)],
+    moves=(0,),
+    batch=by_params(lambda length, window, shape: {"window": ((0, length, 1), *window), "shape": (length, *shape)}),
+    examples=[
+        Example((2, 3), window=((1, 2, 1), (4, 3, -2)), shape=(4, 5)),
+        Example((2, 3), window=((1, 2, 1), (0, 3, 1)), shape=(4, 3)),
+    ],
 )
 
 
@@ -69,6 +92,10 @@ concatenate_op = Op(
     "concatenate",
     lambda *parts, axis: np.concatenate(parts, axis),
     vjp=_concatenate_vjp,
+    axes=lambda *shapes, axis: untouched_axes([each != axis for each in range(len(shapes[0]))], len(shapes)),
+    linear=[EVERY_INPUT],
+    moves=EVERY_INPUT,
+    batch=by_params(lambda length, axis: {"axis": axis + 1}),
     examples=[Example((2, 3), (0, 3), (1, 3), axis=0), Example((2, 1), (2, 3), axis=1)],
 )
 

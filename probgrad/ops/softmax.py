@@ -31,6 +31,7 @@ softmax_op = ArrayKernel(
     "softmax",
     "softmax.softmax",
     vjps=(lambda g, p, x: softmax_backward(g, p),),
+    separate=("rows",),
     reference=lambda x: np.exp(log_softmax_reference(x)),
     examples=_ONE,
 )
@@ -41,6 +42,7 @@ softmax_backward: ArrayKernel = ArrayKernel(
         lambda h, out, g, p: softmax_backward(h, p),  # the Jacobian is symmetric
         lambda h, out, g, p: chain(h, g - row_sums(chain(g, p))) - chain(g, row_sums(chain(h, p))),
     ),
+    separate=("rows",),
     reference=lambda g, p: p * (g - (g * p).sum(-1, keepdims=True)),
     examples=_TWO[:3],
 )
@@ -48,6 +50,7 @@ log_softmax_op = ArrayKernel(
     "log_softmax",
     "softmax.log_softmax",
     vjps=(lambda g, log_p, x: log_softmax_backward(g, log_p),),
+    separate=("rows",),
     reference=log_softmax_reference,
     examples=_ONE,
 )
@@ -58,6 +61,7 @@ log_softmax_backward = ArrayKernel(
         lambda h, out, g, log_p: h - row_sums(chain(h, exp(log_p))),
         lambda h, out, g, log_p: chain(h, chain(-row_sums(g), exp(log_p))),
     ),
+    separate=("rows",),
     reference=lambda g, log_p: g - np.exp(log_p) * g.sum(-1, keepdims=True),
     examples=_TWO[:3],
 )

@@ -1,6 +1,7 @@
 """Properties of every registered op, on the inputs that its definition supplies."""
 
 import importlib
+import itertools
 import pkgutil
 
 import numpy as np
@@ -12,6 +13,13 @@ from probgrad._kernels import available_variants, use_variant
 from probgrad.autograd.context import using_generator
 from probgrad.autograd.kinds import Elementwise, View
 from probgrad.autograd.op import REGISTRY, Effect
+from probgrad.autograd.structure import dense
+from probgrad.autograd.tensor import as_tensor
+from probgrad.ops.checks import Check
+from probgrad.replay.analysis.axes import axes_of
+from probgrad.replay.analysis.linearity import destinations, origins
+from probgrad.replay.control.batching import run_batched
+from probgrad.replay.ir.graph import Node, Value
 from probgrad.replay.lowering.lower_ops import callback, rule_for
 
 for module in pkgutil.walk_packages(pg.__path__, "probgrad."):
@@ -171,3 +179,111 @@ def test_replayed_gradient_agrees_with_eager(op):
         with using_generator(0):
             expected = arrays_of(gradient(*floats))
         assert_same(replayed(gradient, floats)[0], expected, 1e-11, 1e-12)
+
+
+def node_of(op, arrays, params):
+    inputs, outputs = ([Value(x.shape, x.dtype) for x in side] for side in (arrays, run(op, arrays, params)))
+    return Node(op, tuple(inputs), params, tuple(outputs))
+
+
+def telling_cases(op):
+    """Elementwise ops all get their structure from their kind, so the case that broadcasts most will do."""
+    return cases(op)[3:4] if isinstance(op, Elementwise) and not op.examples else cases(op)
+
+
+def labelled_lengths(node, axes):
+    """The length of the axes with each label, of which there must be just one."""
+    lengths = {}
+    for value, labels in zip((*node.inputs, *node.outputs), (*axes.inputs, *axes.outputs), strict=True):
+        for label, length in zip(labels, value.shape, strict=True):
+            assert label is None or lengths.setdefault(label, length) == length
+    return {label: length for label, length in lengths.items() if length > 1}
+
+
+@pytest.mark.parametrize("op", [op for op in REGISTRY.values() if op.axes is not dense], ids=str)
+def test_a_labelled_axis_can_be_shuffled_and_cut(op):
+    for arrays, params in telling_cases(op):
+        node, expected = node_of(op, arrays, params), run(op, arrays, params)
+        axes = axes_of(node)
+        for label, length in labelled_lengths(node, axes).items():
+            input_axes, output_axes = axes.find(label)
+            order, results = np.roll(np.arange(length), 1), []
+            for piece in np.array_split(order, min(length, 3)):
+                inputs = [x if axis is None else x.take(piece, axis) for x, axis in zip(arrays, input_axes)]
+                is_kept = output_axes and output_axes[0] is not None
+                results.append(run(op, inputs, op.resized(output_axes[0], len(piece), **params) if is_kept else params))
+            for parts, axis, whole in zip(zip(*results), output_axes, expected):
+                if axis is None:
+                    assert_same(run(axes.joined_by, [np.stack(parts)], {"axes": (0,)}), [whole])
+                else:
+                    assert_same([np.concatenate(parts, axis)], [whole.take(order, axis)])
+
+
+@pytest.mark.parametrize("op", [op for op in REGISTRY.values() if op.linear], ids=str)
+def test_an_op_is_linear_where_it_says_and_is_its_own_derivative(op):
+    rng = np.random.default_rng(1)
+    for (arrays, params), group in itertools.product(cases(op), op.linear):
+        chosen = [k for k in range(len(arrays)) if k in group]
+        u, v = ([rng.normal(size=arrays[k].shape) for k in chosen] for _ in range(2))
+
+        def f(*unknowns, arrays=arrays, params=params, chosen=chosen):
+            return op(*(dict(enumerate(arrays)) | dict(zip(chosen, unknowns))).values(), **params)
+
+        combined = arrays_of(f(*(2 * a - 3 * b for a, b in zip(u, v))))
+        assert_same(combined, [2 * a - 3 * b for a, b in zip(arrays_of(f(*u)), arrays_of(f(*v)))], 1e-9, 1e-11)
+        assert_same(arrays_of(pg.jvp(f, tuple(u), tuple(v))[1]), arrays_of(f(*v)), 1e-9, 1e-11)
+
+
+@pytest.mark.parametrize("op", [op for op in REGISTRY.values() if op.moves], ids=str)
+def test_an_op_that_moves_entries_only_copies_them(op):
+    for arrays, params in cases(op):
+        node = node_of(op, arrays, params)
+        entries = np.concatenate([*(x for k, x in enumerate(arrays) if k in op.moves), [0.0]], None)
+        assert_same([entries[each] for each in origins(node, dict(zip(node.inputs, arrays)))], run(op, arrays, params))
+
+
+@pytest.mark.parametrize("op", [op for op in REGISTRY.values() if op.scatters], ids=str)
+def test_an_op_that_scatters_adds_each_entry_to_one_place(op):
+    for arrays, params in cases(op):
+        node, (expected,) = node_of(op, arrays, params), run(op, arrays, params)
+        totals = np.zeros(expected.size + 1)  # the last takes what goes nowhere
+        np.add.at(totals, destinations(node, dict(zip(node.inputs, arrays))), arrays[0])
+        assert_same([totals[:-1].reshape(expected.shape)], [expected])
+
+
+def members(x):
+    """Two values like `x` that are as valid as it is."""
+    return np.stack([x, 0.99 * x if x.dtype.kind == "f" else x])
+
+
+def stackable(op, arrays):
+    """Each input alone, and all together. A kernel's settings and a check's bounds are always single numbers."""
+    free = [0] if isinstance(op, Check) or op.name == "adam" else range(len(arrays))
+    return {tuple(k in chosen for k in range(len(arrays))) for chosen in (free, *([k] for k in free))}
+
+
+@pytest.mark.parametrize("op", [op for op in REGISTRY.values() if op.batch], ids=str)
+def test_a_batch_is_a_loop_in_value_and_gradient(op):
+    for arrays, params in telling_cases(op):
+        node = node_of(op, arrays, params)
+        for stacked in stackable(op, arrays):
+
+            def batched(*inputs, node=node, stacked=stacked):
+                return tuple(run_batched(node, list(map(as_tensor, inputs)), stacked, 2))
+
+            def looped(*inputs, params=params, stacked=stacked):
+                calls = [op(*(x[k] if each else x for x, each in zip(inputs, stacked)), **params) for k in range(2)]
+                return tuple(map(np.stack, zip(*(each if isinstance(each, tuple) else (each,) for each in calls))))
+
+            inputs = [members(x) if each else x for x, each in zip(arrays, stacked)]
+            assert_same(
+                values_and_gradients(op, batched, inputs), values_and_gradients(op, looped, inputs), 1e-9, 1e-11
+            )
+
+
+def values_and_gradients(op, f, arrays):
+    inputs = [pg.Tensor(x, requires_grad=x.dtype.kind == "f" and op.differentiable and op.order > 0) for x in arrays]
+    outputs = f(*inputs)
+    if any(each.requires_grad for each in outputs):
+        sum(np.sin(each).sum() for each in float_outputs(outputs)).backward()
+    return [each.numpy() for each in (*outputs, *(x.grad for x in inputs)) if each is not None]

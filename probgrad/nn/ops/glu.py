@@ -36,6 +36,7 @@ glu = ArrayKernel(
     "glu",
     "glu.glu",
     vjps=(lambda g, out, x, n: glu_backward.apply((g, x), {"n": n}),),
+    separate=("rows",),
     reference=lambda x, n: x[:, :n] / (1 + np.exp(-x[:, n:])),
     examples=_examples(2),
 )
@@ -43,6 +44,7 @@ glu_backward: ArrayKernel = ArrayKernel(
     "glu_backward",
     "glu.glu_backward",
     vjps=(lambda h, out, g, x, n: glu_jvp(h, x, n=n), lambda h, out, g, x, n: glu_double_backward(h, g, x, n=n)),
+    separate=("rows",),
     examples=_examples(1, 2),
 )
 glu_jvp: ArrayKernel = ArrayKernel(
@@ -52,8 +54,13 @@ glu_jvp: ArrayKernel = ArrayKernel(
         lambda g, out, dx, x, n: glu_backward(g, x, n=n),
         lambda g, out, dx, x, n: glu_double_backward(dx, g, x, n=n),
     ),
+    separate=("rows",),
     examples=_examples(2, 2),
 )
 glu_double_backward: ArrayKernel = ArrayKernel(
-    "glu_double_backward", "glu.glu_double_backward", vjp=_double_backward_vjp, examples=_examples(2, 1, 2)
+    "glu_double_backward",
+    "glu.glu_double_backward",
+    vjp=_double_backward_vjp,
+    separate=("rows",),
+    examples=_examples(2, 1, 2),
 )

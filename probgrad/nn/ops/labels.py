@@ -32,6 +32,9 @@ at_labels: ArrayKernel = ArrayKernel(  # (rows, n), (rows,) -> (rows,)
     "softmax.at_labels",
     vjps=(lambda g, out, x, labels, ignored: onto_labels(g, labels, n=x.shape[-1], ignored=ignored), None),
     failure=_bad_label,
+    separate=("rows",),
+    linear=[(0,)],
+    moves=(0,),
     reference=_at_labels_reference,
     examples=_SCORES,
 )
@@ -40,6 +43,9 @@ onto_labels = ArrayKernel(  # (rows,), (rows,) -> (rows, n), zero away from the 
     "softmax.onto_labels",
     vjps=(lambda g, out, values, labels, n, ignored: at_labels(g, labels, ignored=ignored), None),
     failure=_bad_label,
+    separate=("rows",),
+    linear=[(0,)],
+    moves=(0,),
     examples=[Example((4,), _LABELS, n=3, ignored=-100)],
 )
 mean_over_labels: ArrayKernel = ArrayKernel(
@@ -70,6 +76,7 @@ cross_entropy = ArrayKernel(
     "softmax.cross_entropy",
     vjps=(lambda g, out, x, labels, **params: cross_entropy_backward.apply((g, x, labels), params), None),
     failure=_bad_label,
+    separate=("rows",),
     reference=lambda x, labels, ignored: -_at_labels_reference(log_softmax_reference(x), labels, ignored),
     examples=_SCORES,
 )
@@ -78,6 +85,7 @@ cross_entropy_backward: ArrayKernel = ArrayKernel(
     "softmax.cross_entropy_backward",
     vjp=_cross_entropy_double_backward,
     failure=_bad_label,
+    separate=("rows",),
     examples=[Example((4,), (4, 3), _LABELS, ignored=-100)],
 )
 

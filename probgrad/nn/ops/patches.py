@@ -12,6 +12,9 @@ gather_cells: ArrayKernel = ArrayKernel(  # (planes, cells, width), (n,) -> (pla
     "gather_cells",
     "patches.gather_cells",
     vjps=(lambda g, out, x, table: scatter_cells(g, table, cells=x.shape[-2]), None),
+    separate=("planes", "n", "width"),
+    linear=[(0,)],
+    moves=(0,),
     reference=lambda x, table: x[:, table] * (table >= 0)[:, None],
     examples=[Example(shape, _TABLE) for shape in [(2, 4, 1), (2, 4, 19), (0, 4, 2), (2, 4, 0)]],
 )
@@ -19,12 +22,16 @@ scatter_cells = ArrayKernel(  # its adjoint: (planes, n, width), (n,) -> (planes
     "scatter_cells",
     "patches.scatter_cells",
     vjps=(lambda g, out, values, table, cells: gather_cells(g, table), None),
+    separate=("planes", "width"),
+    linear=[(0,)],
+    scatters=True,
     reference=lambda values, table, cells: (np.arange(cells)[:, None] == table) @ values,
     examples=[Example(shape, _TABLE, cells=6) for shape in [(2, 5, 1), (2, 5, 19), (0, 5, 2)]],
 )
 window_argmax = ArrayKernel(  # (planes, cells), (size, windows) -> (planes, windows)
     "window_argmax",
     "patches.window_argmax",
+    separate=("planes",),
     reference=lambda x, table: table[np.where(table < 0, -np.inf, x[:, table]).argmax(1), range(table.shape[1])],
     examples=[Example((3, 4), np.array([[-1, 1, 2], [0, 2, 3], [1, 3, -1]]))],
 )
@@ -50,5 +57,7 @@ sparse_product: ArrayKernel = ArrayKernel(  # the sparse matrix (values, rows, c
         *[None] * 3,
     ),
     failure=lambda error, *arrays, **params: IndexError("The sparse matrix has an entry outside its own shape."),
+    separate=("n",),
+    linear=[(0,)],
     examples=[Example((3, 2), (4,), [0, 0, 4, 0], [2, 1, 0, 2], m=5, gradient=0)],
 )

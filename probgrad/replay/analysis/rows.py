@@ -2,7 +2,7 @@
 
 The same code is recorded on two numbers of rows. A value whose shape differs between the recordings is made of rows,
 and each of its entries is labelled with the one row that it depends on. Every op must keep that true: one label for
-each entry, all the rows in order, and nothing else that differs between the two. An op with no rule here is refused.
+each entry, all the rows in order, and nothing else that differs between the two. An op that states no axes is refused.
 """
 
 import math
@@ -13,36 +13,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from probgrad.autograd.kinds import ArrayKernel, Elementwise, Rewired, View
+from probgrad.autograd.kinds import View
 from probgrad.autograd.op import Effect
-from probgrad.autograd.primitives import Reduction, add, broadcast_op, reinterpret
-from probgrad.inputs import decode
+from probgrad.autograd.primitives import add, broadcast_op
+from probgrad.autograd.structure import Label
 from probgrad.ops.checks import Check
 from probgrad.ops.fallback import numpy_call
-from probgrad.ops.incomplete import SciPyOp
 from probgrad.ops.indexing import take_rows
 from probgrad.ops.masses import category
-from probgrad.ops.packing import pack_op, unpack_op
-from probgrad.ops.products import matmul_op
-from probgrad.ops.shape import concatenate_op, embed
+from probgrad.replay.analysis.axes import axes_of
+from probgrad.replay.analysis.linearity import origins
 from probgrad.replay.ir.graph import LoopOp, Node, Value, loop_groups
 from probgrad.replay.ir.recorder import guard
 
 Labels = np.ndarray  # for each entry, the row that it depends on, counting from 1; or 0 for none
 _NO_ROW = np.zeros((), np.int16)
-
-# The dimensions of a kernel along which it works on each position by itself, as it does along its leading axes.
-_SEPARATE = {
-    **dict.fromkeys(["cumsum", "cumprod", "recurrence"], ("rows", "width")),
-    **dict.fromkeys(["argmax", "softmax", "log_softmax", "glu", "at_labels", "cross_entropy"], ("rows",)),
-    **dict.fromkeys(["solve_triangular", "large_solve_triangular", "lu_solve", "large_lu_solve"], ("k",)),
-    "take_rows": ("n", "width"),
-    "scatter_add": ("width",),
-    "searchsorted": ("count",),
-    "gather_cells": ("planes", "width"),
-    "window_argmax": ("planes",),
-    "sparse_product": ("n",),
-}
 
 
 class Fault(Enum):
@@ -175,14 +160,14 @@ class RowTracker:
             self._bounds[node.outputs[0]] = 0, int(node.inputs[1].array.max()) - 1
         elif node.op is take_rows and table is not None and table.dtype.kind == "i" and 0 < table.size == len(table):
             self._bounds[node.outputs[0]] = int(table.min()), int(table.max())
-        elif isinstance(node.op, View) and node.op is not reinterpret and node.inputs[0] in self._bounds:
+        elif isinstance(node.op, View) and node.op.moves and node.inputs[0] in self._bounds:
             self._bounds[node.outputs[0]] = self._bounds[node.inputs[0]]
 
     def _through_pointer(self, node: Node) -> list[Labels | None]:
         """`x[np.arange(len(x))]` and `logits[np.arange(len(y)), y]` are both gathers that stay within each row."""
         (first, *rest), out = sorted(node.inputs, key=lambda value: value not in self._pointers), node.outputs[:1]
         least, spread, labels = self._pointers[first]
-        if isinstance(node.op, View) and node.op is not reinterpret:
+        if isinstance(node.op, View) and node.op.moves:
             least, labels = (node.op.value(each, **node.params) for each in (least, labels))
             self._pointers[out[0]] = _Pointer(least, spread, labels)
             return []
@@ -229,51 +214,20 @@ def _common(labels: Labels, axes: tuple[int, ...]) -> Labels:
 def _apply(node: Node, inputs: Sequence[Labels | None]) -> list[Labels | None]:
     """The labels of a node's outputs. Some of its inputs are made of rows, and the others are None."""
     op = node.op
-    if isinstance(op, (Elementwise, SciPyOp)) or op is reinterpret or _is_entrywise_numpy(node, inputs):
-        return [_merge(inputs)] * len(node.outputs)
-    if isinstance(op, Rewired):
-        return [inputs[0]]
-    if isinstance(op, Reduction) and inputs[0] is not None:
-        return [_common(inputs[0], node.params["axes"])]
-    if isinstance(op, View) or op in (concatenate_op, embed, pack_op, unpack_op):  # labels move as entries do
+    if all(position in op.moves for position in range(len(inputs))):  # labels move as entries do
         filled = [np.zeros(x.shape, _NO_ROW.dtype) if each is None else each for x, each in zip(node.inputs, inputs)]
-        moved = op.value(*filled, **node.params)
-        return list(moved) if type(moved) is tuple else [moved]
-    if op is matmul_op:
-        return _by_dimension(inputs, ["mk", "kn"], ["mn"], "mn")
-    if op is decode:
-        return _by_dimension(inputs, [["bytes"]], [[]], ())
-    if isinstance(op, ArrayKernel):
-        signature = op.kernel.signature
-        cores = [[operand.shape for operand in side] for side in (signature.inputs, signature.outputs)]
-        return _by_dimension(inputs, cores[0], cores[1], _SEPARATE.get(op.name, ()))
-    raise RowFault(Fault.OPAQUE)
+        entries = np.concatenate([*filled, _NO_ROW], None)  # the last stands for NOWHERE
+        return [entries[each] for each in origins(node, {})]
+    axes = axes_of(node)
+    if axes is None:
+        raise RowFault(Fault.OPAQUE)
+    with_rows = [(labels, own) for labels, own in zip(inputs, axes.inputs) if labels is not None]
+    return [_merge(_carried(labels, own, output) for labels, own in with_rows) for output in axes.outputs]
 
 
-def _is_entrywise_numpy(node: Node, inputs: Sequence[Labels | None]) -> bool:
-    if node.op is not numpy_call:
-        return False
-    function = node.params["call"].function
-    if function in (np.isin, np.digitize):  # each entry of the first argument is looked up in the second
-        return len(inputs) == 1 and node.inputs[0].shape == node.outputs[0].shape
-    return isinstance(function, np.ufunc) and function.signature is None
-
-
-def _by_dimension(
-    inputs: Sequence[Labels | None],
-    input_cores: Sequence[Sequence[str]],
-    output_cores: Sequence[Sequence[str]],
-    separate: Sequence[str],
-) -> list[Labels | None]:
-    """For a function of whole trailing axes, named by the cores, that leaves the `separate` ones apart."""
-    aligned = []
-    for labels, core in zip(inputs, input_cores):
-        if labels is not None:
-            batch = labels.ndim - len(core)
-            kept = _common(labels, tuple(batch + axis for axis, name in enumerate(core) if name not in separate))
-            sizes = dict(zip(core, labels.shape[batch:]))
-            aligned.append(kept.reshape(*labels.shape[:batch], *(sizes.get(name, 1) for name in separate)))
-    merged = _merge(aligned)
-    batch = merged.ndim - len(separate)
-    sizes = dict(zip(separate, merged.shape[batch:]))
-    return [merged.reshape(*merged.shape[:batch], *(sizes.get(name, 1) for name in core)) for core in output_cores]
+def _carried(labels: Labels, own: Sequence[Label], output: Sequence[Label]) -> Labels:
+    """An input's row labels, laid out to broadcast against an output. `own` and `output` name the axes of each."""
+    shared = [name for name in own if name is not None and name in output]
+    kept = _common(labels, tuple(axis for axis, name in enumerate(own) if name not in shared))
+    in_order = kept.transpose([shared.index(name) for name in output if name in shared])
+    return np.expand_dims(in_order, tuple(axis for axis, name in enumerate(output) if name not in shared))
