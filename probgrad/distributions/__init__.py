@@ -1,42 +1,82 @@
 """Probability distributions, under NumPyro's names and arguments."""
 
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING
+
 from probgrad.distributions import constraints, transforms
-from probgrad.distributions import count_divergences as _count_divergences  # noqa: F401 (registers its rules)
-from probgrad.distributions import divergences as _divergences  # noqa: F401 (registers its rules)
-from probgrad.distributions.bounded import Exponential, HalfCauchy, HalfNormal, LogNormal, Pareto, Uniform, Weibull
-from probgrad.distributions.categorical import Categorical, Multinomial, OneHotCategorical, OrderedLogistic
-from probgrad.distributions.conjugate import BetaBinomial, DirichletMultinomial, GammaPoisson
+from probgrad.distributions.bounded.beta import Beta
+from probgrad.distributions.bounded.uniform import Uniform
+from probgrad.distributions.combinators.transformed import TransformedDistribution
+from probgrad.distributions.counts.categorical import Categorical, OrderedLogistic
+from probgrad.distributions.counts.poisson import NegativeBinomial2, Poisson
+from probgrad.distributions.counts.trials import Bernoulli, Binomial, Geometric
 from probgrad.distributions.degenerate import Delta, ImproperUniform
-from probgrad.distributions.discrete import Bernoulli, Binomial, Geometric, NegativeBinomial2, Poisson
 from probgrad.distributions.distribution import Distribution, ExpandedDistribution, Independent, MaskedDistribution
 from probgrad.distributions.distribution import Wrapper as Wrapper
 from probgrad.distributions.distribution import core_of as core_of
-from probgrad.distributions.gamma import Beta, Chi2, Dirichlet, Gamma, InverseGamma, StudentT
 from probgrad.distributions.kl import kl_divergence, register_kl
-from probgrad.distributions.lkj import LKJ, LKJCholesky
-from probgrad.distributions.location_scale import Cauchy, Gumbel, Laplace, Logistic, Normal
-from probgrad.distributions.mixture import MixtureSameFamily
-from probgrad.distributions.multivariate import (
-    GaussianRandomWalk,
-    LowRankMultivariateNormal,
-    MultivariateNormal,
-    MultivariateStudentT,
-)
-from probgrad.distributions.pathwise_mixtures import (
-    GaussianScaleMixture,
-    MixtureOfDiagNormals,
-    MixtureOfDiagNormalsSharedCovariance,
-)
-from probgrad.distributions.pathwise_normals import AVFMultivariateNormal, OMTMultivariateNormal
-from probgrad.distributions.pathwise_normals import SelfScoringAVF as SelfScoringAVF
-from probgrad.distributions.transformed import TransformedDistribution
+from probgrad.distributions.multivariate.dirichlet import Dirichlet
+from probgrad.distributions.multivariate.normal import LowRankMultivariateNormal, MultivariateNormal
+from probgrad.distributions.positive.gamma import Chi2, Gamma, InverseGamma
+from probgrad.distributions.positive.halves import HalfCauchy, HalfNormal
+from probgrad.distributions.positive.lifetimes import Exponential, Pareto, Weibull
+from probgrad.distributions.positive.log_normal import LogNormal
+from probgrad.distributions.real.location_scale import Cauchy, Gumbel, Laplace, Logistic, Normal
+from probgrad.distributions.real.student_t import StudentT
 from probgrad.distributions.transforms import biject_to
-from probgrad.distributions.truncated import TruncatedNormal
-from probgrad.distributions.zero_inflated import (
-    ZeroInflatedDistribution,
-    ZeroInflatedNegativeBinomial2,
-    ZeroInflatedPoisson,
-)
+
+# The rarer families load when they are first used. A name that is not in `__all__` is for our other packages.
+_LAZY = {
+    "bounded.truncated_normal": ("TruncatedNormal",),
+    "combinators.mixture": ("MixtureSameFamily",),
+    "combinators.zero_inflated": ("ZeroInflatedDistribution", "ZeroInflatedNegativeBinomial2", "ZeroInflatedPoisson"),
+    "counts.conjugate": ("BetaBinomial", "GammaPoisson"),
+    "multivariate.dirichlet_multinomial": ("DirichletMultinomial",),
+    "multivariate.lkj": ("LKJ", "LKJCholesky"),
+    "multivariate.multinomial": ("Multinomial", "OneHotCategorical"),
+    "multivariate.pathwise_mixtures": (
+        "GaussianScaleMixture",
+        "MixtureOfDiagNormals",
+        "MixtureOfDiagNormalsSharedCovariance",
+    ),
+    "multivariate.pathwise_normals": ("AVFMultivariateNormal", "OMTMultivariateNormal", "SelfScoringAVF"),
+    "multivariate.random_walk": ("GaussianRandomWalk",),
+    "multivariate.student_t": ("MultivariateStudentT",),
+}
+
+if TYPE_CHECKING:
+    from probgrad.distributions.bounded.truncated_normal import TruncatedNormal
+    from probgrad.distributions.combinators.mixture import MixtureSameFamily
+    from probgrad.distributions.combinators.zero_inflated import (
+        ZeroInflatedDistribution,
+        ZeroInflatedNegativeBinomial2,
+        ZeroInflatedPoisson,
+    )
+    from probgrad.distributions.counts.conjugate import BetaBinomial, GammaPoisson
+    from probgrad.distributions.multivariate.dirichlet_multinomial import DirichletMultinomial
+    from probgrad.distributions.multivariate.lkj import LKJ, LKJCholesky
+    from probgrad.distributions.multivariate.multinomial import Multinomial, OneHotCategorical
+    from probgrad.distributions.multivariate.pathwise_mixtures import (
+        GaussianScaleMixture,
+        MixtureOfDiagNormals,
+        MixtureOfDiagNormalsSharedCovariance,
+    )
+    from probgrad.distributions.multivariate.pathwise_normals import AVFMultivariateNormal, OMTMultivariateNormal
+    from probgrad.distributions.multivariate.pathwise_normals import SelfScoringAVF as SelfScoringAVF
+    from probgrad.distributions.multivariate.random_walk import GaussianRandomWalk
+    from probgrad.distributions.multivariate.student_t import MultivariateStudentT
+else:
+
+    def __getattr__(name: str) -> object:
+        for home, names in _LAZY.items():
+            if name in names:
+                return globals().setdefault(name, getattr(_import_module(f"{__name__}.{home}"), name))
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__
+
 
 __all__ = [
     "LKJ",

@@ -77,7 +77,7 @@ class Constraint:
 
     @property
     def description(self) -> str:
-        """What completes the phrase "must be"."""
+        """The set in words, to complete the phrase "must be" in an error."""
         return f"in {self!r}"
 
     def __repr__(self) -> str:
@@ -96,7 +96,7 @@ def _as_bound(bound: Any) -> Bound:
 
 
 def _holds_infinity(bound: Any) -> bool:
-    """Whether this is a plain array with an infinite entry. A tensor's value is not ours to branch on."""
+    """Whether this is a plain array with an infinite entry. A tensor's entries may change under replay."""
     return isinstance(bound, np.ndarray) and bool(np.isinf(bound).any())
 
 

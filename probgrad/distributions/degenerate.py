@@ -7,7 +7,9 @@ from probgrad.autograd.primitives import as_shape, broadcast_to
 from probgrad.autograd.tensor import Shape, Tensor, as_float, as_tensor
 from probgrad.distributions import constraints
 from probgrad.distributions.constraints import Constraint
-from probgrad.distributions.distribution import Distribution, broadcast_shapes, sum_rightmost
+from probgrad.distributions.distribution import Distribution
+from probgrad.distributions.kl import register_kl
+from probgrad.distributions.matrices import broadcast_shapes, sum_rightmost
 from probgrad.ops.logic import where
 
 
@@ -73,3 +75,8 @@ class ImproperUniform(Distribution):
     def log_prob(self, value: Any) -> Tensor:
         scores = self.restrict(self._as_event(value), 0.0)
         return broadcast_to(scores, broadcast_shapes(scores.shape, self.batch_shape))
+
+
+@register_kl(Delta, Distribution)
+def _from_delta(p: Delta, q: Distribution) -> Tensor:
+    return p.log_density - q.log_prob(p.v)

@@ -10,63 +10,14 @@ import numpy as np
 
 from probgrad.autograd.context import Seed, taping, using_generator
 from probgrad.autograd.kinds import FLOAT32, FLOAT64
-from probgrad.autograd.primitives import as_shape, broadcast_to, reshape, sum_axes
+from probgrad.autograd.primitives import as_shape, broadcast_to, reshape
 from probgrad.autograd.tensor import Shape, Tensor, as_float, as_tensor, is_taped
 from probgrad.distributions import constraints
 from probgrad.distributions.constraints import Constraint
-from probgrad.ops.checks import InvalidValueError, peek, require_between
+from probgrad.distributions.matrices import broadcast_shapes, sum_rightmost
+from probgrad.distributions.parameters import as_probability, invalid_parameter, show
+from probgrad.ops.checks import InvalidValueError
 from probgrad.ops.logic import where
-
-
-def broadcast_shapes(a: Shape, b: Shape) -> Shape:
-    """NumPy's rule, with a short cut for the usual cases."""
-    return a if a == b or not b else b if not a else np.broadcast_shapes(a, b)
-
-
-def sum_rightmost(x: Tensor, n: int) -> Tensor:
-    """Sum out the last `n` axes."""
-    return sum_axes(x, tuple(range(x.ndim - n, x.ndim)))
-
-
-def show(tensor: Tensor) -> str:
-    """A parameter, briefly."""
-    if tensor.size > 6:
-        return f"<shape {tensor.shape}>"
-    return " ".join(np.array2string(np.asarray(peek(tensor)), separator=", ", precision=4).split())
-
-
-def invalid_parameter(
-    family: str, name: str, wanted: str, tensor: Tensor, index: tuple[int, ...], event_dim: int = 0
-) -> InvalidValueError:
-    """The error for the first bad entry of a parameter, or for its first bad event if that has `event_dim` axes."""
-    batch = tensor.shape[: tensor.ndim - event_dim]
-    index = tuple(0 if size == 1 else at for at, size in zip(index[len(index) - len(batch) :], batch))
-    entry = f"{name}[{', '.join(map(str, index))}]" if index else "it"
-    seen = peek(tensor)[index]
-    seen = np.array2string(seen, threshold=16, separator=", ") if event_dim else seen
-    return InvalidValueError(f"{family}: {name} must be {wanted}, but {entry} is {seen}.")
-
-
-def require_ordered(family: str, bounds: constraints.Interval, *, finite: bool) -> None:
-    """Raise unless each lower bound lies under its upper bound, and if `finite`, a finite way under."""
-    low, high = bounds.lower_bound, bounds.upper_bound
-
-    def explain(index: tuple[int, ...]) -> InvalidValueError:
-        seen = f"low is {peek(as_float(low), index)} and high is {peek(as_float(high), index)}"
-        wanted = "low must be less than high" + (", and both finite" if finite else "")
-        return InvalidValueError(f"{family}: {wanted}, but {seen}{f' at index {list(index)}' if index else ''}.")
-
-    width = high - low
-    if isinstance(width, Tensor):
-        require_between(width, 0.0, math.inf, explain, "neither" if finite else "high")
-    elif not width > 0:
-        raise explain(())
-
-
-def as_probability(q: Any) -> Tensor:
-    """The argument of a quantile function, with NaN for whatever lies outside [0, 1]."""
-    q = as_float(q)
-    return where((q < 0.0) | (q > 1.0), math.nan, q)
 
 
 class Distribution:
@@ -242,11 +193,11 @@ class Distribution:
         return NotImplementedError(f"{type(self).__name__} has no {what}.")
 
     def _per_batch(self, x: Any) -> Tensor:
-        """A statistic such as the entropy, in the shape and precision that it should have."""
+        """A statistic such as the entropy, in the batch shape and the precision of the parameters."""
         return broadcast_to(as_float(x).astype(self.dtype), self.batch_shape)
 
     def _per_coordinate(self, x: Any) -> Tensor:
-        """The same for a statistic such as the mean."""
+        """A statistic such as the mean, in the shape of a draw and the precision of the parameters."""
         return broadcast_to(as_float(x).astype(self.dtype), self.shape())
 
     def _as_event(self, value: Any) -> Tensor:

@@ -5,15 +5,8 @@ from typing import Any, TypeVar
 
 from probgrad.autograd.primitives import broadcast_to
 from probgrad.autograd.tensor import Tensor, as_float
-from probgrad.distributions.degenerate import Delta
-from probgrad.distributions.distribution import (
-    Distribution,
-    ExpandedDistribution,
-    Independent,
-    MaskedDistribution,
-    broadcast_shapes,
-    sum_rightmost,
-)
+from probgrad.distributions.distribution import Distribution, ExpandedDistribution, Independent, MaskedDistribution
+from probgrad.distributions.matrices import broadcast_shapes, sum_rightmost
 from probgrad.ops.logic import where
 
 Rule = TypeVar("Rule", bound=Callable[[Any, Any], Any])
@@ -75,8 +68,3 @@ def _independent(p: Independent, q: Independent) -> Tensor:
 @register_kl(MaskedDistribution, MaskedDistribution)
 def _masked(p: MaskedDistribution, q: MaskedDistribution) -> Tensor:
     return where(p.keep & q.keep, kl_divergence(p.base_dist, q.base_dist), 0.0)
-
-
-@register_kl(Delta, Distribution)
-def _from_delta(p: Delta, q: Distribution) -> Tensor:
-    return p.log_density - q.log_prob(p.v)

@@ -4,13 +4,24 @@ from typing import Any
 
 import numpy as np
 
-from probgrad.autograd.primitives import broadcast_to
-from probgrad.autograd.tensor import Tensor, wrap
+from probgrad.autograd.primitives import broadcast_to, sum_axes
+from probgrad.autograd.tensor import Shape, Tensor, wrap
 from probgrad.ops import matrices
 from probgrad.ops.elementary import log
 from probgrad.ops.linalg import solve_triangular
+from probgrad.ops.logic import where
 from probgrad.ops.shape import concatenate
 from probgrad.ops.triangles import fill_triangle, split_triangle
+
+
+def broadcast_shapes(a: Shape, b: Shape) -> Shape:
+    """NumPy's rule, with a short cut for the usual cases."""
+    return a if a == b or not b else b if not a else np.broadcast_shapes(a, b)
+
+
+def sum_rightmost(x: Tensor, n: int) -> Tensor:
+    """Sum out the last `n` axes."""
+    return sum_axes(x, tuple(range(x.ndim - n, x.ndim)))
 
 
 def constant(array: Any) -> Tensor:
@@ -64,3 +75,20 @@ def solve_vectors(factor: Tensor, vectors: Tensor) -> Tensor:
 
 def squared_length(vectors: Tensor) -> Tensor:
     return (vectors * vectors).sum(-1)
+
+
+def off_simplex(x: Tensor) -> Tensor:
+    """A term whose value is zero and whose gradient is that of sum(x) - 1.
+
+    Written as independent gammas or Poissons, a density on the simplex lacks a multiple of that sum. Its value would
+    be rounding error times a huge total, so only its slope is put back.
+    """
+    total = sum_rightmost(x, 1)
+    return total - total.detach()
+
+
+def sum_of_others(x: Tensor) -> Tensor:
+    """For each non-negative entry, the sum of the rest along the last axis, even if it dwarfs them."""
+    total = x.sum(-1, keepdims=True)
+    dominant = x > 0.75 * total
+    return where(dominant, where(dominant, 0.0, x).sum(-1, keepdims=True), total - x)

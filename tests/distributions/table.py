@@ -1,4 +1,4 @@
-"""The rows that `test_families.py` runs. Every module here named `cases_*.py` adds its list `CASES`."""
+"""The rows that `test_families.py` runs. Each folder's `cases.py` adds its list `CASES`."""
 
 import importlib
 from collections.abc import Callable, Sequence
@@ -10,6 +10,13 @@ import numpy as np
 
 from probgrad.distributions import biject_to, constraints
 
+LOC_SCALE = {"loc": [[-1.5], [0.4]], "scale": [0.3, 2.0]}
+SCALE = {"scale": [0.3, 2.0]}
+POSITIVE = constraints.positive
+NEGATIVE = (-1e-300, -2.0, -np.inf, np.inf)
+INFINITE = (-np.inf, np.inf)
+NO_COUNT = [-1.0, 0.5, np.inf, -np.inf]
+
 
 @dataclass
 class Case:
@@ -20,7 +27,8 @@ class Case:
     distribution or anything like one: `logpdf` or `logpmf`; `cdf` if it is continuous and scalar, or `rvs` if it
     has an event shape; and any of `mean`, `var`, `entropy` and `ppf`.
     `outside` lists events that are not in the support. `domains` gives the constraint of any argument that is
-    missing from the family's `arg_constraints`.
+    missing from the family's `arg_constraints`. `lacks` names whichever of `mean`, `variance`, `entropy`, and for
+    single numbers `cdf` and `icdf`, the family does not have.
     """
 
     family: Callable[..., Any]
@@ -29,6 +37,7 @@ class Case:
     fixed: dict[str, Any] = field(default_factory=dict)
     outside: Sequence[Any] = ()
     domains: dict[str, Any] = field(default_factory=dict)
+    lacks: Sequence[str] = ()
 
     def __post_init__(self):
         self.parameters = {name: np.asarray(value, float) for name, value in self.parameters.items()}
@@ -38,6 +47,9 @@ class Case:
 
     def build(self, **changes):
         return self.family(**{**self.parameters, **self.fixed, **changes})
+
+    def has(self, name):
+        return name not in self.lacks and not (name in ("cdf", "icdf") and self.build().event_shape)
 
     def domain(self, name):
         declared = {**getattr(self.family, "arg_constraints", {}), **self.build().arg_constraints, **self.domains}
@@ -68,5 +80,5 @@ class Case:
 
 
 def all_cases():
-    names = sorted(path.stem for path in Path(__file__).parent.glob("cases_*.py"))
-    return [case for name in names for case in importlib.import_module(f"tests.distributions.{name}").CASES]
+    names = sorted(path.parent.name for path in Path(__file__).parent.glob("*/cases.py"))
+    return [case for name in names for case in importlib.import_module(f"tests.distributions.{name}.cases").CASES]

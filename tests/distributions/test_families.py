@@ -23,14 +23,14 @@ def cases(condition=lambda case: True):
     return pytest.mark.parametrize("case", [case for case in CASES if condition(case)], ids=str)
 
 
-def offered(owner, name, *arguments):
-    """A statistic as an array, be it a method or an attribute; None if there is no such thing."""
-    try:
-        found = getattr(owner, name, None)
-        found = found(*arguments) if callable(found) else found
-    except NotImplementedError:
-        return None
-    return None if found is None else np.asarray(found)
+def statistic(owner, name):
+    """As an array, be it a method or an attribute."""
+    found = getattr(owner, name)
+    return np.asarray(found() if callable(found) else found)
+
+
+def statistics(case, d):
+    return {name: statistic(d, name) for name in ("mean", "variance", "entropy") if case.has(name)}
 
 
 def member(draws, index):
@@ -58,30 +58,37 @@ def test_a_value_outside_the_support_scores_minus_infinity(case):
         assert_array_equal(d.log_prob(value), np.full(d.batch_shape, -np.inf))
 
 
+@cases(lambda case: case.lacks)
+def test_what_a_family_lacks_is_refused(case):
+    d = case.build()
+    for name in case.lacks:
+        with pytest.raises(NotImplementedError, match=type(d).__name__):
+            getattr(d, name)(0.5) if name in ("cdf", "icdf") else statistic(d, name)
+
+
 @cases()
 def test_moments_and_entropy_match_the_reference(case):
     d = case.build()
-    for ours, theirs in [("mean", "mean"), ("variance", "var"), ("entropy", "entropy")]:
-        found = offered(d, ours)
-        if found is not None:
-            assert found.shape == (d.batch_shape if ours == "entropy" else d.shape())
-            for index, reference in case.members():
-                if (expected := offered(reference, theirs)) is not None:
-                    assert_allclose(found[index], expected, rtol=1e-8, atol=1e-12, err_msg=ours)
+    for name, found in statistics(case, d).items():
+        assert found.shape == (d.batch_shape if name == "entropy" else d.shape())
+        in_scipy = "var" if name == "variance" else name
+        for index, reference in case.members():
+            if hasattr(reference, in_scipy):
+                assert_allclose(found[index], statistic(reference, in_scipy), rtol=1e-8, atol=1e-12, err_msg=name)
 
 
 @cases()
 def test_moments_and_entropy_match_the_draws(case):
     d = case.build()
-    draws, mean, variance = d.sample((DRAWS,), rng=1).numpy(), offered(d, "mean"), offered(d, "variance")
+    draws, found = d.sample((DRAWS,), rng=1).numpy(), statistics(case, d)
     assert np.all(d.support.check(draws))
-    checks = [(-d.log_prob(draws).numpy(), offered(d, "entropy"))]
-    if variance is not None:
+    checks = [(-d.log_prob(draws).numpy(), found["entropy"])] if case.has("entropy") else []
+    if case.has("variance"):
+        mean, variance = found["mean"], found["variance"]
         finite = np.isfinite(variance)
         checks += [(draws[:, finite], mean[finite]), ((draws - mean)[:, finite] ** 2, variance[finite])]
     for terms, expected in checks:
-        if expected is not None:
-            assert np.all(abs(terms.mean(0) - expected) <= 5 * terms.std(0) / DRAWS**0.5 + 1e-10)
+        assert np.all(abs(terms.mean(0) - expected) <= 5 * terms.std(0) / DRAWS**0.5 + 1e-10)
 
 
 def counts_p_value(draws, reference):
@@ -122,12 +129,7 @@ def test_members_of_a_batch_are_drawn_independently(case):
     assert abs(np.corrcoef(ranks.T) - np.eye(ranks.shape[1])).max() < 5 / 2000**0.5
 
 
-def has_quantiles(case):
-    d = case.build()
-    return not d.is_discrete and offered(d, "icdf", 0.5) is not None
-
-
-@cases(lambda case: not case.build().event_shape and offered(case.build(), "cdf", 1.0) is not None)
+@cases(lambda case: case.has("cdf"))
 def test_cdf_matches_the_reference_inside_and_outside_the_support(case):
     d = case.build()
     values = [*d.sample((4,), rng=4).numpy(), *case.outside, -np.inf, np.inf]
@@ -137,7 +139,7 @@ def test_cdf_matches_the_reference_inside_and_outside_the_support(case):
     assert_allclose(d.cdf(values) + d.sf(values), 1, rtol=1e-12)
 
 
-@cases(has_quantiles)
+@cases(lambda case: case.has("icdf"))
 def test_icdf_matches_the_reference(case):
     d, levels = case.build(), np.array([0, 1e-4, 0.2, 0.5, 0.9, 1 - 1e-4, 1, -0.1, 1.1, np.nan])
     column = levels.reshape(-1, *[1] * len(d.batch_shape))
@@ -204,8 +206,8 @@ def test_float32_stays_float32(case):
     d = case.build(**{name: value.astype(np.float32) for name, value in case.parameters.items()})
     value = d.sample((3,), rng=7)
     assert d.is_discrete or value.dtype == np.float32
-    for result in (d.log_prob(value), *(offered(d, name) for name in ("mean", "variance", "entropy"))):
-        assert result is None or result.dtype == np.float32
+    for result in (d.log_prob(value), *statistics(case, d).values()):
+        assert result.dtype == np.float32
     assert_allclose(d.log_prob(value), case.build().log_prob(value), rtol=2e-4, atol=2e-4)
     if not d.event_shape:
         assert d.log_prob(np.ones(d.batch_shape, int)).dtype == np.float32

@@ -11,12 +11,6 @@ import probgrad.distributions as dist
 from probgrad.distributions import transforms
 
 
-@pytest.fixture(autouse=True)
-def many_digits():
-    with mpmath.workdps(80):
-        yield
-
-
 @pytest.mark.parametrize(
     ("d", "x", "expected"),
     [
@@ -120,61 +114,6 @@ def test_slopes_at_an_edge_or_a_kink():
     assert_allclose(pg.grad(dist.Cauchy().log_prob)(1e200), -2e-200)
 
 
-def exact_mass(low, high, loc=0):
-    low, high = mpmath.mpf(low) - loc, mpmath.mpf(high) - loc
-    return mpmath.ncdf(-low) - mpmath.ncdf(-high) if low > 0 else mpmath.ncdf(high) - mpmath.ncdf(low)
-
-
-INTERVALS = [(45, np.inf), (-np.inf, -45), (45, 45.01), (-45.01, -45), (3, 3 + 1e-9), (-1e-12, 2e-12), (0, 0.03)]
-
-
-@pytest.mark.parametrize(("low", "high"), [*INTERVALS, (1e3, np.inf), (-np.inf, np.inf), (-50, 0)])
-def test_truncation_far_out_or_narrow(low, high):
-    d = dist.TruncatedNormal(0, 1, low=low, high=high)
-    x, mass = float(d.icdf(0.3)), exact_mass(low, high)
-
-    def exact_log_prob(loc):
-        return mpmath.log(mpmath.npdf(x, loc) / exact_mass(low, high, loc))
-
-    score, slope = pg.value_and_grad(lambda loc: dist.TruncatedNormal(loc, 1, low=low, high=high).log_prob(x))(0.0)
-    assert_allclose(score, float(exact_log_prob(0)), rtol=1e-9)
-    assert_allclose(slope, float(mpmath.diff(exact_log_prob, 0)), rtol=1e-6, atol=1e-14)
-    assert_allclose(float(exact_mass(low, x) / mass), 0.3, rtol=1e-5)
-    assert_allclose(d.cdf(x), float(exact_mass(low, x) / mass), rtol=1e-9)
-
-    ends = [(sign, mpmath.mpf(end)) for sign, end in [(1, low), (-1, high)] if np.isfinite(end)]
-    mean, excess = (sum(sign * end**power * mpmath.npdf(end) for sign, end in ends) / mass for power in (0, 1))
-    assert_allclose(d.mean, float(mean), rtol=1e-12, atol=1e-15)
-    assert_allclose(d.variance, float(1 + excess - mean**2), rtol=1e-11)
-    assert_allclose(d.entropy(), float(mpmath.log(mass * mpmath.sqrt(2 * mpmath.pi)) + (1 + excess) / 2), rtol=1e-11)
-
-    draws = d.sample((20_000,), rng=0).numpy()
-    assert np.all((draws >= low) & (draws <= high) & np.isfinite(draws))
-    assert_allclose(draws.std(), np.sqrt(d.variance), rtol=0.04)
-    assert abs(draws.mean() - float(mean)) < 5 * draws.std() / 20_000**0.5
-    pathwise = pg.grad(lambda loc: dist.TruncatedNormal(loc, 1, low=low, high=high).rsample((20_000,), rng=0).mean())
-    assert_allclose(pathwise(0.0), d.variance, rtol=0.04, atol=1e-9)  # in an exponential family, d mean = variance
-
-
-def test_truncation_has_second_derivatives_at_infinite_bounds_and_at_a_bound():
-    low, high = np.array([0, -np.inf, -np.inf, 0]), np.array([np.inf, 1, np.inf, 1])
-    for loc in (0.0, 0.3, 1.0):
-        assert pg.gradcheck(lambda loc, scale: dist.TruncatedNormal(loc, scale, low, high).log_prob(0.5), [loc, 2.0])
-        assert pg.gradcheck(lambda loc, scale: dist.TruncatedNormal(loc, scale, low, high).cdf(0.3), [loc, 2.0])
-
-
-def test_correlations_drawn_from_lkj():
-    factors = dist.LKJCholesky(4, 3).sample((20_000,), rng=0).numpy()
-    assert_allclose((factors @ factors.mT).var(0)[np.tril_indices(4, -1)], 1 / 9, rtol=0.04)
-
-
-@pytest.mark.parametrize("concentration", [1e-4, 1e12])
-def test_lkj_draws_at_an_extreme_concentration(concentration):
-    d = dist.LKJCholesky(3, concentration)
-    assert np.isfinite(d.log_prob(d.sample((500,), rng=0))).all()
-    assert np.isfinite(pg.grad(lambda eta: dist.LKJCholesky(3, eta).rsample((500,), rng=0).sum())(concentration))
-
-
 def test_weibull_variance_at_a_huge_concentration():
     for k in map(mpmath.mpf, (900, 1100, 1e9)):
         expected = float(mpmath.gamma(1 + 2 / k) - mpmath.gamma(1 + 1 / k) ** 2)
@@ -184,32 +123,3 @@ def test_weibull_variance_at_a_huge_concentration():
 def test_low_rank_density_when_the_diagonal_is_tiny():
     d = dist.LowRankMultivariateNormal(0, [[1.0], [1.0]], 1e-14)
     assert_allclose(d.log_prob([1.0, 1.0]), -0.5 - np.log(2 * np.pi) - 0.5 * np.log(2e-14), rtol=1e-12)
-
-
-def test_mixture_weights_are_normalised_and_may_be_zero():
-    def score(loc, **weights):
-        return dist.MixtureSameFamily(dist.Categorical(**weights), dist.Normal(loc, 1)).log_prob(0.0)
-
-    loc = np.array([-1.0, 2.0])
-    assert_allclose(score(loc, logits=[2.0, 3.0]), -2.258123236542789)
-    for name, weights in [("probs", [0.0, 1.0]), ("logits", [-np.inf, 1.0])]:
-        both = pg.value_and_grad(lambda loc, w, name=name: score(loc, **{name: w}), argnums=(0, 1))
-        value, (by_loc, by_weights) = both(loc, np.array(weights))
-        assert_allclose(value, -2.9189385332046727)
-        assert_allclose(by_loc, [0, -2])
-        assert np.isfinite(by_weights).all()
-
-
-def test_a_component_that_excludes_the_value_leaves_the_gradient_finite():
-    def uniforms(high):
-        return dist.MixtureSameFamily(dist.Categorical([0.5, 0.5]), dist.Uniform(0, high))
-
-    assert_allclose(pg.grad(lambda high: uniforms(high).log_prob(1.5))(np.array([1.0, 2.0])), [0, -0.5])
-    assert uniforms([1, 2]).support.check([1.5, 2.5]).tolist() == [True, False]
-    assert uniforms([1, 2]).log_prob(2.5) == -np.inf
-
-
-def test_a_saturated_draw_is_scored_from_what_it_was_made_of():
-    d = dist.TransformedDistribution(dist.Normal(-30, 1), transforms.TanhTransform())
-    x = float(d.base_dist.sample(rng=0))
-    assert_allclose(d.log_prob(d.rsample(rng=0)), stats.norm(-30).logpdf(x) - np.log(4) - 2 * x)

@@ -10,7 +10,7 @@ from probgrad.autograd.primitives import broadcast_to
 from probgrad.autograd.tensor import Shape, Tensor, as_float
 from probgrad.distributions import constraints
 from probgrad.distributions.constraints import Constraint
-from probgrad.distributions.distribution import sum_rightmost
+from probgrad.distributions.matrices import sum_rightmost
 
 
 class Transform:

@@ -9,7 +9,8 @@ from probgrad.autograd.primitives import broadcast_to
 from probgrad.autograd.tensor import Shape, Tensor, as_float
 from probgrad.distributions import constraints
 from probgrad.distributions.constraints import Constraint, Interval
-from probgrad.distributions.distribution import broadcast_shapes, show
+from probgrad.distributions.matrices import broadcast_shapes
+from probgrad.distributions.parameters import show
 from probgrad.distributions.transforms.base import InverseTransform, Transform
 from probgrad.ops.arithmetic import maximum, minimum
 from probgrad.ops.checks import peek
@@ -61,7 +62,7 @@ class Monotone(Transform):
         if isinstance(self.sign, Tensor):
             return Interval(minimum(*ends), maximum(*ends), open_ended=True)
         if not any(isinstance(operand, Tensor) for operand in self._operands()):
-            # What comes of Python numbers alone is a Python number too, and so may be seen to be infinite.
+            # A bound that is computed from Python numbers stays one, so that `Interval` can tell if it is infinite.
             given = (interval.lower_bound, interval.upper_bound)
             ends = [float(peek(end)) if isinstance(bound, float) else end for end, bound in zip(ends, given)]
         low, high = ends if self.sign > 0 else ends[::-1]

@@ -8,10 +8,10 @@ import numpy as np
 from probgrad.autograd.primitives import broadcast_to
 from probgrad.autograd.tensor import Shape, Tensor, as_float
 from probgrad.distributions import constraints
-from probgrad.distributions.distribution import broadcast_shapes
 from probgrad.distributions.matrices import (
     append,
     below_diagonal,
+    broadcast_shapes,
     constant,
     diagonal,
     half_log_det,

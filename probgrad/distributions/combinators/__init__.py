@@ -1,0 +1,1 @@
+"""Distributions that are built from other distributions."""

@@ -1,0 +1,1 @@
+"""Families of single whole numbers. Their draws are int64."""

@@ -1,0 +1,1 @@
+"""Families on a half line."""

@@ -1,0 +1,138 @@
+"""The rows of the table for `probgrad.distributions.combinators`."""
+
+from types import SimpleNamespace
+
+import numpy as np
+from scipy import special, stats
+
+import probgrad.distributions as dist
+from probgrad.distributions import constraints, transforms
+from tests.distributions.counts.cases import chance, from_masses, negative_binomial
+from tests.distributions.multivariate.cases import FACTORS, LOCS, from_factor, gaussian
+from tests.distributions.table import INFINITE, LOC_SCALE, NEGATIVE, NO_COUNT, POSITIVE, SCALE, Case
+
+
+def mixture(logits, loc, scale):
+    return dist.MixtureSameFamily(dist.Categorical(logits=logits), dist.Normal(loc, scale))
+
+
+def mixture_reference(logits, loc, scale):
+    weights, parts = special.softmax(logits), stats.norm(loc, scale)
+    return SimpleNamespace(
+        logpdf=lambda x: np.log(weights @ parts.pdf(x)),
+        cdf=lambda x: parts.cdf(np.expand_dims(x, -1)) @ weights,
+        mean=weights @ loc,
+        var=weights @ (scale**2 + loc**2) - (weights @ loc) ** 2,
+    )
+
+
+def vector_mixture(probs, loc):
+    return dist.MixtureSameFamily(dist.Categorical(probs), dist.Normal(loc, 1).to_event(1))
+
+
+def vector_mixture_reference(probs, loc):
+    def rvs(size, random_state):
+        return random_state.normal(loc[random_state.choice(len(probs), size, p=probs)])
+
+    return SimpleNamespace(logpdf=lambda x: np.log(probs @ stats.norm(loc).pdf(x).prod(-1)), rvs=rvs, mean=probs @ loc)
+
+
+def shifted_log_normal(scale, shift):
+    parts = [transforms.ExpTransform(), transforms.AffineTransform(shift, 2.0)]
+    return dist.TransformedDistribution(dist.Normal(0, scale), parts)
+
+
+def reflected_gumbel(loc, scale):
+    return dist.TransformedDistribution(dist.Gumbel(0, scale), transforms.AffineTransform(loc, -1.0))
+
+
+def correlated(loc, scale_tril):
+    base = dist.Normal(np.zeros(3, loc.dtype), 1)
+    return dist.TransformedDistribution(base, transforms.LowerCholeskyAffine(loc, scale_tril))
+
+
+def diagonal_normal(loc, scale):
+    return dist.Normal(loc, scale[..., None]).expand((2, 3)).to_event(1)
+
+
+def stretched_normal(loc):
+    return dist.Normal(loc, 1).expand((2, 2, 2))
+
+
+def inflated(base, gate=None, gate_logits=None):
+    counts, gate = np.arange(400), chance(gate, gate_logits)
+    return from_masses(gate * (counts == 0) + (1 - gate) * base.pmf(counts))
+
+
+def inflated_binomial(probs, gate):
+    return dist.ZeroInflatedDistribution(dist.Binomial(6, probs), gate=gate)
+
+
+CASES = [
+    Case(
+        mixture,
+        {"logits": [[0.5, -1.0, 2.0], [0.0, 0.0, 0.0]], "loc": [-2.0, 0.0, 3.0], "scale": [0.5, 1.0, 2.0]},
+        mixture_reference,
+        outside=INFINITE,
+        domains={
+            "logits": constraints.real_vector,
+            "loc": constraints.real_vector,
+            "scale": constraints.independent(POSITIVE, 1),
+        },
+        lacks=("entropy", "icdf"),
+    ),
+    Case(
+        vector_mixture,
+        {"probs": [[0.3, 0.7], [0.9, 0.1]], "loc": 2 * LOCS},
+        vector_mixture_reference,
+        domains={"probs": constraints.simplex, "loc": constraints.real_matrix},
+        lacks=("entropy",),
+    ),
+    Case(
+        shifted_log_normal,
+        {"scale": 0.5, "shift": [1.0, 2.0]},
+        lambda scale, shift: stats.lognorm(scale, shift, 2.0),
+        outside=(0.5, 1.0, *NEGATIVE),
+        domains={"scale": POSITIVE},
+        lacks=("mean", "variance", "entropy"),
+    ),
+    Case(reflected_gumbel, LOC_SCALE, stats.gumbel_l, outside=INFINITE, domains={"scale": POSITIVE}),
+    Case(
+        correlated,
+        {"loc": LOCS[0], "scale_tril": FACTORS},
+        from_factor,
+        domains={"loc": constraints.real_vector, "scale_tril": constraints.lower_cholesky},
+        lacks=("mean", "variance", "entropy"),
+    ),
+    Case(
+        diagonal_normal,
+        {"loc": LOCS[0], **SCALE},
+        lambda loc, scale: gaussian(loc, scale**2 * np.eye(3)),
+        domains={"loc": constraints.real_vector, "scale": POSITIVE},
+    ),
+    Case(stretched_normal, {"loc": [[-3.0], [3.0]]}, stats.norm),
+    Case(
+        dist.ZeroInflatedPoisson,
+        {"gate": [0.1, 0.6], "rate": [[0.7], [6.0]]},
+        lambda gate, rate: inflated(stats.poisson(rate), gate),
+        outside=NO_COUNT,
+        domains={"rate": constraints.nonnegative},
+        lacks=("entropy", "icdf"),
+    ),
+    Case(
+        dist.ZeroInflatedNegativeBinomial2,
+        {"mean": [0.7, 6.0], "concentration": 2.0, "gate_logits": [[-2.0], [0.0]]},
+        lambda mean, concentration, gate_logits: inflated(negative_binomial(mean, concentration), None, gate_logits),
+        outside=NO_COUNT,
+        domains={"mean": constraints.nonnegative, "concentration": constraints.positive},
+        lacks=("entropy", "icdf"),
+    ),
+    Case(
+        inflated_binomial,
+        {"probs": [0.3, 0.9], "gate": 0.25},
+        lambda probs, gate: inflated(stats.binom(6, probs), gate),
+        outside=[7, *NO_COUNT],
+        domains={"probs": constraints.unit_interval},
+        lacks=("entropy", "icdf"),
+    ),
+]

@@ -1,0 +1,30 @@
+"""Mixtures whose weights or components vanish."""
+
+import numpy as np
+from numpy.testing import assert_allclose
+
+import probgrad as pg
+import probgrad.distributions as dist
+
+
+def test_mixture_weights_are_normalised_and_may_be_zero():
+    def score(loc, **weights):
+        return dist.MixtureSameFamily(dist.Categorical(**weights), dist.Normal(loc, 1)).log_prob(0.0)
+
+    loc = np.array([-1.0, 2.0])
+    assert_allclose(score(loc, logits=[2.0, 3.0]), -2.258123236542789)
+    for name, weights in [("probs", [0.0, 1.0]), ("logits", [-np.inf, 1.0])]:
+        both = pg.value_and_grad(lambda loc, w, name=name: score(loc, **{name: w}), argnums=(0, 1))
+        value, (by_loc, by_weights) = both(loc, np.array(weights))
+        assert_allclose(value, -2.9189385332046727)
+        assert_allclose(by_loc, [0, -2])
+        assert np.isfinite(by_weights).all()
+
+
+def test_a_component_that_excludes_the_value_leaves_the_gradient_finite():
+    def uniforms(high):
+        return dist.MixtureSameFamily(dist.Categorical([0.5, 0.5]), dist.Uniform(0, high))
+
+    assert_allclose(pg.grad(lambda high: uniforms(high).log_prob(1.5))(np.array([1.0, 2.0])), [0, -0.5])
+    assert uniforms([1, 2]).support.check([1.5, 2.5]).tolist() == [True, False]
+    assert uniforms([1, 2]).log_prob(2.5) == -np.inf
