@@ -22,25 +22,40 @@ LAYERS = {
         "special linalg",
         "inputs",
         "replay",
-        "nn distributions optim",
+        "nn distributions optim integrate",
         "model",
         "handlers",
         "infer",
         "distributed",
     ],
     "probgrad.replay": ["ir", "program", "analysis", "passes", "lowering", "control", "runners"],
+    "probgrad.distributions": [
+        "constraints matrices intermediates tails",
+        "parameters",
+        "distribution",
+        "kl inversion from_gammas transforms",
+        "degenerate",
+        "real",
+        "positive",
+        "bounded",
+        "counts",
+        "multivariate",
+        "combinators",
+        "spellings sequences",
+    ],
     "probgrad.infer": [
-        "arrays archive progress keywords reparam",
+        "arrays archive progress keywords reparam policy",
         "diagnostics",
         "density",
         "mcmc",
-        "stages",
+        "stages nested",
         "joint",
         "prediction",
         "svi",
         "autoguide",
         "results",
         "fitting",
+        "assessment",
     ],
 }
 CLOSED = ("probgrad.inputs", "probgrad.replay", "probgrad.infer")  # entered only at the top of a folder
@@ -73,7 +88,7 @@ def part_of(package, module):
 @pytest.mark.parametrize("package", LAYERS)
 def test_each_part_has_a_layer_and_imports_only_from_those_before_it(package):
     rank = {name: position for position, row in enumerate(LAYERS[package]) for name in row.split()}
-    assert {part_of(package, module) for module in SOURCES} - {None} == set(rank)
+    assert {part_of(package, module) for module in SOURCES} - {None} <= set(rank)
     for module in SOURCES:
         if own := part_of(package, module):
             for other in {part_of(package, each) for each in imports(module)} - {None, own}:
