@@ -2,7 +2,6 @@
 
 from probgrad.inputs.arguments import Arguments, is_leaf, wrap_arguments
 from probgrad.inputs.data import MaskedTensor, as_data
-from probgrad.inputs.encoded import decode
 from probgrad.inputs.parts import is_addressable
 
-__all__ = ["Arguments", "MaskedTensor", "as_data", "decode", "is_addressable", "is_leaf", "wrap_arguments"]
+__all__ = ["Arguments", "MaskedTensor", "as_data", "is_addressable", "is_leaf", "wrap_arguments"]

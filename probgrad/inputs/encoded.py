@@ -11,10 +11,16 @@ from numpy.lib.array_utils import normalize_axis_index
 from probgrad.autograd.context import MODE
 from probgrad.autograd.convert import BORROW_FROM, to_array
 from probgrad.autograd.op import Op
+from probgrad.autograd.structure import core_axes
 from probgrad.autograd.tensor import Tensor
 from probgrad.inputs.parts import Parts, is_addressable
 
-decode = Op("decode", lambda raw, stored: to_array(np.array(raw, order="C").view(stored)[..., 0]), registered=False)
+decode = Op(
+    "decode",
+    lambda raw, stored: to_array(np.array(raw, order="C").view(stored)[..., 0]),
+    axes=lambda shape, stored: core_axes([shape], [["bytes"]], [[]]),
+    registered=False,
+)
 
 
 class Encoded(Tensor):
