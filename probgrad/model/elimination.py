@@ -40,8 +40,8 @@ class Table(NamedTuple):
     values: Tensor
     variables: tuple[Variable, ...]
     plates: frozenset[PlateFrame]
-    scale: Any  # not yet applied
-    name: str  # of a site that went into it
+    scale: Any  # still to be multiplied in
+    name: str  # of one of the sites whose densities it holds, for messages
 
 
 def same_scale(a: Any, b: Any) -> bool:
@@ -141,7 +141,7 @@ def choose_along(table: Tensor, index: Tensor, axis: int) -> Tensor:
 
 
 def _rescaled(table: Table, scale: Any) -> Tensor:
-    """The table's values, such that multiplying them by `scale` applies its own."""
+    """The table's values times the ratio of its own scale to `scale`, which the caller applies later."""
     if same_scale(table.scale, scale):
         return table.values
     own = 1.0 if table.scale is None else table.scale

@@ -9,26 +9,28 @@ two. The tables of an enumerated run must then hold the densities of the trials.
 import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from probgrad.autograd.context import no_grad, recording, using_generator
+from probgrad.autograd.context import recording
 from probgrad.autograd.primitives import broadcast_to, reshape
 from probgrad.autograd.tensor import Tensor, as_float, wrap
 from probgrad.autograd.transforms import grad
 from probgrad.model.density import scaled_total, total
 from probgrad.model.elimination import Elimination, EnumerationError, Table, Variable, choose_along, sum_keeping
-from probgrad.model.handlers import Model, Trace, block, substitute, trace
+from probgrad.model.handlers import Model, Trace, substitute, trace
+from probgrad.model.isolation import isolated
 from probgrad.model.observations import kept_entries
+from probgrad.model.primitives import Factor
 from probgrad.model.site import Handler, Site, plate_shape
 from probgrad.ops.checks import deferred_checks
 from probgrad.ops.indexing import take
 from probgrad.ops.logic import where
 from probgrad.ops.shape import crop, moveaxis, transpose
-from probgrad.replay import Recorder
+from probgrad.replay import Recorder, find_sources
 
 MAX_AXES = 24  # for marked sites and plates together; NumPy broadcasts 32, and events need some
 
@@ -41,14 +43,6 @@ _BROADCAST = (
 def is_enumerated(site: Site) -> bool:
     """Whether a site is marked to be summed out."""
     return site.infer.get("enumerate") is not None
-
-
-def _hidden() -> ExitStack:
-    """A context that no handler, tape, recording or generator sees. Failed checks are left for the real run."""
-    stack = ExitStack()
-    for context in (recording(None), no_grad(), using_generator(0), deferred_checks(), block()):
-        stack.enter_context(context)  # type: ignore[arg-type]
-    return stack
 
 
 def _support(site: Site) -> Tensor:
@@ -93,13 +87,15 @@ class _Trial(Handler):
         site.value = self.recorder.input(np.asarray(support[self.choices[variable]]), varying=False)
 
     def sources(self) -> tuple[dict[str, frozenset[Variable]], frozenset[Variable]]:
-        """The marked sites that each density was computed from, and those that Python read, whose trail ends there."""
+        """The marked sites that each density was computed from, and those whose values escaped to Python.
+
+        What Python did with a value cannot be followed, so any density may depend on one that escaped.
+        """
         nothing: frozenset[Variable] = frozenset()
-        found = {value: frozenset([variable]) for value, variable in zip(self.recorder.inputs, self.choices)}
-        for _, operands, _, outputs in self.recorder.nodes:
-            found.update(dict.fromkeys(outputs, nothing.union(*[found.get(each, nothing) for each in operands])))
+        found = find_sources(self.recorder.nodes, dict(zip(self.recorder.inputs, self.choices)))
         escaped = nothing.union(*[found[value] for value in self.recorder.guarded])
-        sources = {name: found.get(density._node, nothing) for name, density in self.densities.items()}
+        outputs = self.recorder.finish(self.densities.values()).outputs
+        sources = {name: found.get(value, nothing) for name, value in zip(self.densities, outputs)}
         return sources | {each.name: sources[each.name] | {each} for each in self.choices}, escaped
 
 
@@ -124,7 +120,7 @@ class Enumeration(Handler):
     ) -> None:
         super().__init__()
         run = partial(model, *args, **kwargs)
-        with _hidden():
+        with isolated(0), deferred_checks():  # a failed check is left for the real run to report
             trial = _Trial(run, values, 0)
             self.variables = {variable.name: variable for variable in trial.choices}
             self._batch_shapes = {variable.name: choice.shape for variable, choice in trial.choices.items()}
@@ -157,7 +153,7 @@ class Enumeration(Handler):
         return dims
 
     def _verify(self, run: Callable[[], Any], values: Mapping[str, Any], first: _Trial) -> None:
-        """Hold the tables of an enumerated run to the densities of two trials."""
+        """Check that the tables of an enumerated run, read at the values of two trials, give their densities."""
         try:
             with trace() as sites, self, substitute(data=values):
                 run()
@@ -182,7 +178,7 @@ class Enumeration(Handler):
     def before(self, site: Site) -> None:
         if site.type != "sample" or not self.variables:
             return
-        # Any axis beyond these is a marked site's. The trials, which had none, have checked the shapes.
+        # Axes to the left of these are marked sites'. Shape checks skip the site, since the trials have made them.
         site.infer["plate_nesting"] = self._rank
         if site.name in self.variables:
             ones = [1] * (-self._dims[self.variables[site.name]] - 1)
@@ -201,7 +197,7 @@ class Enumeration(Handler):
         density, known = site.log_prob(), self._sources.get(site.name, frozenset())
         possible = {self._dims[each] for each in known | self._escaped}
         for dim in range(-density.ndim, -self._rank):
-            if dim not in possible and not density._array.strides[dim]:  # as under mask(False): only the shape is left
+            if dim not in possible and not density._array.strides[dim]:  # mask(False) leaves a constant along this axis
                 density = crop(density, density.ndim + dim, 0, 1)
         sizes = {dim: density.shape[dim] for dim in range(-density.ndim, -self._rank) if density.shape[dim] != 1}
         variables = tuple(sorted(known.union(each for each in self._escaped if self._dims[each] in sizes)))
@@ -217,6 +213,7 @@ class Enumeration(Handler):
         return density, variables
 
     def _table(self, site: Site) -> Table:
+        """A site's log density, with the axes of its marked sites first and any axis that no plate declares summed."""
         (density, variables), plates = self._density(site), frozenset(site.cond_indep_stack)
         if not variables:
             return Table(density, (), plates, site.scale, site.name)
@@ -240,6 +237,29 @@ class Enumeration(Handler):
     def terms(self, sites: Trace) -> list[Table]:
         """The parts of the log joint with the marked sites summed out, each still with the axes of its plates."""
         return self._eliminate(sites).results
+
+    def summed_out(self, sites: Trace) -> Trace:
+        """An enumerated run without its marked sites, in which each observed site scores its rows' marginal density.
+
+        Observed sites that share a marked site are not independent, so they make one term, under one of their names.
+        """
+        terms = self.terms(sites)
+        named = {term.name for term in terms}
+        merged = [name for name, site in sites.items() if site.is_observed and name not in named]
+        result = {name: site for name, site in sites.items() if name not in self.variables and name not in merged}
+        for term in terms:
+            name = term.name
+            if name in self.variables:
+                name = next((each for each in merged if set(sites[each].cond_indep_stack) >= term.plates), name)
+            if sites[name].is_observed:
+                rank = max((-frame.dim for frame in term.plates), default=term.values.ndim)
+                by_row = term.values.reshape(term.values.shape[term.values.ndim - rank :])
+                result[name] = replace(sites[name], fn=Factor(by_row))
+        return result
+
+    def depends_on_marked(self, name: str) -> bool:
+        """Whether the density of a sample site may depend on a marked site."""
+        return bool(self._sources[name] or self._escaped)
 
     def log_density(self, sites: Trace) -> Tensor:
         """The log joint of an enumerated run, with the marked sites summed out."""

@@ -29,12 +29,12 @@ class plate(Handler):
         if dim is not None and not (isinstance(dim, (int, np.integer)) and dim < 0):
             raise ValueError(f"Plate {name!r}: dim counts from the right, so it must be negative, not {dim}.")
         site = Site("plate", name, kwargs={"size": self.size, "subsample_size": subsample_size})
-        self.rows: Tensor | None = send(site, _choose_rows)  # None: all of them
+        self.rows: Tensor | None = send(site, _choose_rows)  # the minibatch, or None for all the rows
         self.name, self.size = site.name, site.kwargs["size"]  # a handler may have changed them
 
     def __enter__(self) -> Any:
         taken = {each.frame.dim: each.name for each in STACK.get() if isinstance(each, plate)}
-        if self.dim is None:  # it keeps this axis if it is entered again
+        if self.dim is None:  # chosen once, so that entering the plate again gives the same axis
             self.dim = next(dim for dim in range(-1, -len(taken) - 2, -1) if dim not in taken)
         if self.dim in taken or self.name in taken.values():
             other = taken.get(self.dim, self.name)
@@ -67,6 +67,7 @@ class plate(Handler):
         site.fn = site.fn.expand(tuple(shape))
 
     def _select(self, x: Tensor, event_dim: int) -> Tensor:
+        """This plate's rows of `x`. An array that only broadcasts along the plate is left as it is."""
         axis = self.frame.dim - event_dim
         if x.ndim < -axis or (x.shape[axis] == 1 and self.size != 1):
             return x

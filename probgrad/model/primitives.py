@@ -31,7 +31,8 @@ def sample(
 
 
 def complete_sample(site: Site) -> None:
-    if site.type != "sample":  # a handler has rewritten it
+    """Settle a sample site's value: check its observation, convert what a handler gave it, or else draw one."""
+    if site.type != "sample":  # `reparam` has made it deterministic
         return
     if site.is_observed:
         observe(site)
@@ -79,7 +80,7 @@ def deterministic(name: str, value: Any) -> Tensor:
 
 
 class Factor(Distribution):
-    """The distribution of nothing, which scores whatever it is told to."""
+    """A stand-in for a distribution, whose log density is `log_factor` whatever the value."""
 
     has_rsample = True
 

@@ -46,13 +46,14 @@ class reparam(Handler):
                     f"Site {site.name!r} needs a reparameteriser such as LocScaleReparam(0), not {rewrite}."
                 )
             stack = STACK.get()
-            with setting(STACK, stack[: stack.index(self)]):  # the handlers inside have left their marks on `site`
+            # The new sites are copies of this one, to which the inner handlers have been applied already.
+            with setting(STACK, stack[: stack.index(self)]):
                 site.value = rewrite(site)
             site.type, site.fn, site.scale = "deterministic", None, None
 
 
 def _with_core(fn: Any, core: Distribution) -> Distribution:
-    """`core`, expanded, masked and made into events as the core of `fn` is."""
+    """`fn` with another family inside: `core` gets the same `.expand`, `.mask` and `.to_event`."""
     if isinstance(fn, ExpandedDistribution):
         return _with_core(fn.base_dist, core).expand(fn.batch_shape)
     if isinstance(fn, Independent):

@@ -5,7 +5,8 @@ from typing import Any
 
 from probgrad.distributions.distribution import core_of
 from probgrad.inputs import wrap_arguments
-from probgrad.model.handlers import Model, Trace, block, seed, trace
+from probgrad.model.handlers import Model, Trace, trace
+from probgrad.model.isolation import isolated
 from probgrad.model.site import Site
 
 _HEADINGS = ("site", "kind", "distribution", "batch", "event", "value", "plates")
@@ -17,7 +18,7 @@ def format_shapes(model: Model | Trace, /, *args: Any, **kwargs: Any) -> str:
         sites = model
     else:
         args, kwargs = wrap_arguments(args, kwargs)
-        with block(), seed(rng_seed=0), trace() as sites:
+        with isolated(0), trace() as sites:
             model(*args, **kwargs)
     rows = [_HEADINGS, *(_row(site) for site in sites.values() if site.type != "plate")]
     widths = [max(map(len, column)) for column in zip(*rows)]

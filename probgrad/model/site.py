@@ -19,7 +19,7 @@ class PlateFrame(NamedTuple):
 
     name: str
     dim: int
-    size: int  # as the site sees it: the subsample's size, if there is one
+    size: int  # the rows in this run: fewer than `full_size` if the plate subsamples
     full_size: int
 
 
@@ -38,11 +38,11 @@ class Site:
     fn: Any = None  # a sample site's distribution
     value: Any = None
     is_observed: bool = False
-    scale: Any = None  # what its log density is multiplied by
-    cond_indep_stack: tuple[PlateFrame, ...] = ()  # innermost first
+    scale: Any = None  # multiplies its log density; None stands for 1
+    cond_indep_stack: tuple[PlateFrame, ...] = ()  # the plates around it, innermost first
     infer: dict[str, Any] = field(default_factory=dict)
     kwargs: dict[str, Any] = field(default_factory=dict)  # the statement's other arguments
-    stop: bool = False  # hides it from the handlers further out
+    stop: bool = False  # a handler sets this to hide the site from those further out
 
     def __getitem__(self, key: str) -> Any:
         if key not in self.__slots__:  # type: ignore[attr-defined]

@@ -20,7 +20,7 @@ class NonFiniteError(FloatingPointError):
 
 
 def largest_gradient(dtype: np.dtype) -> float:
-    """Optimisers square the gradient, so anything larger would overflow in their state, and spoil the parameters."""
+    """The largest gradient whose square does not overflow. Optimisers keep that square in their state."""
     return 1e19 if dtype == np.float32 else 1e154
 
 
@@ -65,6 +65,8 @@ def naming_sites() -> Iterator[None]:
 
 
 class _Collect(Handler):
+    """List the sample sites of guide and model alike. Unlike `trace`, it lets a name come twice."""
+
     def __init__(self) -> None:
         super().__init__()
         self.sites: list[Site] = []

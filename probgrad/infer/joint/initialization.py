@@ -1,21 +1,27 @@
-"""Where an automatic guide starts. A strategy is a function of a site; call it with options alone to set them."""
+"""Where inference starts: strategies that give a latent site a first value, and the search among them.
 
-from collections.abc import Callable, Collection, Mapping
+A strategy is a function of a site. Call it with options alone to set them.
+"""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
+from probgrad.autograd.context import current_generator
 from probgrad.autograd.primitives import broadcast_to
 from probgrad.autograd.tensor import as_float
 from probgrad.distributions.transforms import biject_to
 from probgrad.model.observations import ShapeError
 from probgrad.model.plate import subsample
 from probgrad.model.site import Site
-from probgrad.ops.checks import InvalidValueError
+from probgrad.ops.checks import REFUSALS, InvalidValueError
 from probgrad.ops.random import standard_uniform
 
 Strategy = Callable[[Site], Any]
+Run = TypeVar("Run")
 
 
 def init_to_uniform(site: Site | None = None, radius: float = 2) -> Any:
@@ -78,7 +84,7 @@ def init_to_value(site: Site | None = None, values: Mapping[str, Any] | None = N
         shapes = f"has shape {site.fn.shape()}, which its starting value, of shape {value.shape}, does not fit"
         raise ShapeError(f"init_to_value: site {site.name!r} {shapes}.") from None
     if not (np.all(site.fn.support.check(value)) and np.isfinite(biject_to(site.fn.support).inv(value)).all()):
-        # Under random starts for other sites, a support that depends on them may fit at the next attempt.
+        # The search tries again after this error: the support may depend on other sites, whose starts are random.
         raise InvalidValueError(
             f"init_to_value: site {site.name!r} must start strictly inside {site.fn.support!r}, not at {value!r}."
         )
@@ -90,3 +96,21 @@ def named_sites(strategy: Strategy) -> Collection[str]:
     if isinstance(strategy, partial) and strategy.func is init_to_value:
         return strategy.keywords["values"] or ()
     return ()
+
+
+def widening_strategies() -> list[Strategy]:
+    """For a model that nothing is known of: the origin, then points near it, then points at any scale."""
+    radii = [0.0, *[2.0] * 50, *10 ** current_generator().uniform(-4, 4, 100), 2.0]
+    return [init_to_uniform(radius=radius) for radius in radii]
+
+
+def search(run: Callable[[Strategy], Run], strategies: Sequence[Strategy], accept: Callable[[Run], bool]) -> Run:
+    """Run a model from each strategy in turn, and return the first run that passes its checks and that `accept` takes.
+
+    Failing that, the last run is returned, or its error raised.
+    """
+    for strategy in strategies[:-1]:
+        with suppress(*REFUSALS):
+            if accept(result := run(strategy)):
+                return result
+    return run(strategies[-1])

@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from probgrad.autograd.context import no_grad, recording
 from probgrad.autograd.tensor import Shape, Tensor, as_float, wrap
 from probgrad.distributions import constraints
 from probgrad.distributions.transforms import IdentityTransform, Transform, biject_to
-from probgrad.infer.joint.initialization import Strategy, named_sites
+from probgrad.infer.joint.blame import naming_sites
+from probgrad.infer.joint.initialization import Strategy, named_sites, search, widening_strategies
 from probgrad.model.density import trace_log_density
 from probgrad.model.enumeration import Enumeration, is_enumerated
 from probgrad.model.handlers import Model, Trace, block, trace
+from probgrad.model.isolation import isolated
 from probgrad.model.plate import all_rows
 from probgrad.model.site import Handler, PlateFrame, Site, at_site
 from probgrad.ops.checks import REFUSALS, deferred_checks
@@ -49,11 +51,14 @@ def is_identity(transform: Any) -> bool:
 
 
 def is_fixed(support: Any) -> bool:
+    """Whether a support is the same on every run, so that its bijection can be built once."""
     support = constraints.entrywise(support)
     return bool(support.name) or getattr(support, "is_fixed", False)
 
 
 class _Initialise(Handler):
+    """Give each continuous latent its value from `strategy`, and mark it as free for inference to move."""
+
     def __init__(self, strategy: Strategy, only: Collection[str] | None) -> None:
         super().__init__()
         self.strategy, self.only = strategy, only
@@ -77,29 +82,35 @@ def find_latents(
     model: Model,
     args: Sequence[Any],
     kwargs: Mapping[str, Any],
-    strategy: Strategy,
+    strategy: Strategy | None = None,
     attempts: int = ATTEMPTS,
     only: Collection[str] | None = None,
 ) -> tuple[list[Latent], Trace]:
-    """Run the model, unseen by any handler or recording, from starts by `strategy` until one has a finite density.
+    """The model's continuous latents, and the sites of the run that showed them. No handler or recording sees it.
 
-    Failing that, the last start is returned, for the first real step to explain what is wrong with it. Given `only`,
-    any other latent is drawn from its prior.
+    A `strategy` gets `attempts` tries at a finite density. If all fail, the last start is returned, and the first real
+    step explains what is wrong with it. With no strategy, any run that reaches the model's end will do, and it is
+    sought ever further from the origin. Given `only`, any other latent is drawn from its prior.
     """
-    previous = None
-    for attempt in reversed(range(attempts)):
-        try:
-            with recording(None), no_grad(), block(), trace() as sites, _Initialise(strategy, only):
-                model(*args, **kwargs)
-                latents = [_latent(site) for site in sites.values() if site.infer.get("is_free")]
-                start = [latent.start.tobytes() for latent in latents]
-                if not attempt or start == previous or math.isfinite(trace_log_density(sites)):
-                    break
-                previous = start
-        except REFUSALS:
-            if not attempt:
-                raise
-    return latents, sites
+    previous_start = None
+
+    def run(chosen: Strategy, function: Model = model) -> tuple[list[Latent], Trace]:
+        with trace() as sites, _Initialise(chosen, only):
+            function(*args, **kwargs)
+        return [_latent(site) for site in sites.values() if site.infer.get("is_free")], sites
+
+    def is_final(found: tuple[list[Latent], Trace]) -> bool:
+        nonlocal previous_start
+        latents, sites = found
+        start = [latent.start.tobytes() for latent in latents]
+        is_repeat, previous_start = start == previous_start, start  # a strategy that does not draw cannot do better
+        return strategy is None or is_repeat or math.isfinite(trace_log_density(sites))
+
+    with isolated():
+        strategies = widening_strategies() if strategy is None else [strategy] * attempts
+        with suppress(*REFUSALS):
+            return search(run, strategies, is_final)
+        return run(strategies[-1], naming_sites()(model))  # once more, for an error that names its site
 
 
 def _latent(site: Site) -> Latent:
@@ -133,14 +144,14 @@ def require_named_sites(
 def require_own_supports(
     model: Model, args: Sequence[Any], kwargs: Mapping[str, Any], latents: Sequence[Latent]
 ) -> None:
-    """Refuse a latent whose support depends on a summed-out site, for no one bijection serves all its values."""
+    """Refuse a latent whose support depends on a summed-out site: each value of that would need its own bijection."""
     if all(latent.transform is not None for latent in latents):
         return
     model, mapped = all_rows(model), constrain({latent.name: wrap(latent.start) for latent in latents})
     for latent in latents:
         if latent.transform is not None:
             mapped.add(latent.name, latent.transform)
-    with recording(None), no_grad(), deferred_checks(), block():
+    with isolated(), deferred_checks():
         with trace() as sites, mapped:
             model(*args, **kwargs)
         if not any(site.is_latent and is_enumerated(site) for site in sites.values()):

@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from probgrad.autograd.context import MODE, Mode, setting, using_generator
 from probgrad.autograd.convert import as_count
 from probgrad.autograd.tensor import Tensor
 from probgrad.infer.arrays import Draws
 from probgrad.infer.joint.initialization import init_to_feasible
 from probgrad.infer.prediction.splitting import MOST_TRIAL_ROWS, RowArguments, SplitError, Template, chunk_of, survey
 from probgrad.inputs import wrap_arguments
-from probgrad.model.handlers import Model, block, substitute
+from probgrad.model.handlers import Model, substitute
+from probgrad.model.isolation import isolated
 from probgrad.model.observations import ShapeError
 from probgrad.model.plate import all_rows
 from probgrad.model.site import Handler, Site
@@ -34,10 +34,12 @@ class Chunk(NamedTuple):
 
 
 class _Found(Exception):
-    """Stops the model at the plate of its rows, which is the argument."""
+    """Stops the model once it reaches the plate of its rows. Its one argument is that plate's site."""
 
 
 class _FindRows(Handler):
+    """Stop at the first plate that subsamples or has one of these `sizes`."""
+
     def __init__(self, sizes: Sequence[int]) -> None:
         super().__init__()
         self.sizes = sizes
@@ -59,7 +61,7 @@ def _heads(arrays: Sequence[Any]) -> list[Any]:
 
 def _run_to_plate(model: Model, args: Sequence[Any], kwargs: Mapping[str, Any], sizes: Sequence[int]) -> Site:
     try:
-        with setting(MODE, Mode(taping=False)), using_generator(0), deferred_checks(), block(), _FindRows(sizes):
+        with isolated(0), deferred_checks(), _FindRows(sizes):
             model(*args, **kwargs)
     except _Found as found:
         return found.args[0]
@@ -70,7 +72,10 @@ def _run_to_plate(model: Model, args: Sequence[Any], kwargs: Mapping[str, Any], 
 
 
 def _find_rows(model: Model, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[RowArguments, list[Any], Site]:
-    """The arguments split by whether they have rows, and their plate. The longest are tried first, on a few rows."""
+    """The arguments without rows, the arrays with rows, and the plate of those rows.
+
+    Each length among the arguments is tried as the number of rows, longest first, on the first few rows alone.
+    """
     errors = []
     leaves = RowArguments.split(args, kwargs, lambda leaf: True)[1]
     for length in sorted({0, *map(_length, leaves)}, reverse=True):
@@ -110,7 +115,8 @@ class Chunks:
             self._call = wrap_arguments(args, kwargs)
             self.size = _run_to_plate(fitted[0], *self._call, ()).kwargs["size"]
         count = math.ceil(self.size / chunk_size) or 1
-        self._bounds = [self.size * part // count for part in range(count + 1)]  # even, so that no row is left alone
+        # Chunks are of even size: a last one of a single row would have an axis of length 1, which broadcasts.
+        self._bounds = [self.size * part // count for part in range(count + 1)]
         surveys = [survey(self._trial(function), self.plate) for function in fitted if count > 1]
         self._values = {name: shape for each in surveys for name, shape in each.values.items()}
         self._terms = surveys[0].terms if surveys else {}

@@ -7,24 +7,17 @@ from collections.abc import Collection
 from probgrad.autograd.tensor import Tensor
 from probgrad.infer.arrays import Draws
 from probgrad.infer.joint.flat import BoundModel
-from probgrad.model.handlers import Trace, substitute
-from probgrad.replay import Mapped
+from probgrad.infer.prediction.runs import over_draws
+from probgrad.model.handlers import Trace
 
 
 def complete(bound: BoundModel, sites: Trace, draws: Draws, count: int, wanted: Collection[str]) -> Draws:
     """The `wanted` sites at each of `count` draws. Those that were summed out are drawn, given the rest."""
     missing = [name for name in wanted if name not in draws]
+
+    def read(run: Trace, given: Collection[str]) -> dict[str, Tensor]:
+        return {name: run[name].value for name in missing}
+
     if missing:
-        enumeration = bound.enumeration({name: array[0] for name, array in draws.items()}, sites)
-
-        def at(*point: Tensor) -> list[Tensor]:
-            values = dict(zip(draws, point))
-            if enumeration:
-                values |= enumeration.draw(bound.trace(substitute(data=values), enumeration))
-            if not values.keys() >= set(missing):
-                values = {name: site.value for name, site in bound.trace(substitute(data=values)).items()}
-            return [values[name] for name in missing]
-
-        mapped = Mapped(at, [array[0] for array in draws.values()], bound.model, quiet=True)
-        draws = draws | dict(zip(missing, mapped(*draws.values(), count=count)[0]))
+        draws = draws | over_draws(bound, draws, count, (), {}, read, subsample=True, quiet=True)
     return {name: draws[name] for name in sites if name in wanted}

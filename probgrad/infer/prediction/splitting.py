@@ -5,24 +5,27 @@ from __future__ import annotations
 import linecache
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from types import FrameType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from probgrad.autograd import tensor
-from probgrad.autograd.context import MODE, Mode, recording, setting, using_generator
+from probgrad.autograd.context import recording
 from probgrad.autograd.op import Op, Params
 from probgrad.autograd.tensor import Tensor
 from probgrad.autograd.tree import flatten, unflatten
-from probgrad.infer.joint.initialization import init_to_uniform
+from probgrad.infer.joint.initialization import Strategy, search, widening_strategies
 from probgrad.inputs import is_leaf, wrap_arguments
-from probgrad.model.handlers import Model, Trace, block, trace
+from probgrad.model.handlers import Model, Trace, trace
+from probgrad.model.isolation import isolated
 from probgrad.model.site import Handler, Site
 from probgrad.ops.checks import REFUSALS, deferred_checks
 from probgrad.replay import LIBRARIES, Fault, Recorder, RowFault, RowTracker, Value
 
-# A few ops are chosen by the size of their operands, so two trials may differ innocently; two further ones will not.
+# A model is recorded on two numbers of rows, and the recordings compared. A few ops choose their method by the size of
+# their operands, so the first pair may straddle such a threshold and differ harmlessly; the second pair then decides.
 TRIAL_ROWS = ((67, 71), (127, 131))
 MOST_TRIAL_ROWS = 131
 
@@ -143,24 +146,25 @@ class _Tracing(Recorder):
 
 
 class _Trial(Handler):
-    """One recorded run on `count` rows. The latents are the recording's inputs, so no value of theirs is special."""
+    """One recorded run on `count` rows. The latents are the recording's inputs, so it holds for all their values."""
 
-    def __init__(self, run: Callable[[Tensor], Any], count: int, scaled: bool) -> None:
+    def __init__(self, run: Callable[[Tensor], Any], count: int, scaled: bool, strategy: Strategy) -> None:
         super().__init__()
-        for self.radius in (0.0, *[2.0] * 20):
-            self.recorder, self.error = _Tracing(), None
-            self.values: dict[str, Value] = {}
-            self.terms: dict[str, Value] = {}
-            with setting(MODE, Mode(False, self.recorder)):
-                try:
-                    self._run(run, count, scaled)
-                except (ValueError, IndexError, TypeError) as error:
-                    self.error = error
-            if not isinstance(self.error, REFUSALS):
-                break
+        self.strategy, self.recorder = strategy, _Tracing()
+        self.error: Exception | None = None  # kept, because what was recorded before it may show the real cause
+        self.values: dict[str, Value] = {}
+        self.terms: dict[str, Value] = {}
+        try:
+            with recording(self.recorder):
+                self._run(run, count, scaled)
+        except (ValueError, IndexError, TypeError) as error:
+            self.error = error
+
+    def had_valid_start(self) -> bool:
+        return not isinstance(self.error, REFUSALS)
 
     def _run(self, run: Callable[[Tensor], Any], count: int, scaled: bool) -> None:
-        with deferred_checks(), block(), trace() as self.sites, self:
+        with deferred_checks(), trace() as self.sites, self:
             try:
                 run(self.recorder.input(np.arange(count), varying=False))
                 named = (site for site in self.sites.values() if site.type != "plate")
@@ -176,7 +180,7 @@ class _Trial(Handler):
     def before(self, site: Site) -> None:
         if site.is_latent and site.value is None:
             with recording(None):
-                value = site.fn.sample() if site.fn.is_discrete else init_to_uniform(site, self.radius)
+                value = site.fn.sample() if site.fn.is_discrete else self.strategy(site)
             site.value = self.recorder.input(value.numpy(), varying=True)
 
 
@@ -199,8 +203,9 @@ def survey(run: Callable[[Tensor], Any], plate: str, scaled: bool = False) -> Su
     sites' scales are examined along with their densities.
     """
     for counts in TRIAL_ROWS:
-        with using_generator(0):
-            trials = [_Trial(run, count, scaled) for count in counts]
+        with isolated(0):
+            starts = widening_strategies()
+            trials = [search(partial(_Trial, run, count, scaled), starts, _Trial.had_valid_start) for count in counts]
         try:
             _compare(trials[::-1], counts[::-1], plate)
             return _compare(trials, counts, plate)
@@ -219,7 +224,10 @@ def _refusal(plate: str, subject: str, fault: Fault) -> SplitError:
 
 
 def _compare(trials: Sequence[_Trial], counts: Sequence[int], plate: str) -> Survey:
-    """The model's own ops come first, then the sites' values, then their densities: the earliest cause is named."""
+    """Follow the rows through two trials: the model's own ops, then the sites' values, then their densities.
+
+    That is the order in which they ran, so an error names the earliest cause.
+    """
     first, second = trials
     tracker = RowTracker(*counts)
 
