@@ -43,6 +43,8 @@ def _or_refused(function, *args, **kwargs):
 
 
 def models_case(rng, note):
+    """Returns whether the model was fitted, as opposed to refused."""
+
     def usually(value, *others):
         return value if rng.random() < 0.85 else pick(rng, others)
 
@@ -58,7 +60,7 @@ def models_case(rng, note):
         fit = _or_refused(pg.fit, regression, x, group, y, seed=0, **limits, **options)
         if not isinstance(fit, Refused):
             _use(fit, x, group, y)
-        return
+        return not isinstance(fit, Refused)
     family, loss = pick(rng, GUIDES), pick(rng, [Trace_ELBO(), Trace_ELBO(3), TraceMeanField_ELBO(), RenyiELBO(0.5, 2)])
     outcomes = []
     for jit in (False, "auto"):
@@ -71,6 +73,7 @@ def models_case(rng, note):
         assert_same(replayed.losses, eager.losses, 1e-4)
         predictive = Predictive(regression, guide=guide, params=replayed.params, num_samples=4)
         attempt(predictive, x, group, **options)
+    return not isinstance(eager, Refused)
 
 
 def _use(fit, x, group, y):

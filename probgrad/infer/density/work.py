@@ -1,11 +1,14 @@
 """The stages' one way to the target: it counts the work, bounds it, reports it and cleans up what comes back."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
 
 from probgrad.infer.arrays import Array
+from probgrad.infer.density.policy import POLICY, Policy
 from probgrad.infer.density.target import Metric, Target
 
 FARTHEST = 1e100  # a point beyond this is invalid, which keeps squares finite when an improper posterior runs away
@@ -20,34 +23,64 @@ class Spent(NamedTuple):
     values: int  # log densities evaluated without a gradient
 
 
+class Budget:
+    """The steps that one fit may take, over all the densities and optimisers that it uses, and its policy.
+
+    A step is one evaluation of an optimiser's objective, one round of the mixture or one iteration of the chains.
+    `progress` is called before each, so possibly thousands of times a second.
+    """
+
+    def __init__(
+        self, max_steps: int | None = None, progress: Callable[[Spent], object] | None = None, policy: Policy = POLICY
+    ) -> None:
+        self.max_steps, self.progress, self.policy = max_steps, progress, policy
+        self.steps = 0
+        self._held_back = 0
+
+    @property
+    def left(self) -> float:
+        """The steps that remain: infinitely many if there is no bound."""
+        return math.inf if self.max_steps is None else max(self.max_steps - self.steps - self._held_back, 0)
+
+    def spend(self, steps: int) -> None:
+        self.steps += steps
+
+    @contextmanager
+    def holding_back(self, steps: int) -> Iterator[None]:
+        """Keep `steps` for the work that follows the block."""
+        self._held_back += steps
+        try:
+            yield
+        finally:
+            self._held_back -= steps
+
+
 class Work:
     """Wraps a target so that every value is finite or -inf, and every gradient is finite (zero at invalid points)."""
 
-    def __init__(
-        self, target: Target, max_steps: int | None = None, progress: Callable[[Spent], object] | None = None
-    ) -> None:
+    def __init__(self, target: Target, budget: Budget | None = None) -> None:
         self.dim = target.dim
+        self.budget = budget or Budget()
+        self.policy = self.budget.policy
         self.stage = "starts"
-        self.steps = self.gradients = self.values = 0
+        self.gradients = self.values = 0
         self._target = target
-        self._max_steps = max_steps
-        self._progress = progress
 
     @property
     def so_far(self) -> Spent:
-        return Spent(self.stage, self.steps, self.gradients, self.values)
+        return Spent(self.stage, self.budget.steps, self.gradients, self.values)
 
     @property
     def exhausted(self) -> bool:
-        return self._max_steps is not None and self.steps >= self._max_steps
+        return not self.budget.left
 
     def step(self) -> bool:
         """Ask for one more step. When refused, a stage finishes with what it has."""
         if self.exhausted:
             return False
-        self.steps += 1
-        if self._progress is not None:
-            self._progress(self.so_far)
+        self.budget.spend(1)
+        if self.budget.progress is not None:
+            self.budget.progress(self.so_far)
         return True
 
     def log_density(self, points: Array) -> Array:

@@ -5,18 +5,19 @@ import math
 import numpy as np
 
 from probgrad.infer.arrays import Array
-from probgrad.infer.diagnostics.psis import MAX_SPREAD_ERROR, psis, spread_errors
+from probgrad.infer.diagnostics.psis import psis, spread_errors
+from probgrad.infer.diagnostics.thresholds import MAX_SPREAD_ERROR, MAX_SQUARES_SHAPE, SUSPECT_SPREAD_ERROR
 
-SUSPECT_SPREAD_ERROR = 0.08
+MAX_SUSPECTS = 20  # columns whose Pareto shape is fitted
 
 
 def heaviest_tail(draws: Array) -> int | None:
     """The column of `draws` (n, D) whose sample variance is least to be trusted, if any is not."""
     count = len(draws)
     errors = spread_errors(draws, np.full(count, 1 / count))
-    for column in np.argsort(-errors)[: min(np.count_nonzero(errors > SUSPECT_SPREAD_ERROR), 20)]:
-        # A heavy tail hides its own standard error, so the shape of the largest squares has a say too.
+    for column in np.argsort(-errors)[: min(np.count_nonzero(errors > SUSPECT_SPREAD_ERROR), MAX_SUSPECTS)]:
+        # The standard error is itself underestimated in a heavy tail, so the shape of the tail is tested too.
         squares = (draws[:, column] - draws[:, column].mean()) ** 2
-        if errors[column] > MAX_SPREAD_ERROR or 1 < psis(np.log(squares + 1e-300)).khat < math.inf:
+        if errors[column] > MAX_SPREAD_ERROR or MAX_SQUARES_SHAPE < psis(np.log(squares + 1e-300)).khat < math.inf:
             return int(column)
     return None

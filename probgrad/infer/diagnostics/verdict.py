@@ -6,12 +6,14 @@ import math
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 
-from probgrad.infer.arrays import entry_name
-from probgrad.infer.diagnostics.psis import HEAVY_TAILS
+from probgrad.infer.arrays import Array, entry_name
+from probgrad.infer.diagnostics.psis import Weights, spread_errors
 from probgrad.infer.diagnostics.tails import heaviest_tail
+from probgrad.infer.diagnostics.thresholds import MAX_CORRECTION, MAX_SPREAD_ERROR
 
 METHODS = {
     "gaussian": "a variational Gaussian",
@@ -22,6 +24,21 @@ METHODS = {
     "exact": "exact enumeration",
 }
 
+Cause = Literal[
+    "",
+    "weights",  # importance sampling left too few effective draws, or would move uncorrected ones
+    "mixing",  # chains or particles did not mix
+    "divergences",
+    "heavy_tails",  # and nothing else is wrong
+    "missed_mass",  # a second opinion found a mode or a tail that the draws lack
+    "switched_labels",  # the modes that defeated the fit are one mode with its components renumbered
+    "max_steps",
+    "unsettled",  # SVI was still moving the model's parameters
+    "subsampled",  # so there was no check
+    "point_mass",  # likewise
+]
+
+HEAVY_TAILS = "the tails are too heavy for the draws to give a dependable mean and standard deviation"
 HEAVY_TAILS_ADVICE = "Rely on its quantiles and not on its mean and sd, or give it a prior with lighter tails."
 
 
@@ -49,6 +66,12 @@ class Diagnostics:
         worst_site: The site that mixed worst or that the weights moved most, with its index.
         reason: Why the draws are not reliable. Empty if they are.
         advice: What to try. Empty if they are reliable.
+        cause: The reason as a code, such as "mixing" or "heavy_tails". Empty if the draws are reliable.
+        heavy_tailed: The sites whose mean and standard deviation cannot be trusted.
+        second_opinion: The search for mass that the draws missed: "full", "light" or "none".
+        log_evidence: An estimate of the log marginal likelihood.
+        log_evidence_se: Its standard error.
+        notes: What else is worth knowing about the posterior, such as that it has several modes.
     """
 
     stage: str
@@ -62,6 +85,17 @@ class Diagnostics:
     worst_site: str = ""
     reason: str = ""
     advice: str = ""
+    cause: Cause = ""
+    heavy_tailed: tuple[str, ...] = ()
+    second_opinion: str = ""
+    log_evidence: float = np.nan
+    log_evidence_se: float = np.nan
+    notes: str = ""
+
+    @property
+    def quantiles_reliable(self) -> bool:
+        """Whether the draws are reliable, or would be but for the sites in `heavy_tailed`."""
+        return self.reliable or self.cause == "heavy_tails"
 
     def __str__(self) -> str:
         if not self.reliable:
@@ -71,16 +105,34 @@ class Diagnostics:
             return f"Reliable: ESS {self.ess:,.0f}, R-hat {self.rhat:.2f}, {self.divergences} divergences."
         return "Reliable." if np.isnan(self.ess) else f"Reliable: ESS {self.ess:,.0f}, k-hat {self.khat:.2f}."
 
-    def failed(self, reason: str, advice: str, worst_site: str = "") -> Diagnostics:
-        """The same, having failed one more check. An earlier failure stands."""
-        if not self.reliable:
+    def failed(self, cause: Cause, reason: str, advice: str = "", worst_site: str = "") -> Diagnostics:
+        """The same, having failed one more check. An earlier failure stands, unless it was only of heavy tails."""
+        if not self.quantiles_reliable or cause == self.cause:
             return self
-        return replace(self, reliable=False, reason=reason, advice=advice, worst_site=worst_site)
+        return replace(self, reliable=False, cause=cause, reason=reason, advice=advice, worst_site=worst_site)
 
     def warn(self, stacklevel: int) -> None:
         """Give the one `FitWarning`, if it is due."""
         if not self.reliable:
             warnings.warn(str(self), FitWarning, stacklevel=stacklevel + 1)
+
+
+def check_weights(
+    diagnostics: Diagnostics, weights: Weights, points: Array, corrected: bool
+) -> tuple[Diagnostics, int]:
+    """The verdict on `points` (n, D), weighted if `corrected` and otherwise as they are, and their worst column."""
+    diagnostics = replace(diagnostics, khat=weights.khat, ess=weights.ess)
+    corrections = weights.corrections(points)
+    worst, most = int(corrections.argmax()), corrections.max()
+    if not weights.passed:
+        left = f"{weights.ess:,.0f} effective draws of {len(points):,}"
+        return diagnostics.failed("weights", f"importance sampling left {left} (k-hat {weights.khat:.2f})"), worst
+    if not corrected and most > MAX_CORRECTION:
+        reason = f"importance weights move a mean or spread by {most:.2f} standard deviations"
+        return diagnostics.failed("weights", reason), worst
+    if (errors := spread_errors(points, weights.normalised)).max() > MAX_SPREAD_ERROR:
+        return diagnostics.failed("heavy_tails", HEAVY_TAILS), int(errors.argmax())
+    return diagnostics, worst
 
 
 def check_tails(diagnostics: Diagnostics, draws: Mapping[str, np.ndarray]) -> Diagnostics:
@@ -93,5 +145,5 @@ def check_tails(diagnostics: Diagnostics, draws: Mapping[str, np.ndarray]) -> Di
             continue
         if (column := heaviest_tail(array.reshape(len(array), -1) / np.float64(high - low or 1))) is not None:
             worst = entry_name(name, np.unravel_index(column, array.shape[1:]))
-            return diagnostics.failed(HEAVY_TAILS, HEAVY_TAILS_ADVICE, worst)
+            return diagnostics.failed("heavy_tails", HEAVY_TAILS, HEAVY_TAILS_ADVICE, worst)
     return diagnostics

@@ -40,7 +40,7 @@ def fit(
         guide: Fit this guide by SVI, in place of the usual method.
         seed: An integer or a NumPy Generator.
         progress: Force the bar on or off. By default it appears in a terminal or a notebook, once a fit is slow.
-        max_steps: A bound on the steps of the optimisers and of HMC. The answer reached by then is still checked.
+        max_steps: A bound on the steps of all the optimisers and samplers together. The answer is still checked.
         num_draws: How many draws to store: 4,000 by default. HMC stores fewer if its chains mix sooner.
         last_stage: Go no further than "gaussian" (the variational answer, uncorrected), "importance" or "mixture".
 
@@ -68,13 +68,14 @@ def _automatically(bound: BoundModel, options: Options) -> tuple[Posterior, Mode
     has_params = any(site.type == "param" for site in joint.sites.values())
     if not (has_params or any(site.is_latent and site.value.size for site in joint.sites.values())):
         raise ValueError("fit found nothing to infer: the model has no latent site and no parameter.")
-    whole = guided.whole(bound, joint.sites)
+    whole = guided.without_subsampling(bound, joint.sites, options.budget.policy)
     if whole is None:
         guide = guided.automatic_guide(joint, options)
         return _with_guide(bound, guide, options), guide
     if not has_params:
         return _by_stages(joint if whole is bound else Joint(whole), options), None
-    optimum = guided.optimise(bound, guided.automatic_guide(joint, options), joint.sites, options)
+    guide = guided.automatic_guide(joint, options)
+    optimum = guided.optimise(bound, guide, joint.sites, options, stages_follow=joint.dim > 0)
     params = {name: value for name, value in optimum.params.items() if name in joint.sites}
     posterior = _by_stages(Joint(replace(whole, params=params)), options, quiet=True)
     if not joint.dim and joint.enumeration is None:
@@ -89,7 +90,9 @@ def _by_stages(joint: Joint, options: Options, quiet: bool = False) -> Posterior
 
 def _with_guide(bound: BoundModel, guide: Model, options: Options) -> Posterior:
     sites = guided.first_run(bound, guide)
-    optimum = guided.optimise(bound, guide, sites, options)
+    policy = options.budget.policy
+    stages_follow = guided.can_have_second_opinion(sites, policy) and guided.is_small(bound, sites, policy)
+    optimum = guided.optimise(bound, guide, sites, options, stages_follow)
     posterior = guided.by_guide(replace(bound, params=optimum.params), guide, sites, optimum, options)
     return _given_optimum(posterior, optimum, needed=any(name in sites for name in optimum.params))
 
@@ -105,6 +108,6 @@ def _given_optimum(posterior: Posterior, optimum: Optimum, needed: bool) -> Post
             diagnostics = replace(diagnostics, reason=reason, advice=advice)
         elif needed:
             diagnostics = diagnostics.failed(
-                unsettled, "Raise max_steps, and check that the parameters have an optimum."
+                "unsettled", unsettled, "Raise max_steps, and check that the parameters have an optimum."
             )
     return posterior._replace(diagnostics=diagnostics, trace=np.negative(optimum.losses))

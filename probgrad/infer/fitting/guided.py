@@ -10,8 +10,11 @@ from probgrad.distributions import Distribution, MultivariateNormal, constraints
 from probgrad.infer.arrays import Draws, entry_name
 from probgrad.infer.autoguide.base import AutoContinuous, AutoGuide
 from probgrad.infer.autoguide.gaussian import AutoMultivariateNormal, AutoNormal
+from probgrad.infer.density.policy import Policy
+from probgrad.infer.density.work import Budget
 from probgrad.infer.diagnostics.psis import psis
-from probgrad.infer.diagnostics.verdict import Diagnostics, check_tails
+from probgrad.infer.diagnostics.thresholds import MAX_DISAGREEMENT, MIN_WITNESS_ESS
+from probgrad.infer.diagnostics.verdict import HEAVY_TAILS_ADVICE, Diagnostics, check_tails, check_weights
 from probgrad.infer.fitting.options import Options
 from probgrad.infer.fitting.staged import explained
 from probgrad.infer.fitting.tuning import Optimum, TunedSVI
@@ -23,7 +26,7 @@ from probgrad.infer.joint.latents import find_latents
 from probgrad.infer.prediction.completion import complete
 from probgrad.infer.results.fit import Posterior
 from probgrad.infer.results.sites import describe, worth_storing
-from probgrad.infer.stages.driver import BATCH_SIZE, MAX_DENSE_DIM, best_gaussian, run_stages
+from probgrad.infer.stages.driver import best_gaussian, run_stages
 from probgrad.infer.stages.failures import ImproperPosteriorError, NoStartingPointError
 from probgrad.infer.svi.elbo import Trace_ELBO, TraceEnum_ELBO
 from probgrad.infer.svi.parameters import Discover
@@ -37,17 +40,6 @@ from probgrad.model.site import Handler
 from probgrad.ops.checks import REFUSALS, deferred_checks
 from probgrad.replay import Mapped
 
-MAX_ROWS = 100_000  # in the subsampled plates of a model that is still scored whole
-MAX_LOCALS = 5000  # ... and entries of the latents in those plates
-MAX_BYTES = 2**27  # ... and bytes of its arguments
-PILOT_ROWS = 20_000
-MIN_WITNESS_ESS = 400  # of the stages' own draws, for them to speak against a guide
-MAX_DISAGREEMENT = 0.25  # in a mean or a standard deviation, in standard deviations
-MAX_JOINT_DIM = 30  # of a full-rank guide that has no pilot fit to start from
-MAX_STEPS = 100_000  # by default
-EPOCHS = 300  # passes over the data that a subsampled fit may take by default, within MOST_STEPS
-MOST_STEPS = 1_000_000
-
 
 def subsampled_plates(sites: Trace) -> dict[str, tuple[int, int]]:
     """The size of each one's minibatch, and its full size."""
@@ -55,15 +47,25 @@ def subsampled_plates(sites: Trace) -> dict[str, tuple[int, int]]:
     return {site.name: (len(site.value), site.kwargs["size"]) for site in plates}
 
 
-def whole(bound: BoundModel, sites: Trace, guide: Model | None = None) -> BoundModel | None:
-    """The model without subsampling, unless thousands of runs of that would be too dear, or it cannot run so."""
-    if not subsampled_plates(sites):
-        return bound
+def is_small(bound: BoundModel, sites: Trace, policy: Policy) -> bool:
+    """Whether thousands of runs on all the rows can be afforded, as they can if the model never subsamples."""
+    plates = subsampled_plates(sites)
+    if not plates:
+        return True
     infos = [info for info in describe(sites).values() if info.partial]
-    rows = max([size for _, size in subsampled_plates(sites).values()] + [each.size for each in infos])
+    rows = max([size for _, size in plates.values()] + [each.size for each in infos])
     locals_ = sum(info.size for info in infos if info.role == "latent")
     size = sum(array.nbytes for array in Arguments(bound.args, bound.kwargs).arrays)
-    if rows > MAX_ROWS or locals_ > MAX_LOCALS or size > MAX_BYTES:
+    return rows <= policy.max_rows and locals_ <= policy.max_locals and size <= policy.max_bytes
+
+
+def without_subsampling(
+    bound: BoundModel, sites: Trace, policy: Policy, guide: Model | None = None
+) -> BoundModel | None:
+    """The model on all its rows, or None if they are too many or it cannot run so."""
+    if not subsampled_plates(sites):
+        return bound
+    if not is_small(bound, sites, policy):
         return None
     bound = bound.under(all_rows())
     try:
@@ -98,18 +100,24 @@ def _no_guide(*args: object, **kwargs: object) -> None:
 
 
 def automatic_guide(joint: Joint, options: Options) -> Model:
-    model = joint.bound.model
+    """The Gaussian guide that suits the size of a model which has to go through SVI."""
+    model, budget, policy = joint.bound.model, options.budget, options.budget.policy
     if not joint.dim:
         return _no_guide
-    if joint.dim > MAX_DENSE_DIM or any(latent.is_subsampled for latent in joint.latents):
+    if joint.dim > policy.max_piloted_guide_dim or any(latent.is_subsampled for latent in joint.latents):
         return AutoNormal(model, init_loc_fn=init_to_median)
-    plain = (AutoNormal if joint.dim > MAX_JOINT_DIM else AutoMultivariateNormal)(model, init_loc_fn=init_to_median)
+    family = AutoNormal if joint.dim > policy.max_plain_guide_dim else AutoMultivariateNormal
+    plain = family(model, init_loc_fn=init_to_median)
     if any(site.type == "param" for site in joint.sites.values()):  # a pilot at their first values would mislead
+        return plain
+    pilot_steps = _steps_for_stages(budget)
+    if budget.max_steps is not None and not pilot_steps:
         return plain
     # One large minibatch, held fixed, shows the posterior's scales and correlations, though not quite its place.
     plates = subsampled_plates(joint.sites)
+    each_plate = round(policy.pilot_rows ** (1 / len(plates)))
     rows = {
-        name: np.sort(options.rng.choice(size, min(size, max(batch, round(PILOT_ROWS ** (1 / len(plates))))), False))
+        name: np.sort(options.rng.choice(size, min(size, max(batch, each_plate)), replace=False))
         for name, (batch, size) in plates.items()
     }
     try:
@@ -117,20 +125,41 @@ def automatic_guide(joint: Joint, options: Options) -> Model:
     except (ValueError, IndexError):  # it has the size of a minibatch written into it
         return plain
     try:
-        gaussian = best_gaussian(CompiledTarget(pilot.log_density, pilot.dim, quiet=True), options.rng)
+        with budget.holding_back((budget.max_steps or 0) - pilot_steps):
+            gaussian = best_gaussian(CompiledTarget(pilot.log_density, pilot.dim, quiet=True), options.rng, budget)
     except (NoStartingPointError, ImproperPosteriorError) as error:
         raise explained(error, pilot) from None
     upper = np.linalg.qr(gaussian.colour(np.eye(pilot.dim))).R
     return _Preconditioned(model, gaussian.mean, upper.T * np.sign(upper.diagonal()))
 
 
-def optimise(bound: BoundModel, guide: Model, sites: Trace, options: Options) -> Optimum:
+def _steps_for_stages(budget: Budget) -> int:
+    """The part of `max_steps` that goes to the stages, in a fit that runs SVI as well."""
+    fewest, most = budget.policy.stages_step_range
+    share = int(budget.policy.stages_share * (budget.max_steps or 0))
+    return min(share, most) if share >= fewest else 0
+
+
+def optimise(bound: BoundModel, guide: Model, sites: Trace, options: Options, stages_follow: bool) -> Optimum:
     """Fit the parameters of the guide and of the model. `sites` are from any one run of the model."""
+    budget = options.budget
+    if budget.max_steps is None:
+        batches = math.prod(size / batch for batch, size in subsampled_plates(sites).values())
+        max_steps = int(np.clip(budget.policy.svi_epochs * batches, *budget.policy.svi_step_range))
+    else:
+        max_steps = int(budget.left) - (_steps_for_stages(budget) if stages_follow else 0)
     marked = any(site.is_latent and is_enumerated(site) for site in sites.values())
-    batches = math.prod(size / batch for batch, size in subsampled_plates(sites).values())
-    max_steps = options.max_steps or int(np.clip(EPOCHS * batches, MAX_STEPS, MOST_STEPS))
     svi = TunedSVI(bound.model, guide, TraceEnum_ELBO() if marked else Trace_ELBO(), options.rng)
-    return svi.optimise(bound.args, bound.kwargs, max_steps, options.bar)
+    optimum = svi.optimise(bound.args, bound.kwargs, max_steps, options.bar)
+    budget.spend(len(optimum.losses))
+    return optimum
+
+
+def can_have_second_opinion(sites: Trace, policy: Policy) -> bool:
+    """Whether the stages can run on the model of these sites, to check the draws of a guide."""
+    latents = [site for site in sites.values() if site.is_latent and not is_enumerated(site)]
+    size = sum(site.value.size for site in latents)
+    return 0 < size <= policy.max_witness_dim and not any(site.fn.is_discrete for site in latents)
 
 
 def run_together(bound: BoundModel, guide: Model) -> tuple[Trace, Trace]:
@@ -147,22 +176,27 @@ def first_run(bound: BoundModel, guide: Model) -> Trace:
 
 def by_guide(bound: BoundModel, guide: Model, sites: Trace, optimum: Optimum, options: Options) -> Posterior:
     """Draws from a fitted guide, corrected by their importance weights if those pass the check."""
+    policy = options.budget.policy
     if isinstance(guide, AutoGuide):  # a Laplace approximation gets its spread only now
         with substitute(data=bound.params):
             guide = guide._fitted(bound.args, bound.kwargs)
-    full = whole(bound, sites, guide)
+    full = without_subsampling(bound, sites, policy, guide)
     if full is not None:
         bound, guide = full, all_rows(guide)
     count = options.num_draws
     sites, drawn = run_together(bound, guide)
     infos = describe(sites)
     names = [name for name, site in sites.items() if site.is_latent and name in drawn and not infos[name].partial]
-    draws, log_ratios = _draw(bound, guide, sites, drawn, names, max(count, BATCH_SIZE), full is not None)
+    draws, log_ratios = _draw(bound, guide, sites, drawn, names, max(count, policy.batch_size), full is not None)
     rows, diagnostics = _judge(draws, log_ratios, options)
-    passed = diagnostics.reliable
-    if log_ratios is not None and passed and (worst := _disputed_entry(bound, sites, draws, log_ratios, options)):
-        advice = "Leave out guide=, or constrain the sites so that one mode remains."
-        diagnostics = diagnostics.failed("the posterior has a mode or a tail that the guide missed", advice, worst)
+    if log_ratios is not None and diagnostics.reliable and can_have_second_opinion(sites, policy):
+        if options.budget.left and (worst := _disputed_entry(bound, draws, log_ratios, options)):
+            reason = "the posterior has a mode or a tail that the guide missed"
+            advice = "Leave out guide=, or constrain the sites so that one mode remains."
+            diagnostics = diagnostics.failed("missed_mass", reason, advice, worst)
+        elif not options.budget.left:
+            reason = "max_steps left too few steps to search for a mode that the guide missed"
+            diagnostics = diagnostics.failed("max_steps", reason, "Raise max_steps, or leave it out.")
     draws = {name: array[rows] for name, array in draws.items()}
     draws = complete(bound, sites, draws, count, worth_storing(infos, count))
     return Posterior(draws, (1, count), infos, optimum.params, check_tails(diagnostics, draws), -optimum.losses)
@@ -183,7 +217,7 @@ def _draw(
         return [*values, summed_log_density(sites, enumeration) - trace_log_density(drawn)]
 
     outputs, invalid = Mapped(once, [], bound.model, quiet=True)(count=count, tolerant=True)
-    valid = np.resize(np.flatnonzero(~invalid), count)  # what a failed draw left behind is junk
+    valid = np.resize(np.flatnonzero(~invalid), count)  # valid draws, to stand in for the failed ones
     log_ratios = np.where(invalid, -np.inf, outputs[-1].astype(np.float64)) if weighted else None
     rows = np.where(invalid, valid, np.arange(count))
     return {name: array[rows] for name, array in zip(names, outputs)}, log_ratios
@@ -195,46 +229,44 @@ def _judge(draws: Draws, log_ratios: np.ndarray | None, options: Options) -> tup
     unchecked = replace(passed, checked=False)
     if log_ratios is None:
         reason = "the model subsamples, and cannot cheaply be scored on all its rows as importance sampling needs"
-        return rows, unchecked.failed(reason, "To check the model, fit it to fewer rows without subsampling.")
+        return rows, unchecked.failed(
+            "subsampled", reason, "To check the model, fit it to fewer rows without subsampling."
+        )
     if not draws:
         return rows, passed
     for name, array in draws.items():
         if array.dtype.kind == "f" and array.size and (array == array[0]).all():
             reason = f"the guide gives site {name!r} one value, with no uncertainty to check"
-            return rows, unchecked.failed(reason, "Leave out guide= for a posterior.")
+            return rows, unchecked.failed("point_mass", reason, "Leave out guide= for a posterior.")
     weights = psis(log_ratios)
     draws = {name: array for name, array in draws.items() if array.dtype.kind == "f"}  # a rare count is no heavy tail
-    points = _columns(draws | {"": np.zeros(len(log_ratios))})  # never no columns
+    points = _columns(draws | {"": np.zeros(len(log_ratios))})  # the zeros make sure of one column
     corrected = options.last_stage != "gaussian"
-    worst, reason = weights.judge(points, corrected)
+    diagnostics, worst = check_weights(passed, weights, points, corrected)
     if weights.passed and corrected:
         rows = weights.resample(options.rng, options.num_draws)
-    passed = replace(passed, khat=weights.khat, ess=weights.ess, worst_site=_entry_at(draws, worst))
     advice = "The guide does not match the posterior. Try a richer one, or leave out guide= for fit's own method."
-    return rows, passed.failed(reason, advice, passed.worst_site) if reason else passed
+    advice = {"": "", "heavy_tails": HEAVY_TAILS_ADVICE}.get(diagnostics.cause, advice)
+    return rows, replace(diagnostics, worst_site=_entry_at(draws, worst), advice=advice)
 
 
-def _disputed_entry(bound: BoundModel, sites: Trace, draws: Draws, log_ratios: np.ndarray, options: Options) -> str:
+def _disputed_entry(bound: BoundModel, draws: Draws, log_ratios: np.ndarray, options: Options) -> str:
     """The entry on which the stages, short of HMC, most disagree with the guide's weighted draws, if they do.
 
     Weights see only where the guide goes. The stages start from several places, and have heavier tails.
     """
-    latents = [site for site in sites.values() if site.is_latent and not is_enumerated(site)]
-    size = sum(site.value.size for site in latents)
-    if any(site.fn.is_discrete for site in latents) or not 0 < size <= MAX_DENSE_DIM:
-        return ""
     try:
         joint = Joint(bound)
         joint.refuse_noise()
         target = CompiledTarget(joint.log_density, joint.dim, quiet=True)
-        result = run_stages(target, options.rng, last_stage="mixture")
+        result = run_stages(target, options.rng, last_stage="mixture", budget=options.budget)
     except ImproperPosteriorError as error:
         raise explained(error, joint) from None
     except ValueError:  # only SVI can run this model
         return ""
     if result.diagnostics.ess < MIN_WITNESS_ESS:
         return ""
-    witness, rows = joint.constrain(result.draws), psis(log_ratios).resample(options.rng, BATCH_SIZE)
+    witness, rows = joint.constrain(result.draws), psis(log_ratios).resample(options.rng, len(result.draws))
     theirs, ours = _columns(witness), _columns({name: draws[name][rows] for name in witness})
     sd = theirs.std(axis=0) + 1e-6 * np.abs(theirs).max(axis=0) + 1e-300  # an entry can be fixed, but for rounding
     shift, stretch = (ours.mean(axis=0) - theirs.mean(axis=0)) / sd, (ours.std(axis=0) - theirs.std(axis=0)) / sd

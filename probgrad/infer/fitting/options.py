@@ -1,4 +1,4 @@
-"""The options of `fit`, and checks on the arguments of its result's methods."""
+"""The options of `fit`, checked, and the context in which it runs."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,18 +7,17 @@ from typing import NamedTuple, get_args
 import numpy as np
 
 from probgrad.autograd.context import MODE, Mode, Seed, setting, using_generator
+from probgrad.infer.density.work import Budget
 from probgrad.infer.keywords import check_count
 from probgrad.infer.progress import Progress
 from probgrad.infer.stages.driver import Stage
 from probgrad.model.handlers import block
 
-NUM_DRAWS = 4000
-
 
 class Options(NamedTuple):
     rng: np.random.Generator
     bar: Progress
-    max_steps: int | None
+    budget: Budget
     num_draws: int
     last_stage: Stage
 
@@ -34,4 +33,5 @@ def fitting(
         raise ValueError(f"last_stage must be one of {get_args(Stage)}, not {last_stage!r}.")
     rng = np.random.default_rng(seed)
     with Progress(None, progress) as bar, using_generator(rng), setting(MODE, Mode()), block():
-        yield Options(rng, bar, max_steps, int(num_draws or NUM_DRAWS), last_stage or "hmc")
+        budget = Budget(max_steps, lambda spent: bar.advance(1, spent.stage))
+        yield Options(rng, bar, budget, int(num_draws or budget.policy.num_draws), last_stage or "hmc")

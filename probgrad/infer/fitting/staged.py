@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
 from probgrad.infer.density.target import Target
-from probgrad.infer.diagnostics.psis import HEAVY_TAILS
 from probgrad.infer.diagnostics.verdict import HEAVY_TAILS_ADVICE, Diagnostics, FitError, check_tails
 from probgrad.infer.fitting.options import Options
 from probgrad.infer.joint.flat import Joint, no_starting_point
@@ -42,12 +42,7 @@ def by_stages(
 def _run(target: Target, joint: Joint, options: Options) -> Result:
     try:
         return run_stages(
-            target,
-            options.rng,
-            num_draws=options.num_draws,
-            last_stage=options.last_stage,
-            max_steps=options.max_steps,
-            progress=lambda work: options.bar.advance(1, work.stage),
+            target, options.rng, num_draws=options.num_draws, last_stage=options.last_stage, budget=options.budget
         )
     except (NoStartingPointError, ImproperPosteriorError) as error:
         raise explained(error, joint) from None
@@ -73,28 +68,16 @@ def _by_chain(result: Result, num_draws: int) -> np.ndarray:
 
 
 def _diagnose(result: Result, joint: Joint) -> Diagnostics:
-    found = result.diagnostics
-    return Diagnostics(
-        result.stage,
-        found.reliable,
-        converged=found.converged,
-        khat=found.khat,
-        ess=found.ess,
-        rhat=math.nan if found.rhat is None else found.rhat,
-        divergences=found.divergences,
-        worst_site=joint.site_of(found.worst),
-        reason=found.reason,
-        advice="" if found.reliable else _advice(result),
-    )
+    advice = "" if result.diagnostics.reliable else _advice(result)
+    return replace(result.diagnostics, worst_site=joint.site_of(result.worst), advice=advice)
 
 
 def _advice(result: Result) -> str:
-    reason = result.diagnostics.reason
-    if "max_steps" in reason:
+    if result.diagnostics.cause == "max_steps":
         return "Raise max_steps, or leave it out."
-    if HEAVY_TAILS in reason:
+    if result.diagnostics.cause == "heavy_tails":
         return HEAVY_TAILS_ADVICE
-    if result.stage != "hmc":
+    if result.diagnostics.stage != "hmc":
         return "Leave out last_stage, so that fit can correct it."
     if len(result.approximation.shapes) > 1:
         return (

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from probgrad.autograd.context import current_generator
+from probgrad.autograd.context import Bookmark, current_generator
 from probgrad.autograd.tensor import Tensor, wrap
 from probgrad.infer.arrays import Draws, entry_name
 from probgrad.infer.diagnostics.verdict import FitError
@@ -86,12 +86,11 @@ class Joint:
             require_own_supports(bound, (), {}, self.latents)
 
     def refuse_noise(self) -> None:
-        """A density that draws is another function each time, on which no line search or weight means anything."""
-        bits = current_generator().bit_generator
-        position = repr(bits.state)
+        """Refuse a model that draws random numbers of its own: line searches and weights need a fixed density."""
+        bookmark = Bookmark(current_generator())
         with deferred_checks():
             self.bound.trace(substitute(data={name: site.value for name, site in self.sites.items()}))
-        if repr(bits.state) != position:
+        if bookmark.has_drawn:
             raise ValueError(
                 "The model draws random numbers outside a sample statement, so its density is noisy. Make them a "
                 "latent site, turn dropout off, or pass guide= to fit it by SVI."

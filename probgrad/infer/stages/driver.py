@@ -1,6 +1,5 @@
 """Run the stages in order, stopping at the first whose answer passes its check."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Literal, get_args
 
@@ -9,13 +8,14 @@ import numpy as np
 from probgrad.infer.arrays import Array
 from probgrad.infer.density.gaussian import Gaussian
 from probgrad.infer.density.target import Target
-from probgrad.infer.density.work import Spent, Work
-from probgrad.infer.diagnostics.psis import AMPLE_SHARE, HEAVY_TAILS, MAX_SPREAD_ERROR
+from probgrad.infer.density.work import Budget, Spent, Work
+from probgrad.infer.diagnostics.thresholds import AMPLE_SHARE, MAX_RHAT, MAX_SPREAD_ERROR
+from probgrad.infer.diagnostics.verdict import HEAVY_TAILS, Diagnostics, check_weights
 from probgrad.infer.mcmc import hmc
 from probgrad.infer.stages import student_mixture
 from probgrad.infer.stages.failures import reject_improper
 from probgrad.infer.stages.fixed_draws import GaussianFit, fit_gaussians
-from probgrad.infer.stages.importance import NORMAL, Batch, Mixture, draw_batch
+from probgrad.infer.stages.importance import DEFENSIVE, Batch, Mixture, draw_batch
 from probgrad.infer.stages.mean_field import as_candidate, fit_mean_fields, widened, with_correlations
 from probgrad.infer.stages.starts import find_candidates, finite_starts
 from probgrad.infer.stages.tails import missed_tail
@@ -23,22 +23,7 @@ from probgrad.infer.stages.tails import missed_tail
 Stage = Literal["gaussian", "importance", "mixture", "hmc"]
 
 MAX_DENSE_DIM = 200
-BATCH_SIZE = 4000  # the check's thresholds assume at least this many draws
-PILOT_SIZE = 200
-
-
-@dataclass(frozen=True)
-class Verdict:
-    """The verdict on a result, and the evidence for it."""
-
-    reliable: bool  # the last check passed
-    converged: bool  # the chains mixed or, before HMC, the optimiser settled
-    khat: float  # of the last importance sample; after HMC it describes the proposal that failed, not the draws
-    ess: float  # of the importance weights or, after HMC, of the worst coordinate
-    rhat: float | None  # the largest; None unless HMC made the draws
-    divergences: int  # among HMC's transitions after the warm-up
-    worst: int  # the coordinate that mixed worst, or that the weights move most
-    reason: str  # why the result is not reliable, as a clause that names no coordinate; empty if it is
+COLLAPSED = 20  # a fit that widening moves by this many of its standard deviations had shrunk into a funnel's neck
 
 
 @dataclass(frozen=True)
@@ -46,8 +31,8 @@ class Result:
     """Draws in unconstrained space, and how they came about."""
 
     draws: Array  # (num_draws, D), equally weighted and in random order; some may be repeats
-    stage: Stage  # the one that made the draws
-    diagnostics: Verdict
+    diagnostics: Diagnostics  # with no advice and no site's name
+    worst: int  # the coordinate that mixed worst, or that the weights move most
     approximation: Mixture  # the variational answer, a Gaussian per mode, best first
     trace: Array  # the best Gaussian's ELBO at each iteration
     chains: Array | None  # (chains, iterations, D), if HMC made the draws
@@ -60,8 +45,7 @@ def run_stages(
     *,
     num_draws: int = 4000,
     last_stage: Stage = "hmc",
-    max_steps: int | None = None,
-    progress: Callable[[Spent], object] | None = None,
+    budget: Budget | None = None,
 ) -> Result:
     """Draw from `target` by the cheapest stage that passes its check. A failed check is reported, never raised.
 
@@ -71,9 +55,7 @@ def run_stages(
         num_draws: How many draws to return.
         last_stage: Go no further than this. "gaussian" returns uncorrected draws from the variational answer, which
             are reliable only if importance weights would hardly move them.
-        max_steps: A bound on the steps of all stages together. A step is one evaluation of an optimiser's objective,
-            one round of the mixture or one iteration of HMC. The answer reached by then is still checked.
-        progress: Called before each step, so possibly thousands of times a second.
+        budget: The steps left to the fit. The answer reached when they run out is still checked.
 
     Raises:
         NoStartingPointError: The density was nowhere found to be finite.
@@ -81,37 +63,38 @@ def run_stages(
     """
     if last_stage not in get_args(Stage):
         raise ValueError(f"last_stage must be one of {get_args(Stage)}, not {last_stage!r}")
-    for name, count in (("target.dim", target.dim), ("num_draws", num_draws), ("max_steps", max_steps)):
-        if count is not None and count < 1:
+    for name, count in (("target.dim", target.dim), ("num_draws", num_draws)):
+        if count < 1:
             raise ValueError(f"{name} must be at least 1, not {count}")
-    with np.errstate(all="ignore"):  # overflow is how a trial point says that it went too far
-        return _run(Work(target, max_steps, progress), rng, num_draws, last_stage)
+    with np.errstate(all="ignore"):  # trial points overflow, and then count as invalid
+        return _run(Work(target, budget), rng, num_draws, last_stage)
 
 
-def best_gaussian(target: Target, rng: np.random.Generator) -> Gaussian:
+def best_gaussian(target: Target, rng: np.random.Generator, budget: Budget) -> Gaussian:
     """The variational answer at the best mode, unchecked. It raises as `run_stages` does."""
     with np.errstate(all="ignore"):
-        return _variational(Work(target), rng)[0].gaussian
+        return _variational(Work(target, budget), rng)[0].gaussian
 
 
 def _run(work: Work, rng: np.random.Generator, num_draws: int, last_stage: Stage) -> Result:
-    large = work.dim > MAX_DENSE_DIM
+    policy = work.policy
+    large = work.dim > policy.max_dense_dim
     fits = _variational(work, rng)
-    approximation, size = Mixture.of(fits), max(num_draws, BATCH_SIZE)
+    approximation, size = Mixture.of(fits), max(num_draws, policy.batch_size)
 
     stage: Stage = "gaussian" if last_stage == "gaussian" else "importance"
     work.stage = stage
-    # In many dimensions nearly all of a Student-t's draws fall at the wrong radius.
-    proposal = approximation if large or stage == "gaussian" else Mixture.of(fits, (NORMAL, 4.0))
-    # There, too, a full batch is dear and seldom passes, so a small one decides whether to draw it.
-    batch = draw_batch(work, rng, proposal, PILOT_SIZE if large and last_stage == "hmc" else size)
-    if len(batch.points) < size and batch.weights.share > 0.3:
+    plain = stage == "gaussian" or work.dim > policy.max_student_dim
+    proposal = approximation if plain else Mixture.of(fits, DEFENSIVE)
+    # In a large posterior a full batch is dear and seldom passes, so a small one decides whether to draw it.
+    batch = draw_batch(work, rng, proposal, policy.trial_size if large and last_stage == "hmc" else size)
+    if len(batch.points) < size and batch.weights.share > policy.promising_share:
         batch = draw_batch(work, rng, proposal, size)
 
     # A Gaussian that only just passes can still miss the tail of a group scale, so a later stage is preferred,
     # unless there are several modes, between which chains could not move.
     settled = batch.weights.passed and (batch.weights.share >= AMPLE_SHARE or len(fits) > 1)
-    if not settled and last_stage in ("mixture", "hmc") and work.dim <= student_mixture.MAX_DIM and not work.exhausted:
+    if not settled and last_stage in ("mixture", "hmc") and work.dim <= policy.max_mixture_dim and not work.exhausted:
         work.stage = stage = "mixture"
         batch = student_mixture.adapt_mixture(work, rng, batch)
         settled = batch.weights.passed
@@ -119,7 +102,7 @@ def _run(work: Work, rng: np.random.Generator, num_draws: int, last_stage: Stage
     samples = None
     if not settled and last_stage == "hmc" and batch.weights.ess > 0 and not work.exhausted:
         work.stage = "hmc"
-        starts = _with_minor_modes(work, _chain_starts(rng, batch, by_weight=not large), approximation)
+        starts = _with_minor_modes(work, _chain_starts(work, rng, batch, by_weight=not large), approximation)
         samples = hmc.run_hmc(work, rng, starts, fits[0].gaussian)
         if large and samples is not None and not samples.mixed:
             samples = _retry_from_wide_side(work, rng, fits, samples)
@@ -129,17 +112,19 @@ def _run(work: Work, rng: np.random.Generator, num_draws: int, last_stage: Stage
             batch = draw_batch(work, rng, proposal, size)
         chosen = rng.permutation(size)[:num_draws] if stage == "gaussian" else batch.weights.resample(rng, num_draws)
         draws, chains = batch.points[chosen], None
-        diagnostics = _judge_batch(batch, fits[0].converged, corrected=stage != "gaussian")
+        diagnostics = Diagnostics(stage, True, converged=fits[0].converged)
+        diagnostics, worst = check_weights(diagnostics, batch.weights, batch.points, corrected=stage != "gaussian")
         if diagnostics.reliable and (coordinate := missed_tail(work, rng, batch)) is not None:
-            diagnostics = replace(diagnostics, reliable=False, worst=coordinate, reason=HEAVY_TAILS)
+            diagnostics, worst = diagnostics.failed("heavy_tails", HEAVY_TAILS), coordinate
     else:
         pooled = samples.draws.reshape(-1, work.dim)
         chosen = rng.permutation(np.resize(rng.permutation(len(pooled)), num_draws))
-        stage, draws, chains = "hmc", pooled[chosen], samples.draws.swapaxes(0, 1)
-        diagnostics = _judge_samples(samples, batch.weights.khat)
+        draws, chains = pooled[chosen], samples.draws.swapaxes(0, 1)
+        diagnostics, worst = _judge_samples(samples, batch.weights.khat)
     if work.exhausted and not diagnostics.reliable:
-        diagnostics = replace(diagnostics, reason=f"{diagnostics.reason}, when max_steps={work.steps} was reached")
-    return Result(draws, stage, diagnostics, approximation, np.array(fits[0].trace), chains, work.so_far)
+        reason = f"{diagnostics.reason}, when max_steps={work.budget.max_steps} was reached"
+        diagnostics = replace(diagnostics, cause="max_steps", reason=reason)
+    return Result(draws, diagnostics, worst, approximation, np.array(fits[0].trace), chains, work.so_far)
 
 
 def _variational(work: Work, rng: np.random.Generator) -> list[GaussianFit]:
@@ -150,7 +135,7 @@ def _variational(work: Work, rng: np.random.Generator) -> list[GaussianFit]:
 
 
 def _fit_from(work: Work, rng: np.random.Generator, starts: Array) -> list[GaussianFit]:
-    if work.dim > MAX_DENSE_DIM:
+    if work.dim > work.policy.max_dense_dim:
         work.stage = "gaussian"
         return [with_correlations(work, rng, fit) for fit in fit_mean_fields(work, rng, starts[0])]
     candidates = find_candidates(work, rng, starts)
@@ -160,7 +145,7 @@ def _fit_from(work: Work, rng: np.random.Generator, starts: Array) -> list[Gauss
     return fit_gaussians(work, rng, candidates)
 
 
-def _chain_starts(rng: np.random.Generator, batch: Batch, by_weight: bool) -> Array:
+def _chain_starts(work: Work, rng: np.random.Generator, batch: Batch, by_weight: bool) -> Array:
     """Distinct valid draws: chains that began together could agree without having mixed.
 
     In a large posterior the weights are mostly noise, and choosing by them could drop a mode.
@@ -168,13 +153,13 @@ def _chain_starts(rng: np.random.Generator, batch: Batch, by_weight: bool) -> Ar
     valid = np.flatnonzero(np.isfinite(batch.values))
     log_weights = np.log(batch.weights.normalised[valid] + 1e-300) if by_weight else 0.0
     order = np.argsort(-(log_weights + rng.gumbel(size=len(valid))))
-    return batch.points[np.resize(valid[order], hmc.CHAINS)]
+    return batch.points[np.resize(valid[order], work.policy.chains)]
 
 
 def _with_minor_modes(work: Work, starts: Array, approximation: Mixture) -> Array:
-    """Give a chain to each further mode that holds 1% of the mass, so that R-hat shows it if the others miss it."""
+    """Give a chain to each further mode that matters, so that R-hat shows it if the others miss it."""
     means = np.array([shape.mean for shape in approximation.shapes])
-    wanted = (approximation.weights > 0.01) & np.isfinite(work.value_and_grad(means)[0])
+    wanted = (approximation.weights > work.policy.minor_mode_share) & np.isfinite(work.value_and_grad(means)[0])
     return np.vstack([means[1:][wanted[1:]], starts])[: len(starts)]
 
 
@@ -184,28 +169,29 @@ def _retry_from_wide_side(
     """Chains that start in a funnel's neck do not leave it, but those that start above its bulk soon come down."""
     wide = Mixture.of([replace(fit, gaussian=widened(work, rng, fit)) for fit in fits])
     before, after = fits[0].gaussian, wide.shapes[0]
-    if not (np.abs(after.mean - before.mean) > 20 * before.sd).any():
+    if not (np.abs(after.mean - before.mean) > COLLAPSED * before.sd).any():
         return first
-    batch = draw_batch(work, rng, wide, PILOT_SIZE)
+    batch = draw_batch(work, rng, wide, work.policy.trial_size)
     if not batch.weights.ess:
         return first
-    second = hmc.run_hmc(work, rng, _with_minor_modes(work, _chain_starts(rng, batch, by_weight=False), wide), after)
+    starts = _with_minor_modes(work, _chain_starts(work, rng, batch, by_weight=False), wide)
+    second = hmc.run_hmc(work, rng, starts, after)
     return second if second is not None and second.rhat.max() < first.rhat.max() else first
 
 
-def _judge_batch(batch: Batch, converged: bool, corrected: bool) -> Verdict:
-    weights = batch.weights
-    worst, reason = weights.judge(batch.points, corrected)
-    return Verdict(not reason, converged, weights.khat, weights.ess, None, 0, worst, reason)
-
-
-def _judge_samples(samples: hmc.Samples, khat: float) -> Verdict:
-    rhat, ess, faults = float(samples.rhat.max()), float(samples.ess.min()), []
+def _judge_samples(samples: hmc.Samples, khat: float) -> tuple[Diagnostics, int]:
+    """The verdict on the chains, and their worst coordinate."""
+    rhat, ess = float(samples.rhat.max()), float(samples.ess.min())
+    diagnostics = Diagnostics(
+        "hmc", True, converged=samples.mixed, khat=khat, ess=ess, rhat=rhat, divergences=samples.divergences
+    )
+    worst = int(samples.rhat.argmax() if rhat >= MAX_RHAT else samples.ess.argmin())
+    diverged = f"{samples.divergences} of {samples.transitions} transitions diverged"
     if not samples.mixed:
-        faults.append(f"the chains did not mix (R-hat {rhat:.2f}, {ess:.0f} effective draws)")
+        reason = f"the chains did not mix (R-hat {rhat:.2f}, {ess:.0f} effective draws)"
+        return diagnostics.failed("mixing", f"{reason} and {diverged}" if samples.diverged else reason), worst
     if samples.diverged:
-        faults.append(f"{samples.divergences} of {samples.transitions} transitions diverged")
-    worst = int(samples.rhat.argmax() if rhat >= hmc.MAX_RHAT else samples.ess.argmin())
-    if not faults and samples.spread_errors.max() > MAX_SPREAD_ERROR:
-        faults, worst = [HEAVY_TAILS], int(samples.spread_errors.argmax())
-    return Verdict(not faults, samples.mixed, khat, ess, rhat, samples.divergences, worst, " and ".join(faults))
+        return diagnostics.failed("divergences", diverged), worst
+    if samples.spread_errors.max() > MAX_SPREAD_ERROR:
+        return diagnostics.failed("heavy_tails", HEAVY_TAILS), int(samples.spread_errors.argmax())
+    return diagnostics, worst

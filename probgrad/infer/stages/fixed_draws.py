@@ -11,8 +11,6 @@ from probgrad.infer.density.lbfgs import Evaluation, maximise
 from probgrad.infer.density.work import Work
 from probgrad.infer.stages.starts import Candidate
 
-MAX_FITS = 4
-MAX_GRADIENTS = 10_000  # no further candidate or restart is taken up after this many
 MAX_ROUNDS = 4
 HOPELESS = 100.0  # a candidate this far below the best is not fitted
 NEGLIGIBLE = 7.0  # a fit this far below the best holds under a thousandth of the mass
@@ -32,12 +30,13 @@ class GaussianFit:
 def fit_gaussians(work: Work, rng: np.random.Generator, candidates: list[Candidate]) -> list[GaussianFit]:
     """Fit the promising candidates. Returns one fit per mode that matters, best first."""
     z = _whitened_draws(rng, work.dim)
-    limit = work.gradients + MAX_GRADIENTS
+    limit = work.gradients + work.policy.gaussian_gradients
     fits: list[GaussianFit] = []
     for candidate in candidates:
         if any(fit.gaussian.contains(candidate.gaussian.mean) for fit in fits):
             continue
-        if len(fits) == MAX_FITS or work.gradients > limit or candidate.score < candidates[0].score - HOPELESS:
+        is_hopeless = candidate.score < candidates[0].score - HOPELESS
+        if is_hopeless or len(fits) == work.policy.max_modes or work.gradients > limit:
             break
         fit = _fit(work, candidate.gaussian, z, limit)
         # Against a hard edge of the support, the only Gaussians whose draws are all valid are far too narrow.
@@ -81,7 +80,7 @@ def _fit(work: Work, gaussian: DenseGaussian, z: Array, limit: int) -> GaussianF
         ascent = maximise(work, elbo, np.zeros(elbo.size), 50, 0.003)
         gaussian = elbo.gaussian(ascent.point)
         trace += ascent.values
-        # A run that went far ended in coordinates that no longer suit it, and may only have stalled.
+        # A run that went far from its base Gaussian is badly scaled at its end, and may only have stalled.
         settled = ascent.converged and np.abs(ascent.point).max() < 3
         if settled or work.exhausted or work.gradients > limit:
             break

@@ -13,6 +13,7 @@ from probgrad.infer.diagnostics.psis import Weights, psis, systematic
 from probgrad.infer.stages.fixed_draws import GaussianFit
 
 NORMAL = math.inf  # degrees of freedom
+DEFENSIVE = (NORMAL, 4.0)  # half of a proposal is a Student-t, which keeps the weights bounded in most tails
 CHUNK = 2**18  # numbers drawn and scored at a time, which bounds the temporaries of a large posterior
 
 

@@ -26,7 +26,8 @@ def fit_mean_fields(work: Work, rng: np.random.Generator, start: Array) -> list[
     """One diagonal fit per mode that matters, best first, from `start` and from two opposite points."""
     z = _standardised_draws(rng, work.dim)
     fits = [_fit(work, rng, start, z, [])]
-    # A coefficient of 1e-5 that starts at 1 finds no other mode, only a long way home.
+    # The other starts are in the units of the first fit. A coefficient of size 1e-5 that started at 1 would spend
+    # many steps coming back, and would be no likelier to find another mode.
     units = np.minimum(1.0, np.abs(fits[0].gaussian.mean) + 3 * fits[0].gaussian.sd)
     others = units * mirrored(rng.choice([-1.0, 1.0], (1, work.dim)) * rng.uniform(1, 2, work.dim))
     for other in others[np.isfinite(work.value_and_grad(others)[0])]:
@@ -83,14 +84,14 @@ def _fit(work: Work, rng: np.random.Generator, start: Array, z: Array, earlier: 
     for _ in range(MAX_ROUNDS):
         if work.exhausted:
             break
-        # Far from the posterior one pair of draws will do, and the scales are better read off the curvature:
-        # their gradients are then so large that an optimiser would crush them.
+        # Far from the posterior one pair of draws will do, and the scales are taken from the curvature:
+        # their gradients are so large there that an optimiser would shrink them to nearly zero.
         draws = z[::PAIRS] if far else z
         gaussian = _made_valid(work, gaussian, draws)
         shape = local_gaussian(work, rng, gaussian.at(z[::PAIRS]), shape.scale if far else gaussian.scale)
         if far:
             proposed = replace(gaussian, scale=np.minimum(shape.scale, 1 + 0.1 * np.abs(gaussian.mean)))
-            gaussian = _tamed(work, proposed, draws)
+            gaussian = _narrowed_where_steep(work, proposed, draws)
             shape = replace(shape, scale=np.where(gaussian.scale < proposed.scale, gaussian.scale, shape.scale))
         elbo = _Elbo(work, gaussian, shape, draws, 0.0 if far else MAX_RESCALING)
         ascent = maximise(work, elbo, np.zeros(2 * work.dim), ITERATIONS, 0.01)
@@ -106,7 +107,7 @@ def _fit(work: Work, rng: np.random.Generator, start: Array, z: Array, earlier: 
     return GaussianFit(gaussian, work.log_density(gaussian.at(z)).mean() + gaussian.entropy, trace, converged)
 
 
-def _tamed(work: Work, gaussian: LowRankGaussian, pair: Array) -> LowRankGaussian:
+def _narrowed_where_steep(work: Work, gaussian: LowRankGaussian, pair: Array) -> LowRankGaussian:
     """Narrow the coordinates in which a `pair` of draws meets far steeper slopes than the curvature foretold."""
     for _ in range(10):
         gaussian = _made_valid(work, gaussian, pair)

@@ -9,10 +9,9 @@ from probgrad.infer.arrays import Array
 from probgrad.infer.density.gaussian import DenseGaussian, mirrored
 from probgrad.infer.density.lbfgs import Ascent, Evaluation, maximise, maximise_each
 from probgrad.infer.density.target import Target
-from probgrad.infer.density.work import Work
+from probgrad.infer.density.work import Budget, Work
 from probgrad.infer.stages.failures import NoStartingPointError
 
-NUM_STARTS = 8
 MAX_REDRAWS = 100
 MAX_CLIMBS = 10
 
@@ -25,16 +24,17 @@ class Candidate(NamedTuple):
 
 
 def finite_starts(work: Work, rng: np.random.Generator) -> Array:
-    """Up to `NUM_STARTS` points with a finite value and gradient: the origin, then draws from Uniform(-2, 2)."""
-    pairs = mirrored(rng.uniform(-2, 2, (NUM_STARTS // 2, work.dim)))  # two modes so often differ by a sign
-    points = np.vstack([np.zeros(work.dim), pairs])[:NUM_STARTS]
+    """Points with a finite value and gradient: the origin, then draws from Uniform(-2, 2)."""
+    count = work.policy.num_starts
+    pairs = mirrored(rng.uniform(-2, 2, (count // 2, work.dim)))  # in opposite pairs, as modes often differ by a sign
+    points = np.vstack([np.zeros(work.dim), pairs])[:count]
     invalid = np.isinf(work.value_and_grad(points)[0])
     for attempt in range(MAX_REDRAWS):
         if not invalid.any():
             break
         # While nothing has been found, the second half of the attempts tries boxes both smaller and larger.
         widen = invalid.all() and attempt >= MAX_REDRAWS // 2
-        radius = 10 ** rng.uniform(-4, 4, (NUM_STARTS, 1)) if widen else 2.0
+        radius = 10 ** rng.uniform(-4, 4, (count, 1)) if widen else 2.0
         points[invalid] = radius * rng.uniform(-1, 1, (invalid.sum(), work.dim))
         invalid[invalid] = np.isinf(work.value_and_grad(points[invalid])[0])
     if invalid.all():
@@ -88,7 +88,7 @@ def laplace(work: Work, point: Array) -> DenseGaussian:
 
 def climb(target: Target, point: Array, max_steps: int) -> Ascent:
     """The mode above `point`, by rounds of L-BFGS in the coordinates that the curvature makes round."""
-    work, result = Work(target, max_steps), Ascent(point)
+    work, result = Work(target, Budget(max_steps)), Ascent(point)
     with np.errstate(all="ignore"):
         for _ in range(MAX_CLIMBS):
             shape = laplace(work, result.point)

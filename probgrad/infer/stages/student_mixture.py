@@ -8,7 +8,6 @@ from probgrad.infer.density.work import Work
 from probgrad.infer.diagnostics.psis import psis, systematic
 from probgrad.infer.stages.importance import Batch, Mixture, draw_batch, log_sum_exp
 
-MAX_DIM = 20
 COMPONENTS = 8
 DOF = 5.0
 ROUNDS = 8  # always all of them: stopping at the first batch to pass would select the lucky ones

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from probgrad.infer.density.work import Work
-from probgrad.infer.diagnostics.psis import MAX_CORRECTION
+from probgrad.infer.diagnostics.thresholds import MAX_CORRECTION
 from probgrad.infer.stages.importance import Batch, log_sum_exp
 
 MAX_PROBED_DIM = 20  # beyond this, next to none of a Cauchy's far draws land in the posterior

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from scipy import signal, stats
 
 from probgrad.infer.diagnostics.mixing import rhat_and_ess
-from probgrad.infer.diagnostics.psis import psis, spread_errors
+from probgrad.infer.diagnostics.psis import psis, smooth_columns, spread_errors
 
 
 @pytest.fixture
@@ -62,6 +62,15 @@ def test_degenerate_ratios(rng):
     assert not lonely.passed and lonely.khat == np.inf
     assert set(lonely.resample(rng, 100)) == {2}
     assert not psis(1e4 * rng.standard_normal(4000)).passed
+
+
+def test_columns_are_smoothed_as_each_would_be_alone(rng):
+    ratios = rng.standard_normal((500, 200)) * rng.uniform(0.1, 4, 200)
+    ratios[:, 0], ratios[:, 1], ratios[:450, 2], ratios[:, 3] = 0.0, np.nan, -np.inf, ratios[:, 3].round()
+    weights, khat = smooth_columns(ratios)
+    alone = [psis(column) for column in ratios.T]
+    assert_allclose(weights.T, [each.normalised for each in alone])
+    assert_allclose(khat, [each.khat for each in alone])
 
 
 def test_spread_error_of_a_normal(rng):

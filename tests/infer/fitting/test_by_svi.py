@@ -8,10 +8,24 @@ import probgrad as pg
 import probgrad.distributions as dist
 from probgrad.distributions import constraints
 from probgrad.infer.autoguide import AutoLaplaceApproximation, AutoMultivariateNormal, AutoNormal
-from probgrad.infer.fitting import guided
+from probgrad.infer.density.policy import Policy
+from probgrad.infer.density.work import Budget
+from probgrad.infer.fitting import options
 from tests.infer import known_models as known
 
 pytestmark = pytest.mark.filterwarnings("error")
+
+
+def use_policy(monkeypatch, **sizes):
+    """Give the fits that follow another policy. Returns the list that their budgets will be added to."""
+    budgets = []
+
+    def budget(max_steps, progress):
+        budgets.append(Budget(max_steps, progress, Policy(**sizes)))
+        return budgets[-1]
+
+    monkeypatch.setattr(options, "Budget", budget)
+    return budgets
 
 
 @pytest.mark.parametrize(
@@ -96,6 +110,26 @@ def test_max_steps_bounds_svi():
     assert len(fit.trace) == 30 and not fit.diagnostics.converged
 
 
+def with_a_parameter():
+    pg.sample(
+        "y", dist.Normal(pg.sample("x", dist.Gamma(2.0, 1.0)), pg.param("scale", 1.0, constraints.positive)), obs=3.0
+    )
+
+
+@pytest.mark.filterwarnings("ignore::probgrad.FitWarning")
+@pytest.mark.parametrize("max_steps", [1, 120, 1500])
+@pytest.mark.parametrize("route", ["guide", "parameters", "pilot"])
+def test_max_steps_bounds_all_of_a_route(route, max_steps, monkeypatch):
+    budgets, case = use_policy(monkeypatch, max_rows=100, pilot_rows=100), known.regression(200, batch=20)
+    model, args = {"parameters": (with_a_parameter, ()), "pilot": (case.model, case.args)}.get(
+        route, (known.heavy_tails().model, ())
+    )
+    fit = pg.fit(model, *args, guide=AutoNormal(model) if route == "guide" else None, seed=0, max_steps=max_steps)
+    assert len(fit.trace) <= budgets[0].steps <= max_steps
+    if route != "guide" and max_steps > 1:
+        assert len(fit.trace) < budgets[0].steps  # the stages had their share
+
+
 def test_parameters_alone_reach_the_maximum_likelihood():
     def model(y=None):
         pg.sample("y", dist.Normal(pg.param("loc", 0.0), pg.param("scale", 1.0, constraints.positive)), obs=y)
@@ -134,8 +168,7 @@ def test_small_subsampled_data_are_scored_whole():
 
 
 def test_large_subsampled_data_are_fitted_and_called_unchecked(monkeypatch):
-    monkeypatch.setattr(guided, "MAX_ROWS", 1000)
-    monkeypatch.setattr(guided, "PILOT_ROWS", 200)
+    use_policy(monkeypatch, max_rows=1000, pilot_rows=200)
     case = known.regression(2000, raw=True, batch=100)
     with pytest.warns(pg.FitWarning, match="unchecked.*subsamples") as caught:
         fit = pg.fit(case.model, *case.args, seed=0)
@@ -150,7 +183,7 @@ def test_local_latents_that_are_too_many_to_store_come_from_the_guide(monkeypatc
         with pg.plate("rows", len(y), subsample_size=20) as rows:
             pg.sample("y", dist.Normal(pg.sample("x", dist.Normal(0.0, 1.0)), 1.0), obs=y[rows])
 
-    monkeypatch.setattr(guided, "MAX_LOCALS", 10)
+    use_policy(monkeypatch, max_locals=10)
     y = np.linspace(-5, 5, 60)
     with pytest.warns(pg.FitWarning, match="unchecked"):
         fit = pg.fit(model, y, seed=0)

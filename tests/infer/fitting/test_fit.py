@@ -1,5 +1,6 @@
 """`fit` by its usual route, on models with known moments."""
 
+import tracemalloc
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
@@ -103,6 +104,20 @@ def test_stopping_at_the_variational_answer():
 def test_max_steps():
     with pytest.warns(pg.FitWarning, match="Raise max_steps"):
         pg.fit(known.funnel(10, 1.0).model, seed=0, max_steps=3)
+
+
+def test_memory_is_linear_in_the_dimension():
+    def peak(dim):
+        tracemalloc.start()
+        try:
+            fit = pg.fit(lambda: pg.sample("x", dist.Gamma(3.0, 1.0).expand([dim])), seed=0, num_draws=100)
+            assert fit.stage == "hmc"
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    small, large = peak(300), peak(1200)
+    assert large < 5 * small  # four times, if linear
 
 
 def test_an_improper_posterior_names_the_site():

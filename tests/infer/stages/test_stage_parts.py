@@ -54,7 +54,7 @@ def test_runs_share_calls_and_reach_the_optimum(rng):
     ascents = maximise_each(work, work.value_and_grad, rng.uniform(-2, 2, (8, 2)), 200, 1e-12)
     assert_allclose([ascent.point for ascent in ascents], 1.0, atol=1e-5)
     assert all(ascent.converged for ascent in ascents)
-    assert work.steps < work.gradients / 4
+    assert work.budget.steps < work.gradients / 4
 
 
 def test_laplace_copes_with_tiny_units():
