@@ -14,6 +14,8 @@ class Policy:
     batch_size: int = 4000  # draws that are weighted and checked, however few are stored
     trial_size: int = 200  # draws that show whether a large posterior deserves a whole batch
     promising_share: float = 0.3  # ... which it does if this share of them is effective
+    stored_derived_numbers: int = 2**24  # kept of all the draws of deterministic sites
+    unasked_numbers: int = 2**27  # in a result that is computed without having been asked for by name
 
     # The most coordinates for which each method is used.
     max_dense_dim: int = 200  # a search for modes, and a Gaussian with a full covariance

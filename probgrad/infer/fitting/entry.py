@@ -13,7 +13,8 @@ from probgrad.infer.fitting.tuning import Optimum
 from probgrad.infer.joint.compiled import CompiledTarget
 from probgrad.infer.joint.flat import BoundModel, Joint
 from probgrad.infer.keywords import check_model, refuse_shared_keywords
-from probgrad.infer.results.fit import Fit, Posterior, Training
+from probgrad.infer.results.fit import Fit
+from probgrad.infer.results.posterior import Posterior, Training
 from probgrad.infer.stages.driver import Stage
 from probgrad.inputs import wrap_arguments
 from probgrad.model.handlers import Model

@@ -24,8 +24,8 @@ from probgrad.infer.joint.flat import BoundModel, Joint, summed_log_density
 from probgrad.infer.joint.initialization import init_to_feasible, init_to_median
 from probgrad.infer.joint.latents import find_latents
 from probgrad.infer.prediction.completion import complete
-from probgrad.infer.results.fit import Posterior
-from probgrad.infer.results.sites import describe, worth_storing
+from probgrad.infer.results.posterior import Posterior
+from probgrad.infer.results.sites import describe_sites, worth_storing
 from probgrad.infer.stages.driver import best_gaussian, run_stages
 from probgrad.infer.stages.failures import ImproperPosteriorError, NoStartingPointError
 from probgrad.infer.svi.elbo import Trace_ELBO, TraceEnum_ELBO
@@ -52,7 +52,7 @@ def is_small(bound: BoundModel, sites: Trace, policy: Policy) -> bool:
     plates = subsampled_plates(sites)
     if not plates:
         return True
-    infos = [info for info in describe(sites).values() if info.partial]
+    infos = [info for info in describe_sites(bound, sites).values() if info.partial]
     rows = max([size for _, size in plates.values()] + [each.size for each in infos])
     locals_ = sum(info.size for info in infos if info.role == "latent")
     size = sum(array.nbytes for array in Arguments(bound.args, bound.kwargs).arrays)
@@ -185,7 +185,7 @@ def by_guide(bound: BoundModel, guide: Model, sites: Trace, optimum: Optimum, op
         bound, guide = full, all_rows(guide)
     count = options.num_draws
     sites, drawn = run_together(bound, guide)
-    infos = describe(sites)
+    infos = describe_sites(bound, sites)
     names = [name for name, site in sites.items() if site.is_latent and name in drawn and not infos[name].partial]
     draws, log_ratios = _draw(bound, guide, sites, drawn, names, max(count, policy.batch_size), full is not None)
     rows, diagnostics = _judge(draws, log_ratios, options)

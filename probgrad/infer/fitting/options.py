@@ -6,12 +6,12 @@ from typing import NamedTuple, get_args
 
 import numpy as np
 
-from probgrad.autograd.context import MODE, Mode, Seed, setting, using_generator
+from probgrad.autograd.context import Seed
 from probgrad.infer.density.work import Budget
 from probgrad.infer.keywords import check_count
 from probgrad.infer.progress import Progress
 from probgrad.infer.stages.driver import Stage
-from probgrad.model.handlers import block
+from probgrad.model.isolation import isolated
 
 
 class Options(NamedTuple):
@@ -32,6 +32,6 @@ def fitting(
     if last_stage not in (None, *get_args(Stage)):
         raise ValueError(f"last_stage must be one of {get_args(Stage)}, not {last_stage!r}.")
     rng = np.random.default_rng(seed)
-    with Progress(None, progress) as bar, using_generator(rng), setting(MODE, Mode()), block():
+    with Progress(None, progress) as bar, isolated(rng, taping=True):
         budget = Budget(max_steps, lambda spent: bar.advance(1, spent.stage))
         yield Options(rng, bar, budget, int(num_draws or budget.policy.num_draws), last_stage or "hmc")

@@ -1,7 +1,6 @@
 """The usual route: run the stages on a model's whole density, and put their answer in the model's terms."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -11,18 +10,22 @@ from probgrad.infer.diagnostics.verdict import HEAVY_TAILS_ADVICE, Diagnostics, 
 from probgrad.infer.fitting.options import Options
 from probgrad.infer.joint.flat import Joint, no_starting_point
 from probgrad.infer.prediction.completion import complete
-from probgrad.infer.results.fit import Posterior
-from probgrad.infer.results.sites import describe, worth_storing
+from probgrad.infer.results.posterior import Posterior
+from probgrad.infer.results.sites import SiteInfo, describe, describe_sites, worth_storing
 from probgrad.infer.stages.driver import Result, run_stages
 from probgrad.infer.stages.failures import ImproperPosteriorError, NoStartingPointError
 
 
 def by_stages(
-    target: Target, joint: Joint, options: Options, partial_plates: Mapping[str, int] | None = None
+    target: Target,
+    joint: Joint,
+    options: Options,
+    infos: dict[str, SiteInfo] | None = None,
+    partial_plates: dict[str, int] | None = None,
 ) -> Posterior:
     """Draw from `target`, whose coordinates are those of `joint`.
 
-    If `joint` holds only some of the rows that `target` scores, `partial_plates` has the full size of their plate.
+    If `joint` holds only some of the rows that `target` scores, `infos` describes the sites at their full size.
     """
     if joint.dim:
         result = _run(target, joint, options)
@@ -32,7 +35,11 @@ def by_stages(
     else:
         raise no_starting_point(joint.explain_failure())
     chains, length, _ = points.shape
-    infos, count = describe(joint.sites, partial_plates), chains * length
+    infos, count = (
+        infos
+        or (describe(joint.sites, partial_plates) if partial_plates else describe_sites(joint.bound, joint.sites)),
+        chains * length,
+    )
     latents = joint.constrain(points.reshape(count, joint.dim))
     draws = complete(joint.bound, joint.sites, latents, count, worth_storing(infos, count))
     unseen = {name: array for name, array in draws.items() if not joint.is_unconstrained(name)}

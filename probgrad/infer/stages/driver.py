@@ -22,7 +22,6 @@ from probgrad.infer.stages.tails import missed_tail
 
 Stage = Literal["gaussian", "importance", "mixture", "hmc"]
 
-MAX_DENSE_DIM = 200
 COLLAPSED = 20  # a fit that widening moves by this many of its standard deviations had shrunk into a funnel's neck
 
 

@@ -1,5 +1,7 @@
 """`fit` with a guide, with parameters, and with subsampling."""
 
+import warnings
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -116,7 +118,6 @@ def with_a_parameter():
     )
 
 
-@pytest.mark.filterwarnings("ignore::probgrad.FitWarning")
 @pytest.mark.parametrize("max_steps", [1, 120, 1500])
 @pytest.mark.parametrize("route", ["guide", "parameters", "pilot"])
 def test_max_steps_bounds_all_of_a_route(route, max_steps, monkeypatch):
@@ -124,7 +125,8 @@ def test_max_steps_bounds_all_of_a_route(route, max_steps, monkeypatch):
     model, args = {"parameters": (with_a_parameter, ()), "pilot": (case.model, case.args)}.get(
         route, (known.heavy_tails().model, ())
     )
-    fit = pg.fit(model, *args, guide=AutoNormal(model) if route == "guide" else None, seed=0, max_steps=max_steps)
+    with warnings.catch_warnings(action="ignore", category=pg.FitWarning):
+        fit = pg.fit(model, *args, guide=AutoNormal(model) if route == "guide" else None, seed=0, max_steps=max_steps)
     assert len(fit.trace) <= budgets[0].steps <= max_steps
     if route != "guide" and max_steps > 1:
         assert len(fit.trace) < budgets[0].steps  # the stages had their share

@@ -110,14 +110,14 @@ def test_memory_is_linear_in_the_dimension():
     def peak(dim):
         tracemalloc.start()
         try:
-            fit = pg.fit(lambda: pg.sample("x", dist.Gamma(3.0, 1.0).expand([dim])), seed=0, num_draws=100)
+            fit = pg.fit(lambda: pg.sample("x", dist.Logistic(0.0, 1.0).expand([dim])), seed=0, num_draws=100)
             assert fit.stage == "hmc"
             return tracemalloc.get_traced_memory()[1]
         finally:
             tracemalloc.stop()
 
-    small, large = peak(300), peak(1200)
-    assert large < 5 * small  # four times, if linear
+    small, large = peak(400), peak(1200)
+    assert large < 3.6 * small  # three times, if linear
 
 
 def test_an_improper_posterior_names_the_site():

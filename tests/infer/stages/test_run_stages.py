@@ -6,14 +6,15 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from probgrad.infer.density.policy import POLICY, Policy
 from probgrad.infer.density.work import Budget
 from probgrad.infer.stages.driver import run_stages
 from probgrad.infer.stages.failures import ImproperPosteriorError, NoStartingPointError
 from tests.infer import known_targets as known
 
 
-def run(target, seed=0, max_steps=None, progress=None, **options):
-    return run_stages(target, np.random.default_rng(seed), budget=Budget(max_steps, progress), **options)
+def run(target, seed=0, max_steps=None, progress=None, policy=POLICY, **options):
+    return run_stages(target, np.random.default_rng(seed), budget=Budget(max_steps, progress, policy), **options)
 
 
 def badly_scaled(target, decades):
@@ -54,7 +55,9 @@ def test_accurate_and_says_so(name):
 
 
 def test_a_deep_funnel_is_reported():
-    diagnostics = run(known.funnel(10, 3.0)).diagnostics
+    diagnostics = run(
+        known.funnel(10, 3.0), policy=Policy(patient_gradients=20_000, hopeful_gradients=50_000)
+    ).diagnostics
     assert not diagnostics.reliable and diagnostics.cause in ("mixing", "divergences", "heavy_tails")
 
 
