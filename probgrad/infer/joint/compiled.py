@@ -41,11 +41,11 @@ class CompiledTarget(BaseTarget):
         shared = np.array(num_steps, np.int64), *metric
         key = "trajectories", len(metric.gains)
         if key not in self._programs:  # a chain is at a valid point, and a step of zero keeps it there
-            example = positions[0], momenta[0], gradients[0], 0.0, np.array(1, np.int64), *metric
-            self._programs[key] = Mapped(self._leapfrog, example, self.source, quiet=True)
-        rows = [np.broadcast_to(each, (len(positions), *each.shape)) for each in shared]
+            example = positions[0], momenta[0], gradients[0], 0.0
+            one_step = np.array(1, np.int64), *metric
+            self._programs[key] = Mapped(self._leapfrog, example, self.source, quiet=True, shared=one_step)
         (positions, momenta, values, gradients), invalid = self._programs[key](
-            positions, momenta, gradients, step_sizes, *rows, tolerant=True
+            positions, momenta, gradients, step_sizes, shared=shared, tolerant=True
         )
         return positions, momenta, np.where(invalid, -np.inf, values), gradients
 

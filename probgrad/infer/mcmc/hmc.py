@@ -8,11 +8,12 @@ import numpy as np
 from probgrad.infer.arrays import Array
 from probgrad.infer.density.curvature import local_gaussian
 from probgrad.infer.density.gaussian import DenseGaussian, Gaussian, LowRankGaussian
+from probgrad.infer.density.policy import Policy
 from probgrad.infer.density.work import Work
 from probgrad.infer.diagnostics.mixing import rhat_and_ess
 from probgrad.infer.diagnostics.psis import spread_errors
+from probgrad.infer.diagnostics.thresholds import MAX_DIVERGENT, MAX_RHAT, MIN_ESS, SPREAD_ERROR_GOAL
 
-CHAINS = 16
 ACCEPTANCE = 0.9
 DIVERGENCE = 1000.0  # a trajectory whose energy grows by more than this has diverged
 MAX_LEAPFROGS = 64  # in a trajectory, before any doubling of its duration
@@ -22,13 +23,6 @@ MAX_KEPT_ITERATIONS = 500  # beyond that the chains are thinned
 DENSE_WINDOWS = (15, 25, 40)  # iterations of warm-up before each update of a dense metric
 LOW_RANK_WINDOWS = (10, 20)  # iterations of warm-up after each update of a low-rank metric
 LAST_WINDOW = 20  # iterations that settle the step size for the final metric
-
-MAX_RHAT = 1.05
-MIN_ESS = 400
-MAX_DIVERGENT = 0.02
-SPREAD_ERROR_GOAL = 0.06  # heavy tails need more than MIN_ESS to reach this
-PATIENCE = 150_000  # gradients of sampling that the chains get however badly they do
-MAX_GRADIENTS = 1_500_000  # gradients that they get if they are on course to pass
 
 
 @dataclass(frozen=True)
@@ -164,7 +158,7 @@ def _sample(work: Work, chains: _Chains) -> Samples | None:
         return Samples(draws, rhat, ess, errors, chains.divergences, iterations * len(chains.positions))
 
     def finished(samples: Samples) -> bool:
-        return work.exhausted or _enough(samples, work.gradients - before)
+        return work.exhausted or _enough(samples, work.gradients - before, work.policy)
 
     while True:
         goal = iterations + max(BLOCK, iterations // 4)
@@ -186,8 +180,8 @@ def _sample(work: Work, chains: _Chains) -> Samples | None:
         suspects = np.unique([np.argsort(key)[:8] for key in (samples.ess, -samples.rhat, -samples.spread_errors)])
 
 
-def _enough(samples: Samples, spent: int) -> bool:
+def _enough(samples: Samples, spent: int, policy: Policy) -> bool:
     """Whether the chains have met their goals or, at the rate so far, would not pass within the limit."""
-    if spent <= PATIENCE:
+    if spent <= policy.patient_gradients:
         return samples.mixed and samples.spread_errors.max() <= SPREAD_ERROR_GOAL
-    return samples.mixed or spent * MIN_ESS > MAX_GRADIENTS * min(samples.ess.min(), MIN_ESS)
+    return samples.mixed or spent * MIN_ESS > policy.hopeful_gradients * min(samples.ess.min(), MIN_ESS)
