@@ -12,9 +12,9 @@ from probgrad.autograd.context import Bookmark, current_generator
 from probgrad.autograd.tensor import Tensor, wrap
 from probgrad.infer.arrays import Draws, entry_name
 from probgrad.infer.diagnostics.verdict import FitError
-from probgrad.infer.joint.blame import find_non_finite, naming_sites
-from probgrad.infer.joint.initialization import init_to_uniform
-from probgrad.infer.joint.latents import Latent, constrain, find_latents, is_identity, require_own_supports
+from probgrad.infer.joint.blame import find_non_finite
+from probgrad.infer.joint.initialization import Strategy
+from probgrad.infer.joint.latents import constrain, find_latents, is_identity, require_own_supports
 from probgrad.model.density import total, trace_log_density
 from probgrad.model.enumeration import Enumeration, is_enumerated
 from probgrad.model.handlers import Model, Trace, substitute, trace
@@ -75,9 +75,12 @@ class Joint:
     finite differences need more digits than float32 has.
     """
 
-    def __init__(self, bound: BoundModel) -> None:
+    def __init__(self, bound: BoundModel, strategy: Strategy | None = None) -> None:
         self.bound = bound
-        self.latents, self.sites = _discover(bound)
+        try:
+            self.latents, self.sites = find_latents(bound, (), {}, strategy)
+        except REFUSALS as error:
+            raise no_starting_point(str(error)) from error
         self._starts = starts([latent.shape for latent in self.latents])
         self.dim = self._starts[-1]
         values = {latent.name: self.sites[latent.name].value for latent in self.latents}
@@ -159,21 +162,3 @@ def no_starting_point(cause: str) -> FitError:
         f"fit found no finite starting point. At one of the points that it tried: {cause.rstrip('.')}. Check that the "
         "data lie in the support of their distribution, and that the priors allow only valid parameters."
     )
-
-
-def _discover(bound: BoundModel) -> tuple[list[Latent], Trace]:
-    """One run that gets to the model's end. Its density need not be finite: the stages search for that."""
-    for radius in (0.0, *[2.0] * 50, *10 ** current_generator().uniform(-4, 4, 100)):
-        try:
-            return find_latents(bound, (), {}, init_to_uniform(radius=radius), attempts=1)
-        except REFUSALS:
-            continue
-
-    def named() -> None:
-        with naming_sites():
-            bound()
-
-    try:
-        return find_latents(named, (), {}, init_to_uniform, attempts=1)
-    except REFUSALS as error:
-        raise no_starting_point(str(error)) from error
