@@ -14,10 +14,11 @@ from probgrad.autograd.tensor import Shape, Tensor, wrap
 from probgrad.distributions import Delta, Distribution, constraints
 from probgrad.infer.joint.initialization import Strategy, init_to_uniform
 from probgrad.infer.joint.latents import Latent, constrain, find_latents, require_named_sites, require_own_supports
+from probgrad.infer.prediction.runs import over_draws
 from probgrad.infer.svi.pairing import SITE_BY_SITE
-from probgrad.infer.svi.posterior import at_params, posterior_draws, repeat
+from probgrad.infer.svi.posterior import at_params, posterior_draws
 from probgrad.inputs import wrap_arguments
-from probgrad.model.handlers import Model, block, substitute
+from probgrad.model.handlers import Model, Trace, block, substitute
 from probgrad.model.plate import all_rows, plate
 from probgrad.model.primitives import sample
 from probgrad.model.site import PlateFrame
@@ -83,7 +84,7 @@ class AutoGuide:
         return latents
 
     def _setup(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
-        # The generator stays where it is, so that a seeded fit is the same whether or not its guide has run before.
+        # The search draws from a copy of the generator, so that a seeded fit is the same with a new or a used guide.
         with using_generator(int(copy.deepcopy(current_generator()).integers(1 << 63))):
             self.latents = self._find_latents(args, kwargs, self.model)
             require_own_supports(self.model, args, kwargs, self.latents)
@@ -127,7 +128,7 @@ class AutoGuide:
         return mapped.values
 
     def _plates(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Plates:
-        """Those to enter: the subsampled ones, unless the objective wants to see each site in all of its own."""
+        """The plates to draw in: the subsampled ones, or all of them if the objective reads the sites one by one."""
         made = self.create_plates(*args, **kwargs) if self.create_plates else ()
         plates = {each.name: each for each in ([made] if isinstance(made, plate) else made)}
         everywhere = SITE_BY_SITE.get()
@@ -193,7 +194,7 @@ class AutoGuide:
         with at_params(params, 0), all_rows():
             args, kwargs = self._resolve()
             centres = {name: loc for name, (loc, _) in self._marginals().items()}
-            medians = self._sampled_quantiles(0.5, exact=centres)
+            medians = self._sampled_quantiles(params, 0.5, exact=centres)
             values = medians | self._constrain(centres, args, kwargs, medians).values
         return {name: np.array(value) for name, value in values.items()}
 
@@ -213,18 +214,19 @@ class AutoGuide:
                 for latent in self.latents
                 if latent.name in marginals and _is_entrywise(latent)
             }
-            return exact | guide._sampled_quantiles(levels, exact)
+            return exact | guide._sampled_quantiles(params, levels, exact)
 
-    def _sampled_quantiles(self, levels: Any, exact: Mapping[str, Any]) -> dict[str, np.ndarray]:
-        """Of the sites that are not among the `exact`."""
+    def _sampled_quantiles(self, params: Params, levels: Any, exact: Mapping[str, Any]) -> dict[str, np.ndarray]:
+        """Quantiles from draws, for the sites whose `exact` ones are not known."""
         if self._covers(exact):
             return {}
+
+        def read(sites: Trace, given: Params) -> dict[str, Tensor]:
+            drawn = (site for site in sites.values() if site.is_latent and not site.infer.get("is_auxiliary"))
+            return {site.name: site.value for site in drawn if site.name not in exact}
+
         args, kwargs = self._arguments
-
-        def others() -> dict[str, Tensor]:
-            return {name: value for name, value in self(*args, **kwargs).items() if name not in exact}
-
-        draws = repeat(others, (SUMMARY_DRAWS,), self.model)
+        draws = over_draws(self, {}, SUMMARY_DRAWS, args, kwargs, read, params=params or None, marked="prior")
         return {
             name: np.quantile(each, levels, 0, method="linear" if each.dtype.kind == "f" else "nearest")
             for name, each in draws.items()

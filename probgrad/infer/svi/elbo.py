@@ -250,4 +250,4 @@ class TraceEnum_ELBO(Trace_ELBO):
         **kwargs: Any,
     ) -> dict[str, np.ndarray]:
         """Joint draws of the guide's sites, the summed-out sites and the deterministic ones."""
-        return posterior_draws(params, model, guide, args, kwargs, sample_shape, rng, self.max_plate_nesting)
+        return posterior_draws(params, model, guide, args, kwargs, sample_shape, rng)

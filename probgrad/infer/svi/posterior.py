@@ -1,20 +1,21 @@
 """Questions put to a guide at fitted parameters, outside any fit."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
-from probgrad.autograd.context import Seed
+from probgrad.autograd.context import Seed, using_generator
 from probgrad.autograd.convert import as_count
 from probgrad.autograd.primitives import as_shape
 from probgrad.autograd.tensor import Shape, Tensor, as_tensor
+from probgrad.infer.prediction.runs import over_draws
 from probgrad.infer.svi.pairing import plan_enumeration, run_guide, run_model
 from probgrad.infer.svi.parameters import RUNNING
 from probgrad.inputs import wrap_arguments
-from probgrad.model.handlers import Model, substitute, trace
+from probgrad.model.handlers import Model, Trace
 from probgrad.model.isolation import isolated
 from probgrad.model.plate import all_rows
 from probgrad.model.site import Handler, Site
@@ -47,20 +48,6 @@ def evaluate_once(function: Callable[[], Sequence[Tensor]], source: Any) -> list
     return [rows[0] for rows in Mapped(function, (), source)(count=1)[0]]
 
 
-def repeat(function: Callable[[], Mapping[str, Tensor]], shape: Shape, source: Any) -> dict[str, np.ndarray]:
-    """The results of many calls of a function that draws, by replay, with leading axes of this shape."""
-    shape = as_shape(tuple(shape) if isinstance(shape, list) else shape)
-    if min(shape, default=0) < 0:
-        raise ValueError(f"sample_shape {shape} has a negative size.")
-    names = list(function())
-
-    def once() -> list[Tensor]:
-        return list(map(function().__getitem__, names))
-
-    outputs, _ = Mapped(once, (), source)(count=math.prod(shape))
-    return {name: rows.reshape(shape + rows.shape[1:]) for name, rows in zip(names, outputs)}
-
-
 def posterior_draws(
     params: Mapping[str, Any],
     model: Model,
@@ -69,24 +56,25 @@ def posterior_draws(
     kwargs: Mapping[str, Any],
     sample_shape: Shape,
     rng: Seed,
-    max_plate_nesting: int = 0,
 ) -> dict[str, np.ndarray]:
     """Joint draws of the guide's latents, of the marked sites given those, and of the deterministic sites."""
+    shape = as_shape(tuple(sample_shape) if isinstance(sample_shape, list) else sample_shape)
+    if min(shape, default=0) < 0:
+        raise ValueError(f"sample_shape {shape} has a negative size.")
     args, kwargs = wrap_arguments(args, kwargs)
     model, guide = all_rows(model), all_rows(guide)
-
-    def once() -> dict[str, Tensor]:
+    with at_params(params, 0):
         guide_sites = run_guide(guide, args, kwargs)
-        values = {name: site.value for name, site in guide_sites.items() if site.is_latent}
-        if enumeration:
-            values |= enumeration.draw(run_model(model, guide_sites, args, kwargs, enumeration))
-        with trace() as sites, substitute(data=values):
-            model(*args, **kwargs)
-        return {name: site.value for name, site in sites.items() if name in values or site.type == "deterministic"}
+        if enumeration := plan_enumeration(model, guide_sites, args, kwargs):
+            run_model(model, guide_sites, args, kwargs, enumeration)  # refuses data that was left out
 
-    with at_params(params, rng):
-        enumeration = plan_enumeration(model, run_guide(guide, args, kwargs), args, kwargs, max_plate_nesting)
-        return repeat(once, sample_shape, model)
+    def read(sites: Trace, given: Collection[str]) -> dict[str, Tensor]:
+        inferred = {*given, *enumeration.variables}
+        return {name: site.value for name, site in sites.items() if name in inferred or site.type == "deterministic"}
+
+    with using_generator(rng):
+        draws = over_draws(model, {}, math.prod(shape), args, kwargs, read, guide=guide, params=params or None)
+    return {name: rows.reshape(shape + rows.shape[1:]) for name, rows in draws.items()}
 
 
 def mean_marginals(
