@@ -10,14 +10,12 @@ import platform
 import sys
 from statistics import geometric_mean
 
-import more_workloads
 import workloads
 from processes import CORES, HERE, figure, hardware, measure, print_table, versions
 
 import probgrad
 from probgrad._kernels import current_variant
 
-GROUPS = {"first eight": workloads.NAMES, "other six": more_workloads.NAMES}
 PORTED = ("schools", "logistic", "hierarchical")
 
 
@@ -62,7 +60,7 @@ def mean_ratios(results):
 
 
 def main():
-    names = [name for group in GROUPS.values() for name in group]
+    names = workloads.NAMES
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peers", required=True, metavar="PYTHON", help="a Python that has NumPyro and Pyro")
     parser.add_argument("--only", nargs="+", choices=names, default=names, metavar="NAME", help=", ".join(names))
@@ -80,9 +78,7 @@ def main():
     compileall.compile_dir(probgrad.__path__[0], quiet=1)  # as pip has done for the peers
     results = {name: compare(name, options.peers, core_counts) for name in options.only}
     rows = [{"Workload": name} | cells(pairs) for name, pairs in results.items()]
-    groups = GROUPS if results.keys() == set(names) else {}
-    for label, group in (groups | {"all": results}).items():
-        rows.append({"Workload": f"**Geometric mean, {label}**"} | mean_ratios(results[name] for name in group))
+    rows.append({"Workload": "**Geometric mean**"} | mean_ratios(results.values()))
     print_table(rows)
 
 

@@ -18,14 +18,8 @@ import numpy as np  # noqa: E402
 import workloads  # noqa: E402
 
 name = sys.argv[1]
-if name in workloads.NAMES:
-    STEPS = {"vae": 100, "fullrank": 2000, "hierarchical": 2000}.get(name, 5000)
-    model, guide, args = workloads.build(name)
-else:
-    import more_workloads
-
-    STEPS = {"conv_vae": 30, "topics": 30, "gp": 400}.get(name, 1000)
-    model, guide, args = more_workloads.build(name)
+model, guide, args = workloads.build(name)
+STEPS = workloads.STEPS[name]
 RATE = 0.001 if name.endswith("vae") else 0.01
 
 if workloads.PPL == "numpyro":

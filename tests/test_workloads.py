@@ -1,6 +1,8 @@
-"""Every workload of the benchmarks replays without a call back into Python, and as it runs eagerly."""
+"""Every workload of the benchmarks replays as it runs eagerly, and its program has lost no optimisation."""
 
 import importlib
+import math
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -8,21 +10,54 @@ from numpy.testing import assert_allclose
 
 from probgrad.infer import SVI, Trace_ELBO
 from probgrad.optim import Adam
+from probgrad.replay.program.instructions import Loop, walk
 
 with pytest.MonkeyPatch.context() as patch:
     patch.syspath_prepend(Path(__file__).parents[1] / "benchmarks")
     patch.setenv("PPL", "probgrad")
-    MODULES = [importlib.import_module(name) for name in ("workloads", "more_workloads")]
-BUILDERS = {name: module.build for module in MODULES for name in module.NAMES}
+    workloads = importlib.import_module("workloads")
+
+# For one step: the most instructions, the most kernel calls over all rounds of its loops, and a kernel that it relies
+# on. The counts are about 5% above today's. Lower them when a program gets shorter.
+CEILINGS = {
+    "schools": (30, 30, "normal_and_slopes"),
+    "logistic": (38, 50, "sum_of_products"),
+    "hierarchical": (61, 155, "take_runs"),
+    "mixture": (106, 114, "normal_and_slopes"),
+    "garch": (80, 80, "recurrence"),
+    "fullrank": (55, 505, "product"),
+    "minibatch": (29, 29, "product"),
+    "vae": (89, 2860, "softplus_and_sigmoid"),
+    "crossed": (86, 276, "scatter_runs"),
+    "item_response": (62, 3310, "sum_of_products"),
+    "hmm": (173, 11_250, "coupled_recurrence"),
+    "gp": (123, 1210, "cholesky"),
+    "topics": (220, 5250, "product"),
+    "conv_vae": (137, 7330, "product"),
+}
 
 
-@pytest.mark.parametrize("name", BUILDERS)
+@cache
+def fitted(name, jit):
+    model, guide, args = workloads.build(name)
+    svi = SVI(model, guide, Adam(0.001), Trace_ELBO(), seed=0, progress=False, jit=jit)
+    losses = svi.run(6, *args).losses
+    return losses, svi._replayer.latest.machine.program if jit else None
+
+
+@pytest.mark.parametrize("name", workloads.NAMES)
 def test_replay_agrees_with_eager(name):
-    def fit(jit):
-        model, guide, args = BUILDERS[name](name)
-        svi = SVI(model, guide, Adam(0.001), Trace_ELBO(), seed=0, progress=False, jit=jit)
-        return svi.run(6, *args).losses, svi.program
-
-    (replayed, program), (eager, _) = fit(True), fit(False)
-    assert "python:" not in program
+    (replayed, program), (eager, _) = fitted(name, True), fitted(name, False)
+    assert "python:" not in str(program)
     assert_allclose(replayed, eager, rtol=1e-4 if name.endswith("vae") else 1e-10)
+
+
+@pytest.mark.parametrize("name", workloads.NAMES)
+def test_a_step_stays_under_its_ceilings(name):
+    most_instructions, most_calls, kernel = CEILINGS[name]
+    program = fitted(name, True)[1]
+    listing = list(walk(program.body))
+    calls = sum(math.prod(loop.count for loop in loops) for each, loops in listing if not isinstance(each, Loop))
+    assert len(listing) <= most_instructions
+    assert calls <= most_calls
+    assert f"{kernel}(" in str(program)
