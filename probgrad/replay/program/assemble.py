@@ -50,7 +50,8 @@ def _lifetimes(program: Program) -> tuple[dict[Buffer, tuple[float, float]], set
     for ref in program.results:
         if ref.buffer.storage is Storage.WORK:
             lifetimes[ref.buffer] = lifetimes.get(ref.buffer, (-1, 0))[0], np.inf
-    return lifetimes, private
+    # The caller fills or reads these, so all threads share them even if only a parallel loop uses them.
+    return lifetimes, private - {ref.buffer for ref in (*program.state, *program.feeds, *program.results)}
 
 
 def _allocate(lifetimes: dict[Buffer, tuple[float, float]]) -> tuple[dict[Buffer, int], int]:

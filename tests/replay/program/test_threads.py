@@ -106,3 +106,12 @@ def test_a_profile_lists_every_instruction_and_changes_nothing():
     assert [line[18:] for line in table[1:-1]] == svi.program.partition("step:\n")[2].splitlines()[:-1]
     assert "no call back" in table[-1]
     assert_allclose(svi.run(5, *arguments).losses, twin.run(8, *arguments).losses[3:], rtol=1e-12)
+
+
+def test_every_thread_sees_a_point_that_only_a_parallel_loop_reads():
+    pg.set_num_threads(3)
+    x = np.linspace(0, 1, 600_000)
+    total = Mapped(lambda w: [np.sum(np.sin(np.exp(w * x)))], [1.0])
+    assert "in parallel" in str(total.machine.program)
+    for w in (0.5, 2.0, -1.0):
+        assert_allclose(total(np.array([w]))[0][0], np.sum(np.sin(np.exp(w * x))))
