@@ -21,10 +21,12 @@ from probgrad.ops.checks import deferred_checks, immediate_checks
 from probgrad.ops.shape import stack
 from probgrad.replay.control.affine.coupled import solve_coupled
 from probgrad.replay.control.affine.entrywise import solve_entrywise
-from probgrad.replay.control.batching import SMALL, can_batch, run_batched
+from probgrad.replay.control.batching import folding_axis, run_batched
 from probgrad.replay.control.loop import LOOPS, Traced, evaluate, run_loop, trace_body
 from probgrad.replay.ir.graph import Graph, Node, Value, loop_groups
 from probgrad.replay.passes.pipeline import drop_unused
+
+SMALL = 64  # entries per step; stacking this many is always affordable
 
 NO_DRAWS = (
     "The body of a scan is traced once, so it cannot draw or declare sites. Sample all the noise beforehand, as in "
@@ -165,7 +167,7 @@ class _Split:
 
     def _can_batch(self, node: Node) -> bool:
         stacked = [not self._is_shared(value) for value in node.inputs]
-        return not any(stacked) or can_batch(node, stacked)
+        return not any(stacked) or (node.op.batch is not None and _is_worth_stacking(node, stacked))
 
     def _apply(self, node: Node) -> None:
         inputs, stacked = tuple(map(self._tensor, node.inputs)), [value in self.stacked for value in node.inputs]
@@ -199,6 +201,13 @@ class _Split:
         outputs = outputs or run_loop(*loop)
         self.stacked.update(zip(wanted, outputs[len(self.carry) :]))
         return outputs[: len(self.carry)]
+
+
+def _is_worth_stacking(node: Node, stacked: Sequence[bool]) -> bool:
+    """Whether the node's stack, and its gradient's, is no larger than those that it reads."""
+    limit = max([SMALL, *(value.size for value, is_stacked in zip(node.inputs, stacked) if is_stacked)])
+    shared = [value for value, is_stacked in zip(node.inputs, stacked) if not is_stacked]
+    return all(value.size <= limit for value in (*node.outputs, *shared)) or folding_axis(node, stacked) is not None
 
 
 def loop_vjp(gs: Sequence[Any], outs: Sequence[Tensor], needs: Sequence[bool], *inputs: Tensor, **params: Any) -> Any:

@@ -27,6 +27,8 @@ class SumOfProducts(Op):
         super().__init__(
             name,
             lambda a, b, axes: sum_op.value(product.value(a, b), axes),
+            axes=sum_op.axes,
+            linear=[(0,), (1,)],
             examples=[Example((3, 70), (70,), axes=(1,)), Example((70, 3), (70, 3), axes=(0, 1))],
         )
 

@@ -16,6 +16,7 @@ take_runs = ArrayKernel(
     "take_runs",
     "runs.take_runs",
     effect=Effect.CHECK,
+    separate=("n",),
     reference=lambda source, index, lengths: source[index],
     examples=[Example((4, 1), *case) for case in _CASES],
 )

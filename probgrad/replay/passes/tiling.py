@@ -12,20 +12,19 @@ from typing import NamedTuple
 
 from probgrad.autograd.kinds import ArrayKernel, Elementwise, View
 from probgrad.autograd.op import Effect, Op
-from probgrad.autograd.primitives import Reduction, broadcast_op, reinterpret, reshape_op, sum_op
+from probgrad.autograd.primitives import Reduction
 from probgrad.ops.checks import Check
-from probgrad.ops.indexing import take_rows
 from probgrad.ops.products import matmul_op
-from probgrad.ops.shape import crop_op, transpose_op
+from probgrad.replay.analysis.axes import axes_of
 from probgrad.replay.ir.graph import Graph, Node, Value
 from probgrad.replay.passes.fuse import SumOfProducts
-from probgrad.replay.passes.sorted_indices import take_runs
 from probgrad.replay.program.layout import is_slender
 
 TILE_BYTES = 6144  # of one intermediate, so that half a dozen fit a level 1 cache
 INPUT_BYTES = 1 << 17  # of a matrix's tile, so that it is still in level 2 when the gradient wants it
 WORTH_TILING = 1 << 16  # bytes in the largest array
 MIN_ROWS = 64
+MAX_PARTIAL = 256  # entries in a result of which each tile leaves its own part
 
 # Its inputs and outputs are those of the `tile` and `tail` graphs in its params; `tail` is None if no rows are left.
 # `axes` has the row axis of each input and then each output, or None. An output with none is reduced by `combine`.
@@ -43,53 +42,42 @@ def _axis(value: Value, rows: int) -> int | None:
     return value.shape.index(rows) if value.shape.count(rows) == 1 else None
 
 
-def _share_an_axis(inputs: Sequence[Value], cores: Sequence[int], rows: int) -> bool:
-    """Whether the inputs' rows line up in broadcasting. If they cross, every tile of one must meet all of the other."""
-    places = {len(v.shape) - core - v.shape.index(rows) for v, core in zip(inputs, cores) if rows in v.shape}
-    return len(places) == 1
-
-
 def _first_long(value: Value) -> int:
     return next((size for size in value.shape if size >= MIN_ROWS), 0)
 
 
 def _role(node: Node, rows: int) -> _Role | None:
-    op, inputs = node.op, node.inputs
-    sliced = tuple(rows in value.shape for value in inputs)
-    if op is tiled or not any(sliced) or any(value.shape.count(rows) > 1 for value in (*inputs, *node.outputs)):
+    """How the node works on tiles of an axis of length `rows`, or None if it cannot or should not."""
+    operands = (*node.inputs, *node.outputs)
+    if not any(rows in value.shape for value in node.inputs) or any(value.shape.count(rows) > 1 for value in operands):
         return None
-    if op is not matmul_op and any(rows in v.shape and _first_long(v) != rows for v in (*inputs, *node.outputs)):
-        return None  # tiles across a long leading axis would be many short runs
-    first = _axis(inputs[0], rows)
-    if isinstance(op, Elementwise) or op in (broadcast_op, transpose_op, reinterpret):
-        return _Role(sliced)
-    if isinstance(op, Check):
-        return _Role(sliced) if op.entrywise and _share_an_axis(inputs, [0] * len(inputs), rows) else None
-    out = _axis(node.outputs[0], rows) if node.outputs else None
-    if op is reshape_op and out is not None:
-        return _Role(sliced) if math.prod(inputs[0].shape[:first]) == math.prod(node.outputs[0].shape[:out]) else None
-    if op is crop_op and first is not None:
-        return _Role(sliced) if node.params["window"][first] == (0, rows, 1) else None
-    if isinstance(op, (Reduction, SumOfProducts)) and _share_an_axis(inputs, [0] * len(inputs), rows):
-        return _Role(sliced) if out is not None else _partial(node, sliced, op if isinstance(op, Reduction) else sum_op)
-    if op is matmul_op and len(node.outputs[0].shape) == 2 and _is_thin(node):
-        return _Role(sliced) if out is not None else _partial(node, sliced, sum_op)  # BLAS tiles the others itself
-    if op in (take_rows, take_runs) and inputs[1].shape == (rows,) and len(inputs[0].shape) == 2 and out == 0:
-        return _Role((False, *sliced[1:]))
-    if isinstance(op, ArrayKernel) and op.effect is not Effect.DRAW:
-        cores = [len(operand.shape) for operand in op.kernel.signature.inputs]
-        in_core = (rows in value.shape[len(value.shape) - core :] for value, core in zip(inputs, cores))
-        return None if any(in_core) or not _share_an_axis(inputs, cores, rows) else _Role(sliced)
-    return None
+    axes = axes_of(node) if _gains_from_tiles(node, rows) else None
+    if axes is None:
+        return None
+    # If an output has the rows, its label for them picks the inputs to cut. Otherwise the inputs have to agree on one.
+    keeps_rows = any(rows in value.shape for value in node.outputs)
+    pairs = zip(node.outputs, axes.outputs) if keeps_rows else zip(node.inputs, axes.inputs)
+    label, *others = {labels[value.shape.index(rows)] for value, labels in pairs if rows in value.shape}
+    if label is None or others:
+        return None
+    in_inputs, in_outputs = axes.find(label)
+    sliced = tuple(axis is not None for axis in in_inputs)
+    if isinstance(node.op, ArrayKernel) and isinstance(label, str) and set(in_outputs) != {0}:
+        return None  # a kernel's core must be dense, which a tile of it is only along its first axis
+    if None not in in_outputs:
+        return _Role(sliced) if any(sliced) else None
+    has_small_partials = len(node.outputs) == 1 and node.outputs[0].size <= MAX_PARTIAL
+    return _Role(sliced, axes.joined_by) if axes.joined_by and has_small_partials else None
 
 
-def _is_thin(product: Node) -> bool:
-    (m, k), (_, n) = (value.shape for value in product.inputs)
-    return min(m, k, n) == 1 or is_slender(m, k, n)
-
-
-def _partial(node: Node, sliced: tuple[bool, ...], combine: Op) -> _Role | None:
-    return _Role(sliced, combine) if node.outputs[0].size <= 256 else None
+def _gains_from_tiles(node: Node, rows: int) -> bool:
+    if node.op is matmul_op:  # BLAS tiles a product itself, unless it is thin
+        (m, k), n = node.inputs[0].shape[-2:], node.inputs[1].shape[-1]
+        return len(node.outputs[0].shape) == 2 and (min(m, k, n) == 1 or is_slender(m, k, n))
+    if any(rows in value.shape and _first_long(value) != rows for value in (*node.inputs, *node.outputs)):
+        return False  # tiles across a long leading axis would be many short runs
+    runs_in_a_kernel = isinstance(node.op, (Elementwise, ArrayKernel, Reduction, SumOfProducts, Check))
+    return isinstance(node.op, View) or (runs_in_a_kernel and node.op.effect is not Effect.DRAW)
 
 
 def _bytes(value: Value) -> int:
@@ -217,10 +205,8 @@ def _resized(
     graph_inputs, resized = list(new.values()), []
     for (op, operands, params, results), role in zip(nodes, roles):
         new.update(((value, True), cut(value)) for value in results)
-        if op in (reshape_op, broadcast_op):
-            params = {"shape": new[results[0], True].shape}
-        elif op is crop_op:
-            params = {"window": tuple((0, size, 1) if each == (0, rows, 1) else each for each in params["window"])}
+        if results and not role.combine:
+            params = op.resized(results[0].shape.index(rows), size, **params)
         operands = tuple(new[pair] for pair in zip(operands, role.sliced))
         resized.append(Node(op, operands, params, tuple(new[value, True] for value in results)))
     return Graph(graph_inputs, resized, [new[value, True] for value in outputs])

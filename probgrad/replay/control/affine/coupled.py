@@ -6,28 +6,25 @@ carry. The body is followed entry by entry, which finds its matrix for all steps
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
-from probgrad.autograd.primitives import add, broadcast_op, broadcast_to, identity, reshape, reshape_op, sum_op
+from probgrad.autograd.kinds import Elementwise
+from probgrad.autograd.primitives import add, broadcast_to, reshape
 from probgrad.autograd.tensor import Shape, Tensor, wrap
-from probgrad.ops.arithmetic import chain, divide, multiply, negative, subtract
+from probgrad.ops.arithmetic import chain, multiply
 from probgrad.ops.cumulative import coupled_recurrence
-from probgrad.ops.indexing import scatter_add, take_rows
-from probgrad.ops.logic import where
 from probgrad.ops.products import LEFT, RIGHT, matmul_op
-from probgrad.ops.shape import concatenate, concatenate_op, crop, crop_op, embed, stack, transpose_op
+from probgrad.ops.shape import concatenate, crop, stack
+from probgrad.replay.analysis.linearity import affine_values, destinations, linear_group, origins
+from probgrad.replay.control.affine.forms import OFFSET, Form, apply_to_forms
+from probgrad.replay.control.batching import run_batched
 from probgrad.replay.ir.graph import Graph, Node, Value
 
 _MOST_CARRIED = 8
 _MOST_COEFFICIENTS = 512  # each takes an op, and beyond this many the loop itself is cheaper
-_MOVES = (broadcast_op, concatenate_op, crop_op, embed, identity, reshape_op, transpose_op)
-
-# An entry as an affine function: its coefficient on each carried number, and under None its offset. A coefficient is
-# one number or one for each step, and a missing one is zero.
-Form = dict[int | None, Tensor]
 
 
 def solve_coupled(
@@ -35,10 +32,11 @@ def solve_coupled(
 ) -> tuple[list[Tensor], list[Tensor], list[Tensor]] | None:
     """The last carry, and stacks of it before and after each step; or None if the loop is not of this kind."""
     olds, news = body.inputs[len(fixed) :][: len(carry)], body.outputs[: len(carry)]
-    if not _is_small_and_affine(body.nodes, olds):
+    affine = affine_values(body.nodes, olds)
+    if affine is None or not _is_small(body.nodes, olds, affine):
         return None
     size = sum(old.size for old in olds)
-    forms = _Forms(olds, dict(zip(body.inputs, [*fixed, *carry, *xs])))
+    forms = _Forms(olds, affine, dict(zip(body.inputs, [*fixed, *carry, *xs])), length)
     for node in body.nodes:
         forms.follow(node)
     rows = [form for new in news for form in forms.of(new).flat]
@@ -47,46 +45,55 @@ def solve_coupled(
         return stack([broadcast_to(forms.zero if each is None else each, (length,)) for each in coefficients])
 
     links = reshape(stacked(row.get(column) for row in rows for column in range(size)), (size, size, length))
-    offsets = stacked(row.get(None) for row in rows)
+    offsets = stacked(row.get(OFFSET) for row in rows)
     start = concatenate([reshape(each, (each.size, 1)) for each in carry])
     history = coupled_recurrence(
         links, concatenate([offsets, start] if reverse else [start, offsets], 1), reverse=bool(reverse)
     )
 
-    def columns(first: int, *count: int) -> list[Tensor]:
-        window, firsts = crop(history, 1, first, *count or (1,)), np.cumsum([0, *(old.size for old in olds)]).tolist()
-        return [reshape(crop(window, 0, at, old.size).T, (*count, *old.shape)) for old, at in zip(olds, firsts)]
+    firsts = np.cumsum([0, *(old.size for old in olds)]).tolist()
 
-    return columns(0 if reverse else length), columns(int(reverse), length), columns(int(not reverse), length)
+    def carries(column: int, steps: Shape) -> list[Tensor]:
+        """The parts of the carry from this column of the history on, with `steps` as their leading shape."""
+        window = crop(history, 1, column, math.prod(steps))
+        return [reshape(crop(window, 0, at, old.size).T, (*steps, *old.shape)) for old, at in zip(olds, firsts)]
+
+    last, before, after = (0, 1, 0) if reverse else (length, 0, 1)
+    return carries(last, ()), carries(before, (length,)), carries(after, (length,))
 
 
-def _is_small_and_affine(nodes: Sequence[Node], olds: Sequence[Value]) -> bool:
+def _is_small(nodes: Sequence[Node], olds: Sequence[Value], affine: set[Value]) -> bool:
+    """Whether every node works on the carry, in its precision, and all of them take few enough coefficients."""
     size = sum(old.size for old in olds)
-    if not 0 < size <= _MOST_CARRIED or any(old.dtype.kind != "f" or old.dtype != olds[0].dtype for old in olds):
+    if not 0 < size <= _MOST_CARRIED or olds[0].dtype.kind != "f" or any(v.dtype != olds[0].dtype for v in affine):
         return False
-    affine, entries = set(olds), 0
-    for node in nodes:
-        op, on = node.op, [value in affine for value in node.inputs]
-        linear = (
-            op in _MOVES
-            or op in (add, subtract, negative, sum_op, where)
-            or (op in (multiply, chain, matmul_op) and not all(on))
-            or (op is divide and not on[1])
-            or (op in (take_rows, scatter_add) and [len(value.shape) for value in node.inputs] == [2, 1])
-        )
-        if not (linear and any(on)):
-            return False
-        largest = max(value.size for value in (*node.inputs, *node.outputs))
-        if largest > _MOST_COEFFICIENTS:
-            return False
-        affine.add(node.outputs[0])
-        if op is matmul_op:
-            entries += node.outputs[0].size * node.inputs[0].shape[-1]
-        elif op in (take_rows, scatter_add):
-            entries += node.outputs[0].size * node.inputs[0].shape[0]
-        elif op not in _MOVES:
-            entries += largest
-    return entries * size <= _MOST_COEFFICIENTS
+    if any(not node.outputs or affine.isdisjoint(node.inputs) for node in nodes):
+        return False
+    if any(value.size > _MOST_COEFFICIENTS for node in nodes for value in (*node.inputs, *node.outputs)):
+        return False
+    return size * sum(_cost(node, affine) for node in nodes) <= _MOST_COEFFICIENTS
+
+
+def _only_moves(node: Node) -> bool:
+    return all(position in node.op.moves for position in range(len(node.inputs)))
+
+
+def _only_sums(node: Node) -> bool:
+    return node.op.scatters and len(node.inputs) == 1
+
+
+def _cost(node: Node, affine: set[Value]) -> float:
+    """How many entries of forms `_Forms.follow` computes for the node; infinite if it has no way to."""
+    if _only_moves(node):
+        return 0
+    if len(node.outputs) > 1:
+        return math.inf
+    if isinstance(node.op, Elementwise) or _only_sums(node):
+        return max(value.size for value in (*node.inputs, *node.outputs))
+    if node.op is matmul_op:
+        return node.outputs[0].size * node.inputs[0].shape[-1]
+    source, *others = linear_group(node, affine) or []
+    return math.inf if others or node.op.batch is None else node.outputs[0].size * node.inputs[source].size
 
 
 def _each(function: Callable[..., Any], *arrays: np.ndarray) -> np.ndarray:
@@ -97,33 +104,37 @@ def _offsets(tensor: Tensor, shape: Shape) -> np.ndarray:
     """The forms of a value of this shape that is free of the carry. `tensor` holds it, or a stack of it."""
     steps, size = tensor.shape[: tensor.ndim - len(shape)], math.prod(shape)
     flat = reshape(tensor, (*steps, size))
-    return _each(lambda at: {None: reshape(crop(flat, len(steps), at, 1), steps)}, np.arange(size).reshape(shape))
+    return _each(lambda at: {OFFSET: reshape(crop(flat, len(steps), at, 1), steps)}, np.arange(size).reshape(shape))
 
 
 def _plus(a: Form, b: Form) -> Form:
     return a | {key: add(a[key], each) if key in a else each for key, each in b.items()}
 
 
-def _minus(a: Form, b: Form) -> Form:
-    return a | {key: subtract(a[key], each) if key in a else negative(each) for key, each in b.items()}
+def _total(forms: Iterable[Form]) -> Form:
+    return reduce(_plus, forms, Form())
 
 
-def _summed(forms: np.ndarray, axes: Sequence[int]) -> np.ndarray:
-    moved = np.moveaxis(forms, axes, range(-len(axes), 0))
-    totals = np.empty(moved.shape[: moved.ndim - len(axes)], object)
+def _summed_over(forms: np.ndarray, axis: int) -> np.ndarray:
+    moved = np.moveaxis(forms, axis, -1)
+    totals = np.empty(moved.shape[:-1], object)
     for index in np.ndindex(totals.shape):
-        totals[index] = reduce(_plus, moved[(*index, ...)].flat, Form())
+        totals[index] = _total(moved[index])
     return totals
 
 
-class _Forms:
-    """Each value of a loop's body, as an array of forms."""
+def _scaled(product: Callable[[Tensor, Tensor], Tensor], forms: np.ndarray, factors: np.ndarray) -> np.ndarray:
+    return _each(lambda form, factor: {key: product(c, factor[OFFSET]) for key, c in form.items()}, forms, factors)
 
-    def __init__(self, olds: Sequence[Value], given: dict[Value, Tensor]) -> None:
-        self.zero, self.one = (wrap(np.array(number, olds[0].dtype)) for number in (0, 1))
-        self.given, self.affine = given, set(olds)
-        numbers = iter(range(_MOST_CARRIED))
-        self.known = {old: _each(lambda _: {next(numbers): self.one}, np.empty(old.shape)) for old in olds}
+
+class _Forms:
+    """Each value of a loop's body, as an array with a form for each entry."""
+
+    def __init__(self, olds: Sequence[Value], affine: set[Value], given: dict[Value, Tensor], length: int) -> None:
+        self.zero, one = (wrap(np.array(number, olds[0].dtype)) for number in (0, 1))
+        self.given, self.affine, self.length = given, affine, length
+        positions = iter(range(_MOST_CARRIED))
+        self.known = {old: _each(lambda _: {next(positions): one}, np.empty(old.shape)) for old in olds}
 
     def of(self, value: Value) -> np.ndarray:
         if value not in self.known:
@@ -131,49 +142,39 @@ class _Forms:
         return self.known[value]
 
     def follow(self, node: Node) -> None:
-        indexes = node.op in (take_rows, scatter_add)
-        result = self._indexed(node) if indexes else self._result(node, *map(self.of, node.inputs))
-        self.known[node.outputs[0]] = result.reshape(node.outputs[0].shape)
-        self.affine.add(node.outputs[0])
+        if _only_moves(node):
+            # The empty form comes last, where an origin of NOWHERE finds it.
+            table = np.array([*(form for value in node.inputs for form in self.of(value).flat), Form()])
+            results = [np.asarray(table[each], object) for each in origins(node, {})]
+        elif isinstance(node.op, Elementwise):
+            results = [_each(partial(apply_to_forms, node, self.affine), *map(self.of, node.inputs))]
+        elif _only_sums(node):
+            terms, places = self.of(node.inputs[0]).ravel(), destinations(node, {}).ravel()
+            results = [_each(lambda place: _total(terms[places == place]), np.arange(node.outputs[0].size))]
+        else:
+            results = [self._product(node) if node.op is matmul_op else self._by_unit_vectors(node)]
+        self.known.update((value, forms.reshape(value.shape)) for value, forms in zip(node.outputs, results))
 
     def _tensor(self, value: Value) -> Tensor:
         return self.given[value] if value.array is None else wrap(value.array)
 
-    def _indexed(self, node: Node) -> np.ndarray:
-        """A product with rows of the identity. Taking those rows is what checks the indices."""
-        (source, index), takes = node.inputs, node.op is take_rows
-        count, indices = (source if takes else node.outputs[0]).shape[0], self._tensor(index)
-        rows = take_rows(wrap(np.eye(count, dtype=source.dtype)), reshape(indices, (indices.size,)))
-        picks = _offsets(reshape(rows, (*indices.shape, count)), (index.size, count))
-        picks = (picks if takes else picks.T)[..., None]
-        return _summed(self._scaled(lambda each, pick: chain(pick, each), self.of(source), picks), [1])
+    def _product(self, node: Node) -> np.ndarray:
+        """The other factor of a matrix product is already the map's matrix, so its entries are used as they lie."""
+        left, right = self.of(node.inputs[0])[..., None], self.of(node.inputs[1])[..., None, :, :]
+        side, forms, factors = (LEFT, left, right) if node.inputs[0] in self.affine else (RIGHT, right, left)
+        return _summed_over(_scaled(chain if node.params.get("gradient") == side else multiply, forms, factors), -2)
 
-    def _result(self, node: Node, *inputs: np.ndarray) -> np.ndarray:
-        op, on_left = node.op, node.inputs[0] in self.affine
-        if op in _MOVES:  # move the entries' numbers to see where they go; what is filled in is number 0
-            table = np.array([{}, *(form for each in inputs for form in each.flat)])
-            firsts = np.cumsum([1, *(each.size for each in inputs)])
-            numbers = [np.arange(at, at + each.size, 1.0).reshape(each.shape) for each, at in zip(inputs, firsts)]
-            return np.asarray(table[np.asarray(op.value(*numbers, **node.params), int)], object)
-        if op in (add, subtract):
-            return _each(_plus if op is add else _minus, *inputs)
-        if op is negative:
-            return _each(lambda a: _minus({}, a), *inputs)
-        if op is sum_op:
-            return _summed(inputs[0], node.params["axes"])
-        if op is where:
-            return _each(self._chosen, *inputs)
-        if op is not matmul_op:
-            return self._scaled(op, *inputs) if on_left else self._scaled(lambda a, b: op(b, a), *inputs[::-1])
-        left, right = inputs[0][..., None], inputs[1][..., None, :, :]
-        product = chain if node.params.get("gradient") == (LEFT if on_left else RIGHT) else multiply
-        return _summed(self._scaled(product, left, right) if on_left else self._scaled(product, right, left), [-2])
-
-    def _scaled(self, op: Callable[[Tensor, Tensor], Tensor], forms: np.ndarray, factors: np.ndarray) -> np.ndarray:
-        def scaled(each: Tensor, factor: Tensor) -> Tensor:
-            return factor if each is self.one and op is not divide else op(each, factor)
-
-        return _each(lambda a, b: {key: scaled(each, b[None]) for key, each in a.items()}, forms, factors)
-
-    def _chosen(self, condition: Form, a: Form, b: Form) -> Form:
-        return {key: where(condition[None], a.get(key, self.zero), b.get(key, self.zero)) for key in a | b}
+    def _by_unit_vectors(self, node: Node) -> np.ndarray:
+        """Any other linear op, such as indexing: what it makes of each unit vector is a column of its matrix."""
+        source, (output,) = next(value for value in node.inputs if value in self.affine), node.outputs
+        columns = []
+        for unit in np.eye(source.size, dtype=source.dtype):
+            inputs = [wrap(unit.reshape(v.shape)) if v is source else self._tensor(v) for v in node.inputs]
+            stacked = [tensor.ndim > len(value.shape) for tensor, value in zip(inputs, node.inputs)]
+            if any(stacked):
+                (column,) = run_batched(node, inputs, stacked, self.length)
+            else:
+                column = node.op.apply(tuple(inputs), node.params)
+            columns.append(_offsets(column, output.shape).ravel())
+        matrix = np.array(columns, object).reshape(source.size, output.size)
+        return _summed_over(_scaled(lambda c, entry: chain(entry, c), self.of(source).reshape(-1, 1), matrix), 0)
