@@ -220,16 +220,13 @@ class Tensor:
         return f"Tensor({np.array2string(self._array, separator=', ', prefix='Tensor(')}{suffix})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Tensor, (self._escape("pickling", "the tensor itself", only=ARGUMENT), self._is_leaf())
+        return Tensor, (self._escape("pickling", "the tensor itself", only=ARGUMENT), is_trainable(self))
 
     def __deepcopy__(self, memo: Any = None) -> Tensor:
         # A value never changes, so only a leaf, which gathers its own gradient, has anything to copy.
-        return alias(self, root(LEAF)) if self._is_leaf() else self
+        return alias(self, root(LEAF)) if is_trainable(self) else self
 
     __copy__ = __deepcopy__
-
-    def _is_leaf(self) -> bool:
-        return self._entry is not None and self._entry[3] is LEAF
 
     def __len__(self) -> int:
         return len(self._array)

@@ -82,11 +82,12 @@ def _solve_triangular_vjp(
     if not needs[0]:
         return None, g_b
     g_a = _outer_gradient(g_b, x, transpose)
-    return tril(g_a, -unit) if lower else triu(g_a, +unit), g_b
+    skipped = 1 if unit else 0  # a unit diagonal is not read, so it has no gradient
+    return tril(g_a, -skipped) if lower else triu(g_a, skipped), g_b
 
 
 def _solve_triangular_reference(a: Any, b: Any, lower: bool, transpose: bool, unit: bool) -> np.ndarray:
-    a = (np.tril(a, -unit) if lower else np.triu(a, +unit)) + unit * np.eye(a.shape[-1])
+    a = np.where(np.eye(a.shape[-1], dtype=bool) & unit, 1.0, np.tril(a) if lower else np.triu(a))
     return np.linalg.solve(a.mT if transpose else a, b)
 
 

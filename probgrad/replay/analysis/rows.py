@@ -50,21 +50,26 @@ class RowFault(Exception):
 
 
 class _Pointer(NamedTuple):
-    """Indices built on np.arange(len(x)), which are good for nothing but picking from each row's own entries."""
+    """Indices built on np.arange(len(x)). They depend on where a row stands, so their one allowed use is a gather
+    in which each row picks from its own entries.
+    """
 
-    least: np.ndarray
-    spread: int  # how far above that each may be
-    labels: Labels
+    least: np.ndarray  # the smallest value that each index can have
+    spread: int  # how far above `least` each may be, once a bounded integer such as a class label is added
+    labels: Labels  # the row that this added integer came from
 
 
 class RowTracker:
-    """Labels the values of a recording on `count` rows, beside its twin on `other`. Both should be primes."""
+    """Labels the values of a recording on `count` rows, beside its twin: the same code recorded on `other` rows.
+
+    Both numbers should be primes, so that an axis of rows can be recognised after a reshape merges it with others.
+    """
 
     def __init__(self, count: int, other: int) -> None:
         self.count, self.other = count, other
         self._labels: dict[Value, Labels] = {}  # of the values that are made of rows
         self._pointers: dict[Value, _Pointer] = {}
-        self._bounds: dict[Value, tuple[int, int]] = {}  # that integers keep within, whatever the data
+        self._bounds: dict[Value, tuple[int, int]] = {}  # the range of an integer value, whatever the data
 
     def follow(self, nodes: Sequence[Node], twins: Sequence[Node], start: int = 0) -> None:
         """Label what these nodes make, as far as the shorter list goes, or raise at the first that is at fault."""
@@ -90,7 +95,7 @@ class RowTracker:
             raise RowFault(Fault.DRAWS)
         if op is guard and node.inputs[0] in self._labels:
             raise RowFault(Fault.ESCAPES)
-        if isinstance(op, Check):  # it holds of all the rows if it holds of each part
+        if isinstance(op, Check):  # a check passes on all the rows if it passes on each part of them
             return
         if isinstance(op, LoopOp) and node.params["length"] != twin.params["length"]:
             raise RowFault(Fault.MIXES)
@@ -104,7 +109,7 @@ class RowTracker:
         elif isinstance(op, LoopOp):
             results = self._through_loop(node, twin)
         elif any(value in self._labels for value in node.inputs):
-            results = _apply(node, [self._labels.get(value) for value in node.inputs])
+            results = _through_op(node, [self._labels.get(value) for value in node.inputs])
         elif op is broadcast_op and node.outputs[0].shape != twin.outputs[0].shape:
             results = [_NO_ROW]
         elif node.params == twin.params:
@@ -116,7 +121,7 @@ class RowTracker:
                 self._labels[value] = self._in_order(labels, value, other)
 
     def _meet(self, value: Value, twin: Value) -> None:
-        """Classify an input or a constant, on first sight."""
+        """On first sight of an input or a constant, decide whether it is free of rows, made of rows, or a pointer."""
         if value in self._labels or value in self._pointers:
             return
         if value.shape == twin.shape:
@@ -127,6 +132,7 @@ class RowTracker:
         else:
             for stride in self._strides(value, twin):
                 rows, others = value.array.reshape(-1, self.count, stride), twin.array.reshape(-1, self.other, stride)
+                # A constant such as np.ones(len(x)) treats the rows alike: they are all equal, in both recordings.
                 if (rows == others[:, :1]).all() and (others == rows[:, :1]).all():
                     self._labels[value] = self._pattern(value, stride)
                     return
@@ -143,6 +149,7 @@ class RowTracker:
         return [after * inner for inner in range(merged, 0, -1) if not merged % inner]
 
     def _pattern(self, value: Value, stride: int) -> Labels:
+        """The labels of a value whose rows come in order, `stride` entries apart."""
         rows = np.arange(1, self.count + 1, dtype=_NO_ROW.dtype)[:, None]
         return np.broadcast_to(rows, (value.size // (self.count * stride), self.count, stride)).reshape(value.shape)
 
@@ -155,6 +162,7 @@ class RowTracker:
         raise RowFault(Fault.MIXES if labels.any() else Fault.COUNT)
 
     def _bound(self, node: Node) -> None:
+        """Note the range of an integer output, if it is a checked category or an entry of a constant table."""
         table = node.inputs[0].array if node.inputs else None
         if node.op is category and node.inputs[1].array is not None:
             self._bounds[node.outputs[0]] = 0, int(node.inputs[1].array.max()) - 1
@@ -182,7 +190,7 @@ class RowTracker:
         raise RowFault(Fault.POSITION)
 
     def _through_loop(self, node: Node, twin: Node) -> list[Labels | None]:
-        """A scan along another axis, such as time within each row."""
+        """The labels of a loop's outputs, when it runs along an axis other than the rows, such as time."""
         body, other, carried = node.params["body"], twin.params["body"], node.params["carried"]
         if len(body.nodes) != len(other.nodes):
             raise RowFault(Fault.DIVERGES)
@@ -195,7 +203,7 @@ class RowTracker:
 
 
 def _merge(operands: Iterable[Labels | None]) -> Labels:
-    """The labels of an entrywise function."""
+    """The labels of an entrywise function of these operands. Entries that meet must belong to one row, or none."""
     present = [each for each in operands if each is not None]
     merged = reduce(np.maximum, present)
     if any(((each != merged) & (each != 0)).any() for each in present):
@@ -204,14 +212,14 @@ def _merge(operands: Iterable[Labels | None]) -> Labels:
 
 
 def _common(labels: Labels, axes: tuple[int, ...]) -> Labels:
-    """The labels of a function of whole runs along `axes`."""
+    """The labels left when `axes` are reduced. All the entries that are reduced together must belong to one row."""
     merged = labels.max(axes, keepdims=True, initial=0)
     if (labels != merged).any():
         raise RowFault(Fault.MIXES)
     return merged.squeeze(axes)
 
 
-def _apply(node: Node, inputs: Sequence[Labels | None]) -> list[Labels | None]:
+def _through_op(node: Node, inputs: Sequence[Labels | None]) -> list[Labels | None]:
     """The labels of a node's outputs. Some of its inputs are made of rows, and the others are None."""
     op = node.op
     if all(position in op.moves for position in range(len(inputs))):  # labels move as entries do
