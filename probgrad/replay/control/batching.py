@@ -9,16 +9,6 @@ from probgrad.ops.shape import moveaxis
 from probgrad.replay.analysis.axes import axes_of
 from probgrad.replay.ir.graph import Node
 
-SMALL = 64  # entries per step; stacking this many is always affordable
-
-
-def can_batch(node: Node, stacked: Sequence[bool]) -> bool:
-    """Whether there is a rule for the node, and its stack, or its gradient's, is no larger than those that it reads."""
-    limit = max([SMALL, *(value.size for value, is_stacked in zip(node.inputs, stacked) if is_stacked)])
-    shared = [value for value, is_stacked in zip(node.inputs, stacked) if not is_stacked]
-    fits = all(value.size <= limit for value in (*node.outputs, *shared))
-    return node.op.batch is not None and (fits or folding_axis(node, stacked) is not None)
-
 
 def folding_axis(node: Node, stacked: Sequence[bool]) -> str | None:
     """The label of an axis, among those that the op `folds`, that the stacked inputs have and the shared ones lack.
