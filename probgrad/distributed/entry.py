@@ -1,6 +1,5 @@
 """`fit` over Dask: check the arguments, prove that the rows can be split, and run the usual stages on their sum."""
 
-import itertools
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -16,7 +15,7 @@ from probgrad.infer.fitting import by_stages, fitting
 from probgrad.infer.joint import Joint
 from probgrad.infer.keywords import check_model, refuse_shared_keywords
 from probgrad.infer.prediction import MOST_TRIAL_ROWS, RowArguments, Survey, survey
-from probgrad.infer.results import Fit, Training
+from probgrad.infer.results import Fit, SiteInfo, Training, describe_sites
 from probgrad.infer.stages import Stage
 from probgrad.model.handlers import Model
 
@@ -55,16 +54,16 @@ def fit(
         fitting(seed, progress, max_steps, num_draws, last_stage) as options,
         sharded(model, args, model_kwargs, plate, client) as joint,
     ):
-        posterior = by_stages(joint.target, joint, options, partial_plates={plate: joint.size})
+        posterior = by_stages(joint.target, joint, options, infos=joint.infos)
     posterior.diagnostics.warn(stacklevel=2)
     return Fit(model, posterior, Training(args, model_kwargs, is_remote=True), options.rng)
 
 
 class ShardedJoint(Joint):
-    """The model on a few rows, which knows its sites and coordinates. `target` is the density of all `size` rows."""
+    """The model on a few rows, which knows its sites and coordinates. `target` and `infos` are for all the rows."""
 
     target: ShardedTarget
-    size: int
+    infos: dict[str, SiteInfo]
 
     def explain_failure(self) -> str:
         found = filter(None, self.target.on_each(Shard.explain_failure))
@@ -83,16 +82,26 @@ def sharded(
     heads = fetch_heads(client, arrays, MOST_TRIAL_ROWS)
     found = survey(arguments.trial(model, plate, problem.size, heads), plate, scaled=True)
     check_sites(found.sites, plate)
-    rows = np.arange(_unmistakable_count(found, problem.size)) % len(heads[0])
+    rows = np.arange(MOST_TRIAL_ROWS) % len(heads[0])
     joint = ShardedJoint(problem.bind([head[rows] for head in heads]))
     with ShardedTarget(client, problem, arrays, joint.dim) as target:
         target.on_each(Shard.check_additive, MOST_TRIAL_ROWS)
-        joint.target, joint.size = target, problem.size
+        joint.target, joint.infos = target, _describe_whole(joint, found, problem)
         yield joint
 
 
-def _unmistakable_count(found: Survey, size: int) -> int:
-    """A number of rows that is the length of no other axis, which is how a fit tells the sites that have them."""
-    shapes = [found.values.get(name) or site.value.shape for name, site in found.sites.items() if site.type != "plate"]
-    taken = {size, *itertools.chain(*shapes)}
-    return next(count for count in itertools.count(MOST_TRIAL_ROWS) if count not in taken)
+def _describe_whole(joint: Joint, found: Survey, problem: Problem) -> dict[str, SiteInfo]:
+    """The sites of `joint`, which has only a few of the rows, with the shapes that they have on all of them."""
+    infos = describe_sites(joint.bound, joint.sites)
+    for name, info in infos.items():
+        if info.role == "deterministic":  # it can be made of rows outside their plate, which only the survey shows
+            has_rows = [length is None for length in found.values.get(name, info.shape)]
+        else:
+            has_rows = [plate == problem.plate for plate in info.plates]
+        if any(has_rows):
+            axis = has_rows.index(True)
+            shape, plates = list(info.shape), list(info.plates)
+            plates[axis] = problem.plate if shape[axis] == MOST_TRIAL_ROWS else None
+            shape[axis] = shape[axis] * problem.size // MOST_TRIAL_ROWS
+            infos[name] = info._replace(shape=tuple(shape), plates=tuple(plates), partial=True)
+    return infos

@@ -35,6 +35,14 @@ DIAGNOSTICS: dict[int, dict[str, type]] = {
         "reason": str,
         "advice": str,
     },
+    2: {
+        "cause": str,
+        "heavy_tailed": tuple,
+        "second_opinion": str,
+        "log_evidence": float,
+        "log_evidence_se": float,
+        "notes": str,
+    },
 }
 
 MOST_EMPTY_DRAWS = 2**27  # in a file that stores no site's draws, whose size therefore cannot bound their number
@@ -109,6 +117,9 @@ def _read_diagnostics(entry: dict[str, Any], version: int) -> Diagnostics:
     """A field that is newer than the file keeps its default."""
     fields = {field: kind(entry[field]) for field, kind in _diagnostics_fields(version).items()}
     _one_of(STAGES, version, "stage", fields["stage"])
+    if version == 1 and fields["reason"].startswith("the tails are too heavy"):  # it had these words, and no code
+        site = fields["worst_site"].rpartition("[")[0] if fields["worst_site"].endswith("]") else fields["worst_site"]
+        fields |= {"cause": "heavy_tails", "heavy_tailed": (site,)}
     return Diagnostics(**fields)
 
 

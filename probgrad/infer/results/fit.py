@@ -12,21 +12,17 @@ from probgrad.autograd.context import Seed, using_generator
 from probgrad.autograd.tensor import Tensor
 from probgrad.infer.archive import FileFormatError, Path, refusal
 from probgrad.infer.arrays import Draws
+from probgrad.infer.density.policy import POLICY
 from probgrad.infer.diagnostics.verdict import METHODS
-from probgrad.infer.joint.flat import BoundModel
 from probgrad.infer.keywords import check_count, check_model, check_site_names, needs_arguments, refuse_shared_keywords
-from probgrad.infer.prediction.chunks import Chunk, Chunks
-from probgrad.infer.prediction.predictive import is_predicted, over_draws, predicted, read_log_likelihood
+from probgrad.infer.prediction.predictive import is_predicted, predicted, read_log_likelihood
+from probgrad.infer.prediction.runs import Marked, over_draws
 from probgrad.infer.prediction.splitting import SplitError
 from probgrad.infer.results import views
 from probgrad.infer.results.file_format import read_fit, write_fit
 from probgrad.infer.results.posterior import Posterior, Training
-from probgrad.infer.results.sites import marginal_log_likelihood
 from probgrad.infer.results.summary import ROWS, Summary, parameter_line
-from probgrad.inputs import wrap_arguments
 from probgrad.model.handlers import Model, Trace
-
-MAX_UNASKED = 2**27  # numbers in a result that is computed without having been asked for by name
 
 
 class Fit:
@@ -67,7 +63,9 @@ class Fit:
         rows, (stored, _, infos, *_) = self._pick(rng, n, "n"), self._posterior
         known = [name for name, info in infos.items() if info.is_drawn]
         if sites is None:
-            affordable = [name for name in known if self._has_data and infos[name].size * len(rows) <= MAX_UNASKED]
+            affordable = [
+                name for name in known if self._has_data and infos[name].size * len(rows) <= POLICY.unasked_numbers
+            ]
             sites = [name for name in known if name in stored or name in affordable]
         check_site_names(sites, known)
         draws = {name: stored[name][rows] for name in sites if name in stored}
@@ -121,19 +119,9 @@ class Fit:
         guide = None
         if not (args or kwargs) and (self._training or needs_arguments(self.model)):
             args, kwargs, guide, _ = self._needs_training("log_likelihood()", "Pass it the model's arguments")
-        rows, infos = self._pick(self._generator, num_draws), self._posterior.sites
-
-        def marginal(chunk: Chunk) -> Draws:
-            bound = BoundModel(chunk.model, *wrap_arguments(chunk.args, chunk.kwargs), self.params)
-            return marginal_log_likelihood(bound, chunk.draws, len(rows), infos)
-
+        rows = self._pick(self._generator, num_draws)
         with using_generator(self._generator):
-            if not any(info.role == "assignment" for info in infos.values()):
-                return self._run(("latent",), rows, args, kwargs, read_log_likelihood, guide, chunk_size)
-            draws = self._given(("latent",), rows)
-            if chunk_size is None:
-                return marginal(Chunk(self.model, None, args, kwargs, draws))
-            return Chunks(chunk_size, self.model, args, kwargs, self.params).map(marginal, draws)
+            return self._run(("latent",), rows, args, kwargs, read_log_likelihood, guide, chunk_size, "summed")
 
     def plot(self, sites: Collection[str] | None = None, *, max_panels: int = 12) -> Any:
         """A matplotlib figure of the marginals, or of those of `sites`, and of the optimiser's trace."""
@@ -151,7 +139,7 @@ class Fit:
         if log_likelihood is None:
             size = sum(info.size for info in infos.values() if info.role == "observed")
             whole = all(name in draws for name, info in infos.items() if info.role == "latent")
-            log_likelihood = self._has_data and whole and 0 < size * self.num_draws <= MAX_UNASKED
+            log_likelihood = self._has_data and whole and 0 < size * self.num_draws <= POLICY.unasked_numbers
         terms = self.log_likelihood() if log_likelihood else {}
         observed = [name for name, info in infos.items() if info.role == "observed"]  # a factor may be part of a prior
         terms = {name: array for name, array in terms.items() if name in observed}
@@ -194,6 +182,7 @@ class Fit:
         read: Any,
         guide: Any = None,
         chunk_size: int | None = None,
+        marked: Marked = "posterior",
     ) -> Draws:
         draws, infos = self._given(roles, rows), self._posterior.sites
         fitted = [name for name, info in infos.items() if name in draws or info.role == "param"]
@@ -216,6 +205,7 @@ class Fit:
                 guide=guide,
                 params=self.params,
                 chunk_size=chunk_size,
+                marked=marked,
             )
         except ValueError as error:
             if not self._path or isinstance(error, (FileFormatError, SplitError)):

@@ -3,23 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
-from probgrad.autograd.tensor import Shape, Tensor
-from probgrad.infer.arrays import Draws
+from probgrad.autograd.tensor import Shape
+from probgrad.infer.density.policy import POLICY
 from probgrad.infer.joint.flat import BoundModel
-from probgrad.infer.prediction.predictive import over_draws
-from probgrad.model.enumeration import Enumeration, is_enumerated
+from probgrad.model.enumeration import is_enumerated
 from probgrad.model.handlers import Trace
 from probgrad.model.isolation import isolated
-from probgrad.model.plate import all_rows
 from probgrad.model.site import Handler, PlateFrame, Site
 from probgrad.ops.checks import deferred_checks
-
-MAX_STORED = 2**24  # numbers in all the draws of deterministic sites; the rest are computed when they are asked for
 
 
 class SiteInfo(NamedTuple):
@@ -169,36 +165,10 @@ def _with_all_rows(info: SiteInfo, site: Site, plate: Site, growth: Shape) -> Si
 
 def worth_storing(infos: Mapping[str, SiteInfo], count: int) -> list[str]:
     """The sites whose `count` draws a fit keeps: each latent seen whole, and the smaller deterministic sites."""
-    names, room = [], MAX_STORED // count
+    names, room = [], POLICY.stored_derived_numbers // count
     for name, info in sorted(infos.items(), key=lambda item: item[1].size):
         if info.partial or not info.is_drawn:
             continue
         if info.role != "deterministic" or (room := room - info.size) >= 0:
             names.append(name)
     return names
-
-
-def marginal_log_likelihood(bound: BoundModel, draws: Draws, count: int, infos: Mapping[str, SiteInfo]) -> Draws:
-    """The log density of each observed row at each draw, with its assignments summed out.
-
-    Observed sites that share an assignment are not independent, so they make one term, under the first one's name.
-    """
-    if absent := [name for name, info in infos.items() if info.role == "latent" and name not in draws]:
-        raise ValueError(f"The log-likelihood needs draws of every latent site, but this fit stores none of {absent}.")
-    enumeration = Enumeration(bound.under(all_rows()), (), {}, {name: array[0] for name, array in draws.items()})
-
-    def read(sites: Trace, given: Collection[str]) -> dict[str, Tensor]:
-        terms = enumeration.terms(sites)
-        named = {term.name for term in terms}
-        merged = [name for name, site in sites.items() if site.is_observed and name not in named]
-        results = {}
-        for term in terms:
-            name = term.name
-            if name in enumeration.variables:
-                name = next((each for each in merged if set(sites[each].cond_indep_stack) >= term.plates), name)
-            if sites[name].is_observed:
-                rank = max((-frame.dim for frame in term.plates), default=term.values.ndim)
-                results[name] = term.values.reshape(term.values.shape[term.values.ndim - rank :])
-        return results
-
-    return over_draws(enumeration(bound), draws, count, (), {}, read)

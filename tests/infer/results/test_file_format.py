@@ -31,6 +31,14 @@ def test_the_format_has_a_place_for_every_field_and_stage():
     assert {stage for added in file_format.STAGES.values() for stage in added} == set(METHODS)
 
 
+def test_version_1_gets_the_code_for_heavy_tails(tmp_path):
+    saved = read_archive(Path(__file__).with_name("fit_v1.npz"), "Fit", 1)
+    saved.meta["diagnostics"] |= {"reliable": False, "reason": "the tails are too heavy for it", "worst_site": "w[2]"}
+    write_archive(tmp_path / "fit.npz", "Fit", 1, saved.meta, saved.arrays)
+    diagnostics = pg.load(tmp_path / "fit.npz", known.linear).diagnostics
+    assert (diagnostics.cause, diagnostics.heavy_tailed) == ("heavy_tails", ("w",))
+
+
 def test_a_loaded_fit_needs_no_training_data(fit, tmp_path):
     fit.save(tmp_path / "fit.npz")
     loaded = pg.load(tmp_path / "fit.npz", known.linear)

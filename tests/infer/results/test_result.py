@@ -1,6 +1,7 @@
 """What can be done with a `Fit`."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -36,7 +37,7 @@ def test_sample_moves_on_and_gives_copies(fit):
 
 
 def test_a_site_too_large_to_store_is_computed_on_demand(monkeypatch):
-    monkeypatch.setattr(sites, "MAX_STORED", 1000)
+    monkeypatch.setattr(sites, "POLICY", replace(sites.POLICY, stored_derived_numbers=1000))
     fit = pg.fit(known.linear, X, Y, seed=0)
     assert list(fit.summary()) == ["w"]
     draws = fit.sample(7)
