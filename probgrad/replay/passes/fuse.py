@@ -28,7 +28,6 @@ class SumOfProducts(Op):
             name,
             lambda a, b, axes: sum_op.value(product.value(a, b), axes),
             axes=sum_op.axes,
-            linear=[(0,), (1,)],
             examples=[Example((3, 70), (70,), axes=(1,)), Example((70, 3), (70, 3), axes=(0, 1))],
         )
 
