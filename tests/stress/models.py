@@ -1,6 +1,7 @@
 """Awkward data and options for `SVI` and `fit`, and files that are well-formed archives with nonsense inside."""
 
 import copy
+import sys
 import tempfile
 from functools import cache
 from pathlib import Path
@@ -98,7 +99,7 @@ def _sound_archive(kind):
         saved = attempt(pg.fit, regression, *DATA, seed=0, num_draws=40, last_stage="gaussian")
     with tempfile.TemporaryDirectory() as folder:
         saved.save(path := Path(folder, "sound"))
-        return read_archive(path, kind, 1)
+        return read_archive(path, kind, sys.maxsize)
 
 
 def _spoil(rng, nest):

@@ -60,7 +60,7 @@ def fit(
         else:
             posterior = _with_guide(bound, guide, options)
     posterior.diagnostics.warn(stacklevel=2)
-    return Fit(model, posterior, Training(bound.args, bound.kwargs, guide), options.rng)
+    return Fit(model, posterior, Training(args, model_kwargs, guide), options.rng)
 
 
 def _automatically(bound: BoundModel, options: Options) -> tuple[Posterior, Model | None]:

@@ -11,7 +11,7 @@ from probgrad.infer.fitting.options import Options
 from probgrad.infer.joint.flat import Joint, no_starting_point
 from probgrad.infer.prediction.completion import complete
 from probgrad.infer.results.posterior import Posterior
-from probgrad.infer.results.sites import SiteInfo, describe, describe_sites, worth_storing
+from probgrad.infer.results.sites import SiteInfo, describe_sites, worth_storing
 from probgrad.infer.stages.driver import Result, run_stages
 from probgrad.infer.stages.failures import ImproperPosteriorError, NoStartingPointError
 
@@ -21,7 +21,6 @@ def by_stages(
     joint: Joint,
     options: Options,
     infos: dict[str, SiteInfo] | None = None,
-    partial_plates: dict[str, int] | None = None,
 ) -> Posterior:
     """Draw from `target`, whose coordinates are those of `joint`.
 
@@ -35,11 +34,7 @@ def by_stages(
     else:
         raise no_starting_point(joint.explain_failure())
     chains, length, _ = points.shape
-    infos, count = (
-        infos
-        or (describe(joint.sites, partial_plates) if partial_plates else describe_sites(joint.bound, joint.sites)),
-        chains * length,
-    )
+    infos, count = infos or describe_sites(joint.bound, joint.sites), chains * length
     latents = joint.constrain(points.reshape(count, joint.dim))
     draws = complete(joint.bound, joint.sites, latents, count, worth_storing(infos, count))
     unseen = {name: array for name, array in draws.items() if not joint.is_unconstrained(name)}
