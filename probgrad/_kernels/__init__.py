@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from probgrad._kernels.signature import Binding, KernelFailure, Shape, Signature, Status
+from probgrad._kernels.signature import SHAPES_ONLY, Binding, KernelFailure, Shape, Signature, Status
 
 try:
     from probgrad._kernels.eager import ArrayPlan, ElementwiseLoops, cpu_variants, describe
@@ -24,7 +24,16 @@ except ModuleNotFoundError as error:
         "(or `make test`, which builds into .venv). If probgrad is already installed, start Python in another folder."
     ) from error
 
-__all__ = ["Kernel", "KernelFailure", "Status", "available_variants", "describe", "kernel", "use_variant"]
+__all__ = [
+    "SHAPES_ONLY",
+    "Kernel",
+    "KernelFailure",
+    "Status",
+    "available_variants",
+    "describe",
+    "kernel",
+    "use_variant",
+]
 
 
 def _module_name(family: str, variant: str) -> str:

@@ -6,7 +6,7 @@ from cpython.pycapsule cimport PyCapsule_GetPointer
 
 import numpy as np
 
-from probgrad._kernels.signature import KernelFailure
+from probgrad._kernels.signature import SHAPES_ONLY, KernelFailure
 
 from probgrad._kernels.types cimport Entry
 
@@ -250,7 +250,10 @@ cdef class ArrayPlan:
                 status = self.entry(operands, self.sizes)
                 member += 1
         if status:
-            raise KernelFailure(status, member - 1)
+            if not SHAPES_ONLY.get():
+                raise KernelFailure(status, member - 1)
+            for array in outputs:
+                array.fill(0)
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
 

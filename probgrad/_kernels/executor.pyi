@@ -4,13 +4,19 @@ from typing import Any
 import numpy as np
 
 LOOP: int
+EXIT: int
 CALLBACK: int
+ALL_ROUNDS: int
+FIRST_ROUNDS: int
+LAST_ROUNDS: int
+RUN_SPAN: int
 SCRATCH: int
 
 class Executor:
     error: BaseException | None
     def __init__(self, code: np.ndarray, dims: np.ndarray, homes: np.ndarray, callbacks: list[Any]) -> None: ...
     def bind(self, first: int, addresses: list[int]) -> None: ...
+    def location(self, slot: int) -> int: ...
     def run(
         self,
         start: int,

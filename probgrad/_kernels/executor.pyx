@@ -3,15 +3,18 @@
 It trusts its input. `probgrad.replay` checks every operand of a program against its buffer before assembling it.
 
 An instruction is a row (entry, slot, dim, span). Its operands are the pointers from `slots[slot]` on, and its
-dimensions the integers from `dims[dim]` on. Two entries are special:
+dimensions the integers from `dims[dim]` on. An entry is the address of a kernel, or one of these:
 
-- LOOP repeats the next `span` instructions. Its dims are a count (or -1, to read it from its one operand), whether
-  threads may share the rounds, a number of pointers to advance after each round, and a (slot, bytes) pair for each.
+- LOOP repeats the next `span` instructions. Its dims are a `Plan`, and then a (slot, bytes) pair for each pointer to
+  advance after each round.
+- EXIT leaves the innermost loop if its one operand, a boolean, equals its one dim. A branch is a loop of one round that
+  begins with an exit.
 - CALLBACK calls the Python function whose number is its first dim.
 """
 
 cimport cython
 cimport numpy as cnp
+from cpython.exc cimport PyErr_CheckSignals
 from cpython.pycapsule cimport PyCapsule_GetPointer
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy
@@ -22,28 +25,66 @@ from probgrad._kernels.types cimport CALLBACK_FAILED, INVALID, OK, Entry
 
 cnp.import_array()
 
+cdef extern from "<time.h>" nogil:
+    """
+    static double pg_now(void) {
+        struct timespec now;
+        timespec_get(&now, TIME_UTC);
+        return (double)now.tv_sec + 1e-9 * now.tv_nsec;
+    }
+    """
+    double pg_now()
+
 cpdef enum:
     LOOP = 0
-    CALLBACK = 1
+    EXIT = 1
+    CALLBACK = 2
 
 cpdef enum:
     SCRATCH = 1  # the base of the memory that is private to a round of a parallel loop
 
+cpdef enum:  # which of its rounds a loop runs. The last two read a count from the loop's one operand.
+    ALL_ROUNDS = 0
+    FIRST_ROUNDS = 1
+    LAST_ROUNDS = 2
+
+cdef enum:
+    TOO_MANY_ROUNDS = 4  # statuses beyond the kernels' own; `Status` in signature.py is the Python side
+    INTERRUPTED = 5
+    EXITED = -1  # passes from an exit to its loop, and no further
+    WORK_BETWEEN_LOOKS = 1 << 21  # elements of work between two readings of the clock
+
+cdef double DEAF_SECONDS = 0.2  # a step that lasts longer than this stops now and then to hear Ctrl-C
+
 cdef struct Instruction:
     Py_ssize_t entry, slot, dim, span
+
+cdef struct Plan:
+    Py_ssize_t rounds  # at most
+    Py_ssize_t which
+    Py_ssize_t parallel  # whether threads may share the rounds
+    Py_ssize_t work  # of one round
+    Py_ssize_t moving  # the number of pairs that follow
 
 cdef struct Frame:
     void** slots
     const Py_ssize_t* dims
     void* executor
     bint threaded
+    Py_ssize_t work_left  # until the clock is next read
+    double last_heard  # when signals were last looked for, or 0 if this step has not read the clock yet
 
 cdef struct Stream:
     char* rows
     Py_ssize_t slot, row_bytes
 
 
-cdef int execute(const Instruction* at, const Instruction* end, const Frame* frame) noexcept nogil:
+cdef inline Frame new_frame(void* executor, void* slots, bint threaded) noexcept nogil:
+    cdef const Py_ssize_t* dims = <Py_ssize_t*>(<Executor>executor).dims.data
+    return Frame(<void**>slots, dims, executor, threaded, WORK_BETWEEN_LOOKS, 0)
+
+
+cdef int execute(const Instruction* at, const Instruction* end, Frame* frame) noexcept nogil:
     cdef void** slots = frame.slots
     cdef const Py_ssize_t* dims = frame.dims
     cdef int status
@@ -53,6 +94,8 @@ cdef int execute(const Instruction* at, const Instruction* end, const Frame* fra
         elif at.entry == LOOP:
             status = loop(at, frame)
             at += at.span
+        elif at.entry == EXIT:
+            status = EXITED if ((<char*>slots[at.slot])[0] != 0) == dims[at.dim] else OK
         else:
             status = call_back(frame.executor, dims[at.dim], slots + at.slot)
         if status != OK:
@@ -61,28 +104,71 @@ cdef int execute(const Instruction* at, const Instruction* end, const Frame* fra
     return OK
 
 
-cdef inline void advance(void** slots, const Py_ssize_t* plan, Py_ssize_t times) noexcept nogil:
+cdef inline void advance(void** slots, const Plan* plan, Py_ssize_t times) noexcept nogil:
+    cdef const Py_ssize_t* pairs = <const Py_ssize_t*>(plan + 1)
     cdef Py_ssize_t k
-    for k in range(plan[2]):
-        slots[plan[3 + 2 * k]] = <char*>slots[plan[3 + 2 * k]] + times * plan[4 + 2 * k]
+    for k in range(plan.moving):
+        slots[pairs[2 * k]] = <char*>slots[pairs[2 * k]] + times * pairs[2 * k + 1]
 
 
-cdef int loop(const Instruction* at, const Frame* frame) noexcept nogil:
-    cdef const Py_ssize_t* plan = frame.dims + at.dim
-    cdef Py_ssize_t count = plan[0] if plan[0] >= 0 else (<int64_t*>frame.slots[at.slot])[0]
-    return share_out(frame.executor, at, count) if plan[1] and frame.threaded else rounds(at, frame, count)
+cdef int loop(const Instruction* at, Frame* frame) noexcept nogil:
+    cdef const Plan* plan = <const Plan*>(frame.dims + at.dim)
+    cdef Py_ssize_t count = plan.rounds
+    if plan.which != ALL_ROUNDS:
+        count = max((<int64_t*>frame.slots[at.slot])[0], 0)
+        if count > plan.rounds:
+            return TOO_MANY_ROUNDS
+    if plan.parallel and frame.threaded:
+        return share_out(frame.executor, at, count)
+    return rounds(at, frame, plan.rounds - count if plan.which == LAST_ROUNDS else 0, count)
 
 
-cdef inline int rounds(const Instruction* at, const Frame* frame, Py_ssize_t count) noexcept nogil:
-    cdef const Py_ssize_t* plan = frame.dims + at.dim
+cdef inline int rounds(const Instruction* at, Frame* frame, Py_ssize_t first, Py_ssize_t count) noexcept nogil:
+    cdef const Plan* plan = <const Plan*>(frame.dims + at.dim)
     cdef Py_ssize_t done = 0
     cdef int status = OK
+    if first:
+        advance(frame.slots, plan, first)
     while done < count and status == OK:
         status = execute(at + 1, at + 1 + at.span, frame)
         advance(frame.slots, plan, 1)
         done += 1
-    advance(frame.slots, plan, -done)
-    return status
+        frame.work_left -= plan.work
+        if frame.work_left < 0 and status == OK:
+            status = look_up(frame)
+    advance(frame.slots, plan, -first - done)
+    return OK if status == EXITED else status
+
+
+cdef int look_up(Frame* frame) noexcept nogil:
+    """Let Python's signal handlers run, if this step has kept them waiting for long."""
+    cdef double now = pg_now()
+    frame.work_left = WORK_BETWEEN_LOOKS
+    if frame.last_heard == 0:
+        frame.last_heard = now
+    if 0 <= now - frame.last_heard < DEAF_SECONDS:
+        return OK
+    frame.last_heard = now
+    return hear_signals(frame.executor)
+
+
+cdef int hear_signals(void* executor) noexcept with gil:
+    try:
+        PyErr_CheckSignals()
+    except BaseException as error:
+        (<Executor>executor).error = error
+        return INTERRUPTED
+    return OK
+
+
+cdef int run_span(void* executor, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
+    """Run instructions [start, stop) once on this thread, for a compiled caller that does not hold the GIL."""
+    cdef Frame frame = new_frame(executor, (<Executor>executor).slots.data, False)
+    cdef const Instruction* code = <Instruction*>(<Executor>executor).code.data
+    return execute(code + start, code + stop, &frame)
+
+
+RUN_SPAN = <size_t>&run_span
 
 
 cdef int share_out(void* executor, const Instruction* at, Py_ssize_t count) noexcept with gil:
@@ -90,7 +176,7 @@ cdef int share_out(void* executor, const Instruction* at, Py_ssize_t count) noex
         return (<Executor>executor).share(at - <Instruction*>(<Executor>executor).code.data, count)
     except BaseException as error:
         (<Executor>executor).error = error
-        return CALLBACK_FAILED
+        return INTERRUPTED
 
 
 cdef int call_back(void* executor, Py_ssize_t number, void** operands) noexcept with gil:
@@ -119,7 +205,7 @@ cdef class Executor:
     cdef cnp.ndarray code, dims, slots, homes
     cdef list callbacks
     cdef object share
-    cdef public object error  # what the last failed callback raised, if anything
+    cdef public object error  # what a callback or a signal handler last raised, if anything
 
     def __init__(self, code, dims, homes, list callbacks):
         """`homes` has a row (base, offset) for each slot; `bind` gives the bases their addresses."""
@@ -137,6 +223,10 @@ cdef class Executor:
             if first <= homes[2 * k] < first + count:
                 (<size_t*>self.slots.data)[k] = <size_t>addresses[homes[2 * k] - first] + homes[2 * k + 1]
 
+    def location(self, Py_ssize_t slot):
+        """The address that a slot points at."""
+        return int(self.slots[slot])
+
     def run(
         self, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t count=1, list feeds=[], list results=[],  # no-cython-lint
         cnp.ndarray invalid=None, share=None,
@@ -147,7 +237,7 @@ cdef class Executor:
         are copied out. Given `invalid`, a failed check marks its round there and the next round goes ahead.
         `share(position, count)` is asked to see to a parallel loop, by calls of `run_rounds`, and returns its status.
         """
-        cdef Frame frame = Frame(<void**>self.slots.data, <Py_ssize_t*>self.dims.data, <void*>self, share is not None)
+        cdef Frame frame = new_frame(<void*>self, self.slots.data, share is not None)
         cdef const Instruction* code = <Instruction*>self.code.data
         cdef cnp.ndarray table = np.empty((len(feeds) + len(results), 3), np.intp)
         cdef Stream* streams = <Stream*>table.data
@@ -164,6 +254,7 @@ cdef class Executor:
                 for k in range(feed_count):
                     stream = streams + k
                     memcpy(frame.slots[stream.slot], stream.rows + done * stream.row_bytes, stream.row_bytes)
+                frame.last_heard = 0
                 status = execute(code + start, code + stop, &frame)
                 if status == INVALID and marks != NULL:
                     marks[done], status = 1, OK
@@ -179,7 +270,7 @@ cdef class Executor:
     def run_rounds(self, Py_ssize_t position, Py_ssize_t start, Py_ssize_t stop, size_t scratch):
         """Rounds [start, stop) of the loop at `position`, from any thread, with `scratch` as that base's address."""
         cdef cnp.ndarray slots = self.slots.copy()
-        cdef Frame frame = Frame(<void**>slots.data, <Py_ssize_t*>self.dims.data, <void*>self, False)
+        cdef Frame frame = new_frame(<void*>self, slots.data, False)
         cdef const Instruction* at = <Instruction*>self.code.data + position
         cdef const Py_ssize_t* homes = <Py_ssize_t*>self.homes.data
         cdef Py_ssize_t k, count = len(slots)
@@ -188,8 +279,7 @@ cdef class Executor:
             for k in range(count):
                 if homes[2 * k] == SCRATCH:
                     frame.slots[k] = <char*>scratch + homes[2 * k + 1]
-            advance(frame.slots, frame.dims + at.dim, start)
-            status = rounds(at, &frame, stop - start)
+            status = rounds(at, &frame, start, stop - start)
         return status
 
 

@@ -1,6 +1,7 @@
 """What a kernel reads and writes. Eager calls and programs are both checked against this before anything runs."""
 
 from collections.abc import Mapping, Sequence
+from contextvars import ContextVar
 from enum import IntEnum
 from functools import cache, reduce
 from operator import or_
@@ -18,6 +19,12 @@ class Status(IntEnum):
     INVALID = 1
     BAD_INDEX = 2
     CALLBACK_FAILED = 3
+    TOO_MANY_ROUNDS = 4  # these two come from the executor alone
+    INTERRUPTED = 5
+
+
+# While this is set, an eager kernel that fails returns zeros. It serves to trace code that is not really being run.
+SHAPES_ONLY: ContextVar[bool] = ContextVar("probgrad.shapes_only", default=False)
 
 
 class KernelFailure(Exception):

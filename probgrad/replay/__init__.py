@@ -10,7 +10,8 @@ from probgrad.replay.control.scan import scan
 from probgrad.replay.ir.graph import Value
 from probgrad.replay.ir.obstacles import LIBRARIES, ReplayWarning
 from probgrad.replay.ir.recorder import Recorder
-from probgrad.replay.program.threads import get_num_threads, set_num_threads
+from probgrad.replay.program.threads import WORTH_SHARING, get_num_threads, set_num_threads, share
+from probgrad.replay.program.workspace import Opened
 from probgrad.replay.runners.jit import jit
 from probgrad.replay.runners.mapped import Mapped
 from probgrad.replay.runners.recording import Steps
@@ -18,8 +19,10 @@ from probgrad.replay.runners.replayer import Replayer
 
 __all__ = [
     "LIBRARIES",
+    "WORTH_SHARING",
     "Fault",
     "Mapped",
+    "Opened",
     "Recorder",
     "ReplayWarning",
     "Replayer",
@@ -33,4 +36,5 @@ __all__ = [
     "jit",
     "scan",
     "set_num_threads",
+    "share",
 ]

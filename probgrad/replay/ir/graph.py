@@ -84,6 +84,11 @@ class Node(NamedTuple):
     outputs: tuple[Value, ...]
 
     @property
+    def region(self) -> Loop | None:
+        """The graphs that it runs and how it runs them, if it is a loop."""
+        return Loop(**self.params) if isinstance(self.op, LoopOp) else None
+
+    @property
     def varies(self) -> bool:
         """Whether it has to be done in every step, rather than once in the prologue."""
         return self.op.effect is Effect.DRAW or any(value.varying for value in self.inputs)
@@ -150,6 +155,17 @@ class LoopOp(Op):
     The params `fixed` and `carried` count the first two groups. `length` is the number of rounds, or None to read
     it from the first fixed input. With `reverse`, xs are read and ys written from the last row to the first.
     """
+
+
+class Loop(NamedTuple):
+    body: Graph
+    fixed: int
+    carried: int
+    length: int | None
+    reverse: bool
+
+    def groups(self, items: Sequence[Any]) -> tuple[Sequence[Any], Sequence[Any], Sequence[Any]]:
+        return loop_groups(items, self._asdict())
 
 
 def loop_groups(items: Sequence[Any], params: Params) -> tuple[Sequence[Any], Sequence[Any], Sequence[Any]]:

@@ -1,13 +1,14 @@
 """From a program to the executor's tables: a place in one arena for every buffer, and flat rows of integers."""
 
 import bisect
+import sys
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from probgrad._kernels.executor import CALLBACK, LOOP, SCRATCH
-from probgrad.replay.program.instructions import Callback, Instruction, Loop, Program, walk
+from probgrad._kernels.executor import ALL_ROUNDS, CALLBACK, EXIT, FIRST_ROUNDS, LAST_ROUNDS, LOOP, SCRATCH
+from probgrad.replay.program.instructions import Callback, Exit, Instruction, Loop, Program, walk, work
 from probgrad.replay.program.layout import Buffer, Ref, Rounds, Storage
 
 ALIGNMENT = 64
@@ -133,8 +134,13 @@ class Assembly:
                 self._assemble(instruction.body)
                 row[3] = len(self._rows) - start
                 moving = self._moving.get(instruction.rounds, [])
-                count = -1 if instruction.count is None else instruction.count
-                dims = [count, instruction.parallel, len(moving) // 2, *moving]
+                most = sys.maxsize if instruction.count is None else instruction.count
+                which = (
+                    ALL_ROUNDS if not instruction.operands else LAST_ROUNDS if instruction.from_end else FIRST_ROUNDS
+                )
+                dims = [most, which, instruction.parallel, max(work(instruction.body), 1), len(moving) // 2, *moving]
+            elif isinstance(instruction, Exit):
+                row[0], dims = EXIT, [instruction.when]
             elif isinstance(instruction, Callback):
                 row[0], dims = CALLBACK, [len(self.callbacks)]
                 kinds = [(ref.shape, ref.dtype) for ref in instruction.operands]

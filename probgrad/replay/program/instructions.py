@@ -12,6 +12,10 @@ import numpy as np
 from probgrad._kernels.signature import Operand, Signature, evaluate
 from probgrad.replay.program.layout import Buffer, Ref, Rounds, Storage, dense_strides, extent
 
+CALL_WORK = 16  # what making a call is worth, in elements read
+_CALLBACK_WORK = 20_000
+_GUESSED_ROUNDS = 8  # of a loop whose length is known only when it runs
+
 
 class InvalidProgram(Exception):
     """A fault in probgrad itself, caught before it could touch memory."""
@@ -46,22 +50,44 @@ class Callback:
         return [position >= self.input_count for position in range(len(self.operands))]
 
 
+@dataclass(frozen=True, eq=False)
+class Exit:
+    """Leaves the loop whose body it is in, if its one operand, a boolean, equals `when`."""
+
+    operands: tuple[Ref]
+    when: bool
+
+    def written(self) -> list[bool]:
+        return [False]
+
+
 @dataclass(eq=False)
 class Loop:
+    """Runs `body` for all of its `rounds`, unless an `Exit` ends it sooner.
+
+    With an operand, it runs only that many: the first ones, or with `from_end` the last. Asking for more is a failure.
+    """
+
     rounds: Rounds
-    operands: tuple[Ref, ...] = ()  # the count, if `rounds` has none
+    operands: tuple[Ref, ...] = ()
     body: list[Instruction] = field(default_factory=list)
     parallel: bool = False
+    from_end: bool = False
 
     @property
     def count(self) -> int | None:
+        """The most rounds that it can run, or None if there is no bound."""
         return self.rounds.count
+
+    @property
+    def may_end_early(self) -> bool:
+        return bool(self.operands) or any(isinstance(each, Exit) for each in self.body)
 
     def written(self) -> list[bool]:
         return [False] * len(self.operands)
 
 
-Instruction = Call | Callback | Loop
+Instruction = Call | Callback | Exit | Loop
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,6 +106,7 @@ class Program:
 
     def __post_init__(self) -> None:
         for instruction, loops in walk([*self.prologue, *self.body]):
+            _check_control(instruction, loops)
             for ref, (low, high), written in zip(instruction.operands, _extents(instruction), instruction.written()):
                 _check_access(ref, low, high, written, loops)
         for ref in (*self.state, *self.feeds, *self.results):
@@ -109,11 +136,16 @@ def walk(code: Sequence[Instruction], loops: tuple[Loop, ...] = ()) -> Iterator[
 
 
 def work(code: Sequence[Instruction]) -> int:
-    """A rough cost, in elements read. A loop of unknown length is taken to have 8 rounds."""
-    return sum(
-        (16 + sum(ref.size for ref in each.operands)) * math.prod(8 if o.count is None else o.count for o in loops)
-        for each, loops in walk(code)
-    )
+    """A rough cost, in elements read."""
+    return sum(map(_work_of, code))
+
+
+def _work_of(instruction: Instruction) -> int:
+    if isinstance(instruction, Loop):
+        rounds = _GUESSED_ROUNDS if instruction.count is None else instruction.count
+        return (min(rounds, _GUESSED_ROUNDS) if instruction.may_end_early else rounds) * work(instruction.body)
+    overhead = _CALLBACK_WORK if isinstance(instruction, Callback) else CALL_WORK
+    return overhead + sum(ref.size for ref in instruction.operands)
 
 
 def may_share(code: Sequence[Instruction]) -> bool:
@@ -170,13 +202,26 @@ def _extents(instruction: Instruction) -> list[tuple[int, int]]:
     return list(map(touched, signature.operands, instruction.operands))
 
 
+def _check_control(instruction: Instruction, loops: tuple[Loop, ...]) -> None:
+    kinds = [(ref.size, ref.dtype) for ref in instruction.operands]
+    if isinstance(instruction, Exit) and (not loops or kinds != [(1, np.bool_)]):
+        raise InvalidProgram("an exit needs a loop to leave, and one boolean")
+    if isinstance(instruction, Loop):
+        if kinds not in ([], [(1, np.int64)]):
+            raise InvalidProgram("a loop's count must be one 64-bit integer")
+        if (instruction.parallel and instruction.may_end_early) or (instruction.from_end and instruction.count is None):
+            raise InvalidProgram("a loop whose rounds are shared, or counted from the end, must know how many it has")
+        if instruction.count is None and not instruction.may_end_early:
+            raise InvalidProgram("a loop has no way to end")
+
+
 def _check_access(ref: Ref, low: int, high: int, written: bool, loops: tuple[Loop, ...]) -> None:
     buffer = ref.buffer
     if written and buffer.storage not in (Storage.WORK, Storage.GENERATOR):
         raise InvalidProgram("an instruction writes to a constant or an argument")
     enclosing = [loop.rounds for loop in loops if loop.count is not None]
     if any(rounds not in enclosing for rounds, _ in ref.steps):
-        raise InvalidProgram("an operand moves with a loop that does not enclose it, or whose length is unknown")
+        raise InvalidProgram("an operand moves with a loop that does not enclose it, or whose rounds have no bound")
     if any(distance % ref.dtype.itemsize for distance in (ref.offset, *(step for _, step in ref.steps))):
         raise InvalidProgram("an operand is misaligned")
     if low == high or any(loop.count == 0 for loop in loops):
@@ -204,8 +249,10 @@ class _Names:
 
 def _line(instruction: Instruction, describe: Callable[[Ref], str]) -> str:
     if isinstance(instruction, Loop):
-        count = describe(instruction.operands[0]) if instruction.count is None else instruction.count
-        return f"repeat {count}{', in parallel' * instruction.parallel}:"
+        counts = [*map(describe, instruction.operands), *([] if instruction.count is None else [instruction.count])]
+        return f"repeat {' of '.join(map(str, counts))}".rstrip() + ", in parallel" * instruction.parallel + ":"
+    if isinstance(instruction, Exit):
+        return f"exit {'if' if instruction.when else 'unless'} {describe(instruction.operands[0])}"
     sides: tuple[list[str], list[str]] = [], []
     for ref, written in zip(instruction.operands, instruction.written()):
         sides[written and ref.buffer.storage is Storage.WORK].append(describe(ref))

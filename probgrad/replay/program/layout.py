@@ -39,7 +39,7 @@ class Buffer:
 class Rounds:
     """What a reference knows of a loop that it moves with. The loop itself would make a cycle with its operands."""
 
-    count: int | None  # None: known only when it runs
+    count: int | None  # the most that there can be; None if there is no bound
 
 
 class Ref(NamedTuple):

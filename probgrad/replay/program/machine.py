@@ -39,7 +39,7 @@ class Machine:
         self.program, self.assembly = program, Assembly(program)
         self._prologue_once = prologue_once
         self._idle: list[Workspace] = []
-        self._work = max(work(program.body), 1)
+        self.work = max(work(program.body), 1)  # of one round
         self._rounds_are_shareable = (
             not program.state and may_share(program.body) and self.assembly.arena_bytes < _LARGE_ARENA
         )
@@ -77,11 +77,11 @@ class Machine:
         The run ends just before the first round that fails, with `generator` where that round found it, so that the
         caller can redo the round in Python. Given `invalid`, a round that only fails a check is marked there instead.
         """
-        worth_sharing = self._rounds_are_shareable and count >= 4 and count * self._work >= threads.WORTH_SHARING
+        worth_sharing = self._rounds_are_shareable and count >= 4 and count * self.work >= threads.WORTH_SHARING
         with self.workspaces(threads.get_num_threads() if worth_sharing else 1, arguments, generator) as workspaces:
             if workspaces is None:
                 return
-            done, size = 0, 1 if self.assembly.callbacks else _FIRST_SLICE_WORK // self._work
+            done, size = 0, 1 if self.assembly.callbacks else _FIRST_SLICE_WORK // self.work
             while done < count:
                 size = min(max(size, len(workspaces)), count - done)
                 rows, began = slice(done, done + size), time.perf_counter()
@@ -111,7 +111,12 @@ class _Batch:
         while True:
             for slot, array in zip(workspace.state, state):
                 slot[...] = array
-            completed, status = self._run(workspace, 0, count, threaded=True)
+            try:
+                completed, status = self._run(workspace, 0, count, threaded=True)
+            except BaseException:  # Ctrl-C: the caller keeps the state from before this slice, so the draws go back too
+                if start:
+                    start.rewind()
+                raise
             if status == Status.OK or not (state or start):
                 return completed, [slot.copy() for slot in workspace.state]
             # The failed round has spoiled the state and used up draws, so the rounds before it are taken over again.

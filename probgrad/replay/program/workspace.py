@@ -2,16 +2,32 @@
 
 from collections.abc import Sequence
 from contextlib import nullcontext
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from probgrad._kernels import Status
-from probgrad._kernels.executor import SCRATCH, Executor, address
+from probgrad._kernels.executor import RUN_SPAN, SCRATCH, Executor, address
 from probgrad.autograd.context import MODE, Mode, setting
 from probgrad.replay.program import threads
 from probgrad.replay.program.assemble import ALIGNMENT, Assembly
 from probgrad.replay.program.layout import Ref
+
+
+class Opened(NamedTuple):
+    """A prepared workspace, for compiled code to run without the GIL. Keep this alive while the addresses are in use.
+
+    `run` is the address of `int run(void *executor, Py_ssize_t start, Py_ssize_t stop)`, which takes one round and
+    returns its status. If that is INTERRUPTED, `executor.error` holds what a signal handler raised.
+    """
+
+    run: int
+    executor: Executor
+    start: int
+    stop: int
+    feeds: list[int]  # the addresses of dense arrays, to fill before a round
+    results: list[int]  # and to read after it
+    owner: object
 
 
 def _aligned(size: int) -> np.ndarray:
@@ -55,6 +71,11 @@ class Workspace:
                 self.release()
         return self._borrowed is not None
 
+    def opened(self) -> Opened:
+        assembly, executor = self.assembly, self.executor
+        feeds, results = ([*map(executor.location, slots)] for slots in (assembly.feed_slots, assembly.result_slots))
+        return Opened(RUN_SPAN, executor, assembly.body_start, assembly.body_stop, feeds, results, self)
+
     def release(self) -> None:
         self._borrowed = None
 
@@ -91,8 +112,9 @@ class Workspace:
         with setting(MODE, Mode()) if self.assembly.callbacks else nullcontext() if bits is None else bits.lock:
             outcome = self.executor.run(start, stop, share=share, **request)
         error, self.executor.error = self.executor.error, None
-        if error is not None and not isinstance(error, Exception):
-            raise error  # Ctrl-C. Any other error is met again, with its context, when the step is redone eagerly.
+        # A callback's own error is not raised here: it is met again, with its context, when the step is redone eagerly.
+        if error is not None and (outcome[1] == Status.INTERRUPTED or not isinstance(error, Exception)):
+            raise error
         return outcome
 
     def _share(self, position: int, count: int) -> int:

@@ -13,6 +13,9 @@ from probgrad.replay.ir.obstacles import Obstacle
 from probgrad.replay.ir.recorder import Recorder
 from probgrad.replay.lowering.lower import lower
 from probgrad.replay.program.machine import Machine
+from probgrad.replay.program.workspace import Opened, Workspace
+
+_EAGER_WORK = 400_000  # what running a small model in Python is worth
 
 
 class Mapped:
@@ -54,6 +57,23 @@ class Mapped:
             outputs = [as_tensor(each) for each in self.function(*point, *arguments)]
         return recorder.finish(outputs), recorder
 
+    @property
+    def work(self) -> int:
+        """A rough cost of one point, in elements read."""
+        return self.machine.work if self.machine else _EAGER_WORK
+
+    @property
+    def is_parallel(self) -> bool:
+        """Whether threads can share the work of a single point."""
+        return self.machine is not None and self.machine.assembly.is_parallel
+
+    def open(self, *shared: Any) -> Opened | None:
+        """A workspace of the caller's own, for compiled code. None if it draws, needs Python, or refuses `shared`."""
+        if self.machine is None or self.machine.assembly.draws or self.machine.assembly.callbacks:
+            return None
+        workspace = Workspace(self.machine.assembly)
+        return workspace.opened() if workspace.prepare(_dense(shared), None) else None
+
     def __call__(
         self, *points: np.ndarray, shared: Sequence[Any] = (), count: int = 0, tolerant: bool = False
     ) -> tuple[list[np.ndarray], np.ndarray]:
@@ -63,7 +83,7 @@ class Mapped:
         Otherwise it raises. With no points, there are `count` rounds.
         """
         count = len(points[0]) if points else count
-        shared = [np.require(each, requirements=["C", "A"]) for each in shared]
+        shared = _dense(shared)
         invalid = np.zeros(count, bool)
         outputs = [np.zeros((count, *shape), dtype) for shape, dtype in self._outputs]
         done = 0
@@ -85,3 +105,7 @@ class Mapped:
                     invalid[done] = True
                 done += 1
         return outputs, invalid
+
+
+def _dense(arrays: Sequence[Any]) -> list[np.ndarray]:
+    return [np.require(each, requirements=["C", "A"]) for each in arrays]

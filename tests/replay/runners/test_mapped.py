@@ -1,10 +1,13 @@
 """One function at many points: shared arguments, failures part of the way, and slices of time."""
 
+import ctypes
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import probgrad.distributions as dist
+from probgrad._kernels import Status
 from probgrad.autograd.context import using_generator
 from probgrad.replay import Mapped
 from probgrad.replay.program import machine
@@ -47,3 +50,15 @@ def test_a_long_batch_returns_to_python_between_slices(monkeypatch):
     slices = [each.taken for each in mapped.machine.run(500, (), np.random.default_rng(0), feeds=[np.zeros(500)])]
     assert sum(slices) == 500
     assert len(slices) > 1
+
+
+def test_compiled_code_can_run_an_opened_workspace():
+    mapped = Mapped(lambda scale, y: [dist.Normal(0.0, scale).log_prob(y).sum()], [1.0], shared=[np.ones(3)])
+    opened = mapped.open(np.zeros(3))
+    run = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_ssize_t, ctypes.c_ssize_t)(opened.run)
+    scale, value = (ctypes.c_double.from_address(each[0]) for each in (opened.feeds, opened.results))
+    scale.value = 2.0
+    assert run(id(opened.executor), opened.start, opened.stop) == Status.OK
+    assert_allclose(value.value, -3 * np.log(2 * np.sqrt(2 * np.pi)))
+    scale.value = -1.0
+    assert run(id(opened.executor), opened.start, opened.stop) == Status.INVALID
