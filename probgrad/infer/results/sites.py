@@ -58,31 +58,6 @@ def describe_sites(bound: BoundModel, sites: Trace) -> dict[str, SiteInfo]:
     return infos
 
 
-def describe(sites: Trace, partial_plates: Mapping[str, int] | None = None) -> dict[str, SiteInfo]:
-    """The sites of an ordinary run, but for plates and factors.
-
-    `partial_plates` has the full size of each plate that saw only some of its rows without having subsampled them.
-    """
-    frames = {frame for site in sites.values() for frame in site.cond_indep_stack}
-    full_sizes = {frame.name: frame.full_size for frame in frames if frame.size != frame.full_size}
-    full_sizes |= partial_plates or {}
-    by_length = {frame.size: full_sizes[frame.name] for frame in frames if frame.name in full_sizes}
-    rows = [set(site.cond_indep_stack) for site in sites.values() if site.is_observed and site.cond_indep_stack]
-
-    def info(site: Site) -> SiteInfo:
-        plates, seen = _plates_by_axis(site), site.value.shape
-        shape = tuple(full_sizes.get(plate, size) if plate else size for plate, size in zip(plates, seen))
-        if site.type == "deterministic":  # it can be made of a minibatch's rows outside their plate
-            shape = tuple(by_length.get(size, size) for size in seen)
-        role = "observed" if site.is_observed else "latent" if site.is_latent else site.type
-        if role == "latent" and is_enumerated(site) and any(each <= set(site.cond_indep_stack) for each in rows):
-            role = "assignment"
-        return SiteInfo(role, shape, plates, shape != seen)
-
-    reported = (site for site in sites.values() if site.type != "plate")
-    return {site.name: info(site) for site in reported if not (site.is_observed and site.infer.get("is_auxiliary"))}
-
-
 def _role(site: Site, observed_plates: list[set[PlateFrame]]) -> str:
     if site.is_observed:
         return "factor" if site.infer.get("is_auxiliary") else "observed"
