@@ -43,10 +43,13 @@ class Gaussian(ABC):
         """The covariance L Lᵀ."""
 
     @property
+    @abstractmethod
     def sd(self) -> Array:
         """Marginal standard deviations."""
-        diagonal, basis, gains = self.metric
-        return np.sqrt(diagonal + gains @ basis**2)
+
+    def covariance_times(self, vectors: Array) -> Array:
+        """L Lᵀ v."""
+        return self.colour(self.whiten_gradient(vectors))
 
     @property
     def entropy(self) -> float:
@@ -100,6 +103,10 @@ class DenseGaussian(Gaussian):
         return float(np.linalg.slogdet(self.factor)[1])
 
     @cached_property
+    def sd(self) -> Array:
+        return np.linalg.norm(self.factor, axis=1)
+
+    @cached_property
     def metric(self) -> Metric:
         dim = len(self.mean)
         return Metric(np.zeros(dim), np.ascontiguousarray(self.factor.T), np.ones(dim))
@@ -139,6 +146,10 @@ class LowRankGaussian(Gaussian):
     @cached_property
     def log_det(self) -> float:
         return float(np.log(self.scale).sum() + np.log(self.stretches).sum())
+
+    @cached_property
+    def sd(self) -> Array:
+        return self.scale * np.sqrt(1 + (self.stretches**2 - 1) @ self.directions**2)
 
     @cached_property
     def metric(self) -> Metric:

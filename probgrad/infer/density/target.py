@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from probgrad.infer.arrays import Array
+from probgrad.replay import Opened
 
 
 class Metric(NamedTuple):
@@ -35,11 +36,18 @@ class Target(Protocol):
     def dim(self) -> int:
         """D, the number of coordinates."""
 
+    @property
+    def cost(self) -> float:
+        """Roughly how many array entries one value reads; a gradient reads twice as many. Zero if it is not known."""
+
     def log_density(self, points: Array) -> Array:
         """Values (n,) at `points` (n, D)."""
 
     def value_and_grad(self, points: Array) -> tuple[Array, Array]:
         """Values (n,) and gradients (n, D) at `points` (n, D)."""
+
+    def open(self, count: int) -> list[Opened] | None:
+        """`count` workspaces in which compiled code can take the value and gradient, or None if it should not."""
 
     def trajectories(
         self, positions: Array, momenta: Array, gradients: Array, step_sizes: Array, num_steps: int, metric: Metric
@@ -56,6 +64,13 @@ class BaseTarget(ABC):
     """A `Target` that needs only `dim` and `value_and_grad`. Override the other methods where there is a faster way."""
 
     dim: int
+
+    @property
+    def cost(self) -> float:
+        return 0.0
+
+    def open(self, count: int) -> list[Opened] | None:
+        return None
 
     @abstractmethod
     def value_and_grad(self, points: Array) -> tuple[Array, Array]:
