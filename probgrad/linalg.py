@@ -1,7 +1,7 @@
 """Linear algebra that differentiates and replays, under SciPy's names. `np.linalg` takes tensors as well.
 
 Every function takes stacks of matrices, whose leading axes broadcast. A factorisation that fails raises
-`np.linalg.LinAlgError`.
+`np.linalg.LinAlgError`. SciPy's `overwrite_a`, `check_finite` and choices of driver are accepted, and do nothing.
 """
 
 from probgrad.ops.joining import block_diag

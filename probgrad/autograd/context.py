@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import copy
+import itertools
+import os
+import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
@@ -32,6 +36,12 @@ class Listener(Protocol):
     def changes(self, tensor: Tensor) -> bool:
         """Whether this tensor is expected to hold another value when the recording is replayed."""
 
+    def owns(self, tensor: Tensor) -> bool:
+        """Whether this tensor is a value of the recording."""
+
+    def obstruct(self, reason: str) -> None:
+        """The recording cannot be replayed."""
+
 
 class Mode(NamedTuple):
     taping: bool = True
@@ -43,7 +53,8 @@ _UNRECORDED = (Mode(False), Mode(True))  # made once: a named tuple is slow to b
 MODE: ContextVar[Mode] = ContextVar("probgrad.mode", default=Mode())  # noqa: B039 (immutable)
 # While this is set, even the deliberate ways out of a tensor, such as `t.numpy()`, refuse to drop a gradient.
 SEALED: ContextVar[bool] = ContextVar("probgrad.sealed", default=False)
-_GENERATOR: ContextVar[np.random.Generator | None] = ContextVar("probgrad.generator", default=None)
+# The recorders that are listening now, anywhere in the process, and the thread of each.
+RECORDING_THREADS: dict[Listener, int] = {}
 
 
 class setting:
@@ -67,8 +78,26 @@ def taping(enabled: bool) -> setting:
     return setting(MODE, _UNRECORDED[enabled] if recorder is None else Mode(enabled, recorder))
 
 
-def recording(recorder: Listener | None) -> setting:
-    return setting(MODE, MODE.get()._replace(recorder=recorder))
+@contextmanager
+def recording(recorder: Listener | None) -> Iterator[None]:
+    """Tell `recorder`, or nobody, of the ops that this thread runs."""
+    is_outermost = recorder is not None and recorder not in RECORDING_THREADS
+    with setting(MODE, MODE.get()._replace(recorder=recorder)):
+        try:
+            if is_outermost:
+                RECORDING_THREADS[recorder] = threading.get_ident()  # type: ignore[index]
+            yield
+        finally:
+            if is_outermost:
+                RECORDING_THREADS.pop(recorder, None)  # type: ignore[arg-type]
+
+
+def note_use_by_this_thread(tensors: Sequence[Tensor]) -> None:
+    """Obstruct any other thread's recording that owns these tensors: it would take the result for a constant."""
+    this_thread = threading.get_ident()
+    for recorder, thread in RECORDING_THREADS.copy().items():
+        if thread != this_thread and any(map(recorder.owns, tensors)):
+            recorder.obstruct("It hands a tensor to another thread. Do that work in the calling thread.")
 
 
 @contextmanager
@@ -78,18 +107,73 @@ def no_grad() -> Iterator[None]:
         yield
 
 
+# Replay winds a generator back to make the same draws again, which would repeat the draws that another thread made
+# meanwhile. So one thread at a time has a generator, and any other that wants it then gets an independent one.
+_HOLDERS: dict[np.random.BitGenerator, int] = {}
+_UNSEEDED = threading.local()
+_offshoot_numbers = itertools.count()
+
+
+def _offshoot(generator: np.random.Generator) -> np.random.Generator:
+    """A new stream, seeded from this one without drawing from it."""
+    return np.random.default_rng([next(_offshoot_numbers), *copy.deepcopy(generator).integers(1 << 63, size=2)])
+
+
+class _Drawing:
+    """A `with` block in which draws come from one generator."""
+
+    __slots__ = ("_by_thread", "_generator", "_is_holder", "_token")
+
+    def __init__(self, generator: np.random.Generator) -> None:
+        self._generator = generator
+
+    def __enter__(self) -> None:
+        bits, thread = self._generator.bit_generator, threading.get_ident()
+        is_nested = _HOLDERS.get(bits) == thread
+        is_ours = _HOLDERS.setdefault(bits, thread) == thread
+        self._is_holder = is_ours and not is_nested
+        self._by_thread = {thread: self._generator} if is_ours else {}
+        self._token = _DRAWING.set(self)
+
+    def __exit__(self, *exception: object) -> None:
+        if self._is_holder:
+            _HOLDERS.pop(self._generator.bit_generator, None)
+        _DRAWING.reset(self._token)
+
+    def generator(self) -> np.random.Generator:
+        """That of the calling thread, which may have inherited the block with its context."""
+        thread = threading.get_ident()
+        if thread not in self._by_thread:
+            self._by_thread[thread] = _offshoot(self._generator)
+        return self._by_thread[thread]
+
+
+_DRAWING: ContextVar[_Drawing | None] = ContextVar("probgrad.drawing", default=None)
+
+
+def _after_fork() -> None:
+    """A child draws its own fresh entropy, and its parent's other threads are gone."""
+    vars(_UNSEEDED).clear()
+    _HOLDERS.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
+
+
 def current_generator() -> np.random.Generator:
-    """The generator behind every draw that is not given one. Unless seeded, it starts from fresh entropy."""
-    generator = _GENERATOR.get()
-    if generator is None:
-        generator = np.random.default_rng()
-        _GENERATOR.set(generator)
-    return generator
+    """The generator behind every draw that is not given one. Unless seeded, each thread has one of fresh entropy."""
+    drawing = _DRAWING.get()
+    if drawing is not None:
+        return drawing.generator()
+    if not hasattr(_UNSEEDED, "generator"):
+        _UNSEEDED.generator = np.random.default_rng()
+    return _UNSEEDED.generator
 
 
-def using_generator(seed: Seed) -> setting:
+def using_generator(seed: Seed) -> AbstractContextManager[None]:
     """Draw from `seed`, a NumPy Generator or a seed for one; None leaves the current generator in place."""
-    return setting(_GENERATOR, current_generator() if seed is None else np.random.default_rng(seed))
+    return nullcontext() if seed is None else _Drawing(np.random.default_rng(seed))
 
 
 class Bookmark:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from probgrad.autograd import tape
 from probgrad.autograd.dispatch import TABLE
 from probgrad.autograd.op import Effect, Op
 from probgrad.autograd.structure import EVERY_INPUT, Axes, Batch, by_broadcasting, core_axes
-from probgrad.autograd.tensor import Shape, Tensor, as_tensor, wrap
+from probgrad.autograd.tensor import Shape, Tensor, as_tensor, is_constant, wrap
 
 FLOAT32, FLOAT64, INT64, UINT64, BOOL = map(np.dtype, ("float32", "float64", "int64", "uint64", "bool"))
 _PYTHON_NUMBERS = (float, int, bool)
@@ -21,8 +21,16 @@ _dtype_of = operator.attrgetter("_array.dtype")
 
 
 def common_dtype(operands: Sequence[Any]) -> np.dtype:
-    """NumPy's promotion over tensors and Python numbers, in which weak tensors count as Python floats."""
-    return np.result_type(*[(0.0 if x._weak else x._array.dtype) if isinstance(x, Tensor) else x for x in operands])
+    """NumPy's promotion over tensors and Python numbers, in which weak tensors count as Python floats.
+
+    A Python integer that a narrow integer type cannot hold widens it to int64, where NumPy would raise or wrap.
+    """
+    dtype = np.result_type(*[(0.0 if x._weak else x._array.dtype) if isinstance(x, Tensor) else x for x in operands])
+    if dtype.kind in "iu" and dtype != INT64:
+        limits = np.iinfo(dtype)
+        if any(type(x) is int and not limits.min <= x <= limits.max for x in operands):
+            return INT64
+    return dtype
 
 
 def with_dtype(operand: Any, dtype: np.dtype) -> Tensor:
@@ -38,6 +46,12 @@ def promote(*operands: Any, floating: bool = False) -> list[Tensor]:
     operands = _tensors_or_numbers(operands)
     dtype = common_dtype(operands)
     return [with_dtype(operand, FLOAT64 if floating and dtype.kind != "f" else dtype) for operand in operands]
+
+
+def as_inexact(operand: Any) -> Tensor:
+    """The operand as a tensor, with integers and booleans as float64, in which NumPy averages them."""
+    x = as_tensor(operand)
+    return x if x._array.dtype.kind == "f" else with_dtype(x, FLOAT64)
 
 
 def _tensors_or_numbers(operands: Sequence[Any]) -> tuple[Any, ...]:
@@ -61,6 +75,7 @@ class Elementwise(Op):
     """An op that broadcasts its inputs, and whose `kernel` computes each entry from the matching entries alone.
 
     The derivative is usually given as `partials`: for each input, None or `partial(out, *inputs)`, the local slope.
+    `flat_where_zero` maps an input to another at whose zeros the output does not depend on it, as in a product.
     For the tests, `domain` bounds random inputs (one interval, or one each), and `probes` are inputs at which a
     naive formula breaks (numbers, or a tuple each), where the value alone is checked.
     """
@@ -71,6 +86,7 @@ class Elementwise(Op):
         kernel: str,
         *,
         partials: Sequence[Callable[..., Any] | None] | None = None,
+        flat_where_zero: Mapping[int, int] | None = None,
         domain: Any = (-3.0, 3.0),
         probes: Sequence[Any] = (),
         **definition: Any,
@@ -80,6 +96,8 @@ class Elementwise(Op):
         self.joint: tuple[Elementwise, int] | None = None
         if partials is not None:
             definition["vjps"] = [partial and _chain_rule(partial) for partial in partials]
+            if flat_where_zero:
+                definition["steep_vjps"] = _heeding_zeros(partials, flat_where_zero)
         super().__init__(name, self.kernel, axes=self._axes, batch=by_broadcasting(), **definition)
 
     def _axes(self, *shapes: Shape) -> Axes:
@@ -117,8 +135,27 @@ class Elementwise(Op):
         return with_dtype(out, natural) if natural is not None and out.dtype == INT64 else out
 
 
-def _chain_rule(partial: Callable[..., Any]) -> Callable[..., Tensor]:
-    return lambda g, out, *inputs: TABLE["chain"](g, partial(out, *inputs))
+def _chain_rule(partial: Callable[..., Any], product: str = "chain") -> Callable[..., Tensor]:
+    return lambda g, out, *inputs: TABLE[product](g, partial(out, *inputs))
+
+
+def _heeding_zeros(partials: Sequence[Any], flat_where_zero: Mapping[int, int]) -> Callable[..., Any]:
+    """Rules in which a zero of the data absorbs an infinite gradient, so that `sqrt(dose * k)` has a slope in `k`.
+
+    A zero that is itself being differentiated absorbs nothing: `cbrt(x * x * x)` does not have slope 0.
+    """
+
+    def rules(needs: Sequence[bool], *inputs: Tensor) -> list[Callable[..., Tensor]]:
+        def may_be_flat(position: int) -> bool:
+            other = flat_where_zero.get(position)
+            if other is None or needs[other]:
+                return False
+            x = inputs[other]
+            return not (x.size == 1 and is_constant(x) and x._array.all())
+
+        return [_chain_rule(each, "chain_gradients" if may_be_flat(k) else "chain") for k, each in enumerate(partials)]
+
+    return rules
 
 
 class ArrayKernel(Op):

@@ -47,7 +47,9 @@ class Op:
     - `vjp(g, out, needs, *inputs, **params)`, returning a gradient or None for each input, when they share work.
 
     With several outputs, `out` and `g` are tuples, and `g` holds None for those that were not used. A rule may
-    return a gradient of a broadcast shape or another precision: the sweep sums and casts it back.
+    return a gradient of a broadcast shape or another precision: the sweep sums and casts it back. It may
+    also return a `Piece`. An op is `steep` if its slope can be infinite where its value is finite, as a root's is at
+    zero. For a gradient that has come through one, `steep_vjps(needs, *inputs)` gives the rules in place of `vjps`.
     An op of this base class replays by calling `value` from the executor; the subclasses in `kinds` have kernels.
     `reference` is the tests' independent NumPy version of `value`, and `examples` their inputs.
 
@@ -72,6 +74,8 @@ class Op:
         *,
         vjps: Sequence[Callable[..., Any] | None] | None = None,
         vjp: Callable[..., Sequence[Tensor | None]] | None = None,
+        steep: bool = False,
+        steep_vjps: Callable[..., Sequence[Callable[..., Any] | None]] | None = None,
         effect: Effect | None = None,
         axes: Callable[..., Axes | None] = dense,
         resized: Callable[..., Params] = lambda axis, size, /, **params: params,
@@ -87,6 +91,7 @@ class Op:
     ) -> None:
         self.name, self.value, self.effect = name, value, effect
         self.vjps, self.vjp = vjps, vjp
+        self.steep, self.steep_vjps = steep, steep_vjps
         self.differentiable = vjps is not None or vjp is not None
         self.axes, self.resized, self.batch, self.folds = axes, resized, batch, folds
         self.linear, self.moves, self.scatters = linear, moves, scatters

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from probgrad._kernels import describe, kernel
-from probgrad.autograd.dispatch import implements
+from probgrad.autograd.dispatch import TABLE, implements
+from probgrad.autograd.doubts import warn_of
 from probgrad.autograd.kinds import FLOAT64, INT64, Elementwise, View, with_dtype
 from probgrad.autograd.op import Example, Op, Params
 from probgrad.autograd.structure import Axes, by_broadcasting, by_params, entrywise_axes
@@ -202,7 +203,7 @@ reinterpret = View(
 
 
 @implements("astype", getattr(np, "astype", None))
-def astype(x: Any, dtype: Any, /) -> Tensor:
+def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Tensor:
     x, dtype = as_tensor(x), np.dtype(dtype)
     if x.dtype == dtype:
         return identity.apply((x,)) if x._weak else x
@@ -211,7 +212,16 @@ def astype(x: Any, dtype: Any, /) -> Tensor:
     if dtype not in _CASTS:
         raise TypeError(f"Tensors hold booleans, integers, float32 or float64, not {dtype}. Use np.asarray(t) first.")
     if dtype.name in _NARROW:
-        x = astype(x, INT64)
+        whole = astype(x, INT64)
+        if x.dtype.kind == "f":  # narrowing would turn NaN into 0, which passes for an index or a count
+            limits = np.iinfo(dtype)
+            whole = TABLE[np.where](TABLE["isfinite"](x), whole, limits.min or limits.max)
+        x = whole
+    elif dtype == INT64 and x.dtype.kind == "f" and not np.isfinite(x._array).all():
+        warn_of(
+            "NaN or infinity is being cast to an integer, where it becomes the type's most extreme value. If it stands "
+            "for a missing entry, drop or fill those entries first."
+        )
     elif x.dtype.kind == "b":
         x = reinterpret(x, dtype="uint8")
     return _CASTS[dtype].apply((x,))

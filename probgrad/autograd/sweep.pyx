@@ -15,7 +15,8 @@ import numpy as np
 
 from probgrad.autograd.context import MODE, taping
 from probgrad.autograd.dispatch import implements
-from probgrad.autograd.primitives import add, astype, broadcast_to, identity, sum_to_shape
+from probgrad.autograd.pieces import Piece, add_pieces
+from probgrad.autograd.primitives import add, astype, broadcast_to, identity, reshape_op, sum_to_shape
 from probgrad.autograd.tape import NO_PARAMS, PICK, Bundle
 from probgrad.autograd.tensor import ARGUMENT, FREED, LEAF, alias, as_tensor, live_roots, next_order, root, wrap
 
@@ -104,15 +105,26 @@ cdef class Path:
         """The gradient of each source or leaf, by its id. With `release`, each entry passed is replaced by `leave`."""
         cdef list steps, entries
         cdef Py_ssize_t k
-        members, gradients = self.members, {}
+        cdef dict gradients = {}, pieces = {}  # pieces: a tensor and the `Piece`s of its gradient, not yet added up
+        cdef set steep = set()  # tensors whose gradient has come through an op that is `steep`
+        members = self.members
         for k in range(min(len(self.outputs), len(seeds))):
             if key(self.outputs[k]) in members:
-                accumulate(gradients, self.outputs[k], seeds[k])
+                accumulate(gradients, pieces, self.outputs[k], seeds[k])
         steps, entries = (self.steps, self.entries) if release else (list(self.steps), list(self.entries))
         while steps:
             step = steps.pop()
             _, op, inputs, params = entries.pop()
+            if pieces and key(step) in pieces:
+                found = pieces.pop(key(step))[1]
+                if op is reshape_op:  # a reshape leaves the flat positions of entries as they are
+                    pieces.setdefault(key(inputs[0]), (inputs[0], []))[1].extend(found)
+                else:
+                    accumulate(gradients, pieces, step, add_pieces(found, step.shape))
             g = gradients.pop(key(step), None)
+            is_steep = op is not PICK and op.steep or (len(steep) > 0 and key(step) in steep)
+            if is_steep:
+                steep.update([key(tensor) for tensor in inputs])
             if g is not None and op is PICK:
                 parts = gradients.setdefault(key(inputs[0]), [None] * len(inputs[0].results))
                 parts[params] = g if parts[params] is None else add(parts[params], g)
@@ -120,20 +132,27 @@ cdef class Path:
                 g, out = (tuple(g), step.unpack()) if type(step) is Bundle else (g, step)
                 if op.vjp is None:
                     rules = op.vjps
+                    if is_steep and op.steep_vjps is not None:
+                        rules = op.steep_vjps([key(tensor) in members for tensor in inputs], *inputs)
                     for k in range(min(len(inputs), len(rules))):
                         if rules[k] and key(inputs[k]) in members:
-                            accumulate(gradients, inputs[k], rules[k](g, out, *inputs, **params))
+                            accumulate(gradients, pieces, inputs[k], rules[k](g, out, *inputs, **params))
                 else:
                     needs = [key(tensor) in members for tensor in inputs]
                     for tensor, need, gradient in zip(inputs, needs, op.vjp(g, out, needs, *inputs, **params)):
-                        accumulate(gradients, tensor, gradient if need else None)
+                        accumulate(gradients, pieces, tensor, gradient if need else None)
             if release:
                 step._entry = leave
+        for tensor, found in pieces.values():
+            accumulate(gradients, pieces, tensor, add_pieces(found, tensor.shape))
         return gradients
 
 
-cdef accumulate(dict gradients, tensor, gradient):
+cdef accumulate(dict gradients, dict pieces, tensor, gradient):
     if gradient is None:
+        return
+    if type(gradient) is Piece:
+        pieces.setdefault(key(tensor), (tensor, []))[1].append(gradient)
         return
     cdef cnp.ndarray array = tensor._array, given = gradient._array
     if not cnp.PyArray_SAMESHAPE(given, array):
@@ -151,8 +170,7 @@ def pull_back(path, seeds, keep=False):
     with taping(nested):
         gradients = path.sweep(seeds, release=not (keep or nested))
     results = [gradients.get(key(source)) for source in path.sources]
-    results = [zeros_like(source) if g is None else g for source, g in zip(path.sources, results)]
-    return results
+    return [zeros_like(source) if g is None else g for source, g in zip(path.sources, results)]
 
 
 def unwatch(sources):

@@ -5,10 +5,11 @@ cimport numpy as cnp
 import numpy as np
 
 from probgrad._kernels import KernelFailure, describe
-from probgrad.autograd.context import MODE, current_generator
+from probgrad.autograd.context import MODE, RECORDING_THREADS, current_generator, note_use_by_this_thread
 from probgrad.autograd.tensor import Tensor, as_tensor, next_order, wrap
 
 cnp.import_array()
+cdef dict recording_threads = RECORDING_THREADS
 NO_PARAMS = {}
 PICK = "pick"  # in place of an op, marks the tape entry of one output among several
 
@@ -18,6 +19,8 @@ cpdef publish(op, tuple inputs, params, result, weak):
     if not cnp.PyArray_Check(result):  # NumPy turns a 0-d result into a scalar
         result = np.asarray(result)
     out, mode = wrap(result, weak), MODE.get()
+    if recording_threads:
+        note_use_by_this_thread(inputs)
     if mode.taping and op.differentiable:
         for tensor in inputs:
             if tensor._entry is not None:
@@ -52,6 +55,8 @@ cdef picked(output, bundle, position):
 cpdef tuple publish_several(op, tuple inputs, params, results):
     """`publish`, for an op with any number of outputs."""
     outputs, mode = tuple([wrap(np.asarray(result)) for result in results]), MODE.get()
+    if recording_threads:
+        note_use_by_this_thread(inputs)
     if mode.recorder is not None:
         mode.recorder.record(op, inputs, params, outputs)
     if mode.taping and op.differentiable and any([tensor._entry is not None for tensor in inputs]):

@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from probgrad.autograd.context import MODE, SEALED
-from probgrad.autograd.convert import BORROW_FROM, to_array
+from probgrad.autograd.context import MODE, RECORDING_THREADS, SEALED, note_use_by_this_thread
+from probgrad.autograd.convert import to_array
 from probgrad.autograd.dispatch import FALLBACK, TABLE
+from probgrad.autograd.snapshots import snapshot
 
 Shape = tuple[int, ...]
 
@@ -37,10 +38,22 @@ def _of_array(name: str) -> Any:
     return property(operator.attrgetter(f"_array.{name}"), doc=f"As `numpy.ndarray.{name}`.")
 
 
+_ORDINARY = frozenset({float, int, bool, np.ndarray, np.float64})
+
+
+def _is_foreign(kind: type, protocol: str) -> bool:
+    """Whether this is an array type that overrides NumPy's `protocol`, and that cannot be read as an ndarray."""
+    return hasattr(kind, protocol) and not hasattr(kind, "__array__")
+
+
 def _operator(name: str) -> Callable[[Tensor, Any], Tensor]:
     def method(self: Tensor, other: Any) -> Tensor:
-        if other is None or type(other) is str:
-            return NotImplemented
+        kind = type(other)
+        if kind is not Tensor and kind not in _ORDINARY:
+            if other is None or kind is str or getattr(kind, "__array_ufunc__", True) is None:
+                return NotImplemented
+            if _is_foreign(kind, "__array_ufunc__"):
+                return getattr(np, name)(self, other)
         return TABLE[name](self, other) if name in TABLE else getattr(np, name)(self, other)
 
     return method
@@ -48,6 +61,9 @@ def _operator(name: str) -> Callable[[Tensor, Any], Tensor]:
 
 def _reflected(name: str) -> Callable[[Tensor, Any], Tensor]:
     def method(self: Tensor, other: Any) -> Tensor:
+        kind = type(other)
+        if kind not in _ORDINARY and _is_foreign(kind, "__array_ufunc__"):
+            return getattr(np, name)(other, self)
         return TABLE[name](other, self) if name in TABLE else getattr(np, name)(as_tensor(other), self)
 
     return method
@@ -92,12 +108,13 @@ class Tensor:
     Tensor([2., 4.])
     """
 
-    __slots__ = ("__weakref__", "_array", "_entry", "_node", "_weak", "grad")
+    __slots__ = ("__weakref__", "_array", "_entry", "_node", "_origin", "_weak", "grad")
     __pandas_priority__ = 5000  # makes `series * tensor` defer to us
 
     _array: np.ndarray
     _entry: Entry | None  # None unless a gradient can flow through this tensor
     _node: Any  # its value in the recording that saw it made, if any
+    _origin: Any  # set on a draw alone: what it was made from (distributions/intermediates.py)
     _weak: bool  # it came from Python floats, and adopts the precision of what it meets
     grad: Tensor | None
 
@@ -174,6 +191,8 @@ class Tensor:
                 f"{how} would drop this tensor's gradient. Use {replacement}. "
                 "If you want the value alone, take t.detach() first."
             )
+        if RECORDING_THREADS:
+            note_use_by_this_thread((self,))
         if mode.recorder is not None:
             mode.recorder.escape(self, how)
         return self._array
@@ -207,8 +226,9 @@ class Tensor:
         return round(self._escape("round(t)").item(), digits)
 
     def __hash__(self) -> int:
-        # An integer from the data must find its entry in a dict, as a NumPy integer would.
-        return hash(int(self)) if self.ndim == 0 and self.dtype.kind != "f" else id(self)
+        # A number from the data must find its entry in a dict, as a NumPy scalar would. NaN equals no key.
+        is_plain_number = self.ndim == 0 and self._entry is None and not np.isnan(self._array)
+        return hash(self._escape("looking up a key").item()) if is_plain_number else id(self)
 
     def __format__(self, specification: str) -> str:
         array = self._array if self.dtype.kind == "f" else self._escape("formatting")  # integers go into site names
@@ -220,7 +240,8 @@ class Tensor:
         return f"Tensor({np.array2string(self._array, separator=', ', prefix='Tensor(')}{suffix})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Tensor, (self._escape("pickling", "the tensor itself", only=ARGUMENT), is_trainable(self))
+        array = self._escape("pickling", "the tensor itself", only=ARGUMENT)
+        return Tensor, (array, is_trainable(self)), (None, {"_weak": self._weak})
 
     def __deepcopy__(self, memo: Any = None) -> Tensor:
         # A value never changes, so only a leaf, which gathers its own gradient, has anything to copy.
@@ -247,6 +268,10 @@ class Tensor:
         )
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        for operand in inputs:
+            kind = type(operand)
+            if kind is not Tensor and kind not in _ORDINARY and _is_foreign(kind, "__array_ufunc__"):
+                return NotImplemented
         if method == "__call__":
             if kwargs and kwargs.keys() == {"dtype"} and np.dtype(kwargs["dtype"]).char in "fd":
                 inputs, kwargs = tuple([TABLE["astype"](x, kwargs["dtype"]) for x in inputs]), {}
@@ -254,6 +279,8 @@ class Tensor:
         return _call(f"{ufunc.__name__}.{method}", getattr(ufunc, method), inputs, kwargs)
 
     def __array_function__(self, function: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if len(types) > 1 and any(_is_foreign(kind, "__array_function__") for kind in types):
+            return NotImplemented
         return _call(function, function, args, kwargs)
 
     def __neg__(self) -> Tensor:
@@ -349,8 +376,7 @@ def as_tensor(value: Any) -> Tensor:
         return wrap(np.array(value), True)
     if isinstance(value, (list, tuple)) and _holds_tensor(value):
         return TABLE[np.stack](value)
-    array = to_array(value)
-    return wrap(array.copy() if array.size < BORROW_FROM else array)
+    return wrap(snapshot(to_array(value)))
 
 
 def as_float(value: Any) -> Tensor:

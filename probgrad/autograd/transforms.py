@@ -24,7 +24,8 @@ def stop_gradient(x: Any) -> Any:
 
 
 @contextmanager
-def _differentiating() -> Iterator[None]:
+def differentiating() -> Iterator[None]:
+    """The block in which a function runs whose result will be differentiated."""
     try:
         with taping(True):
             yield
@@ -76,7 +77,7 @@ def value_and_grad(f: Callable[..., Any], argnums: ArgNums = 0, has_aux: bool = 
         chosen, replace = select_arguments(args, argnums)
         sources, structure = _watched(chosen)
         try:
-            with _differentiating():
+            with differentiating():
                 result = f(*replace(unflatten(structure, sources)), **kwargs)
             value, aux = split_aux(result) if has_aux else (result, None)
             if value is None or isinstance(value, (tuple, list, dict)):
@@ -117,7 +118,7 @@ def vjp(f: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[An
     """
     sources, structure = _watched(primals)
     try:
-        with _differentiating():
+        with differentiating():
             result = f(*unflatten(structure, sources))
             result, aux = split_aux(result) if has_aux else (result, None)
             results, result_structure = flatten(result)

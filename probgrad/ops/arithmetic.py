@@ -45,7 +45,8 @@ chain: Elementwise = implements("chain")(
         probes=_PAIRS,
     )
 )
-# In a second derivative two gradients meet, and a zero in either must absorb the other.
+# A product in which a zero in either factor absorbs the other: for where two gradients meet, in a second derivative,
+# and for a slope whose zeros mean that the output does not depend on the input at all.
 chain_gradients: Elementwise = Elementwise(
     "chain_gradients",
     "arithmetic.chain_gradients",
@@ -54,15 +55,23 @@ chain_gradients: Elementwise = Elementwise(
     reference=lambda g, h: np.where((g == 0) | (h == 0), 0, g * h),
     probes=_PAIRS,
 )
+implements("chain_gradients")(chain_gradients)
 
 negative: Elementwise = ufunc("negative", kind=_Signed, vjps=(lambda g, out, x: negative(g),), linear=[(0,)])
 subtract = ufunc(
     "subtract", kind=_Signed, vjps=(passthrough, lambda g, out, a, b: negative(g)), linear=[(0, 1)], probes=_PAIRS
 )
-multiply = ufunc("multiply", partials=(lambda out, a, b: b, lambda out, a, b: a), linear=BILINEAR, probes=_PAIRS)
+multiply = ufunc(
+    "multiply",
+    partials=(lambda out, a, b: b, lambda out, a, b: a),
+    flat_where_zero={0: 1, 1: 0},
+    linear=BILINEAR,
+    probes=_PAIRS,
+)
 divide: Elementwise = ufunc(
     "divide",
     partials=(lambda out, a, b: divide(1.0, b), lambda out, a, b: -divide(out, b)),  # a / (b b) would overflow
+    flat_where_zero={1: 0},
     linear=[(0,)],
     domain=((-3.0, 3.0), (0.5, 3.0)),
     probes=_PAIRS,
@@ -76,9 +85,12 @@ share_of_maximum = Elementwise(
     reference=lambda a, b: (a > b) + 0.5 * (a == b),
     probes=_PAIRS,
 )
-_SHARES = (lambda out, a, b: share_of_maximum(a, b), lambda out, a, b: share_of_maximum(b, a))
-maximum = ufunc("maximum", partials=_SHARES, probes=_PAIRS)
-minimum = ufunc("minimum", partials=_SHARES[::-1], probes=_PAIRS)
+_SHARES = (  # the input that was not chosen gets no gradient, not even of an infinite one as in sqrt(maximum(x, 0))
+    lambda g, out, a, b: chain_gradients(g, share_of_maximum(a, b)),
+    lambda g, out, a, b: chain_gradients(g, share_of_maximum(b, a)),
+)
+maximum = ufunc("maximum", vjps=_SHARES, probes=_PAIRS)
+minimum = ufunc("minimum", vjps=_SHARES[::-1], probes=_PAIRS)
 
 
 @implements("square")

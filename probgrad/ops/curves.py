@@ -4,9 +4,10 @@ import operator
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
 
 from probgrad.autograd.dispatch import implements
-from probgrad.autograd.kinds import promote
+from probgrad.autograd.kinds import as_inexact, promote
 from probgrad.autograd.primitives import astype
 from probgrad.autograd.tensor import Tensor, as_tensor, wrap
 from probgrad.ops.checks import require
@@ -14,7 +15,7 @@ from probgrad.ops.creation import ones_like, zeros_like
 from probgrad.ops.cumulative import diff
 from probgrad.ops.indexing import take
 from probgrad.ops.joining import pad
-from probgrad.ops.logic import equal, where
+from probgrad.ops.logic import equal, isfinite, isnan, where
 from probgrad.ops.ordering import searchsorted
 from probgrad.ops.rounding import clip
 from probgrad.ops.shape import concatenate, flip, moveaxis, ravel, stack
@@ -29,26 +30,44 @@ def linspace(start: Any, stop: Any, num: int = 50, endpoint: bool = True, *, axi
 
 
 @implements(np.logspace)
-def logspace(start: Any, stop: Any, num: int = 50, endpoint: bool = True, base: float = 10.0) -> Tensor:
-    return base ** linspace(start, stop, num, endpoint)
+def logspace(start: Any, stop: Any, num: int = 50, endpoint: bool = True, base: Any = 10.0, *, axis: int = 0) -> Tensor:
+    start, stop, base = np.broadcast_arrays(*promote(start, stop, base, floating=True))
+    return moveaxis(base ** linspace(start, stop, num, endpoint), 0, axis)
 
 
 @implements(np.gradient)
-def gradient(f: Any, spacing: Any = 1.0, /, *, axis: int | None = None) -> Any:
-    """Central differences, and one-sided ones at the ends. `spacing` is one step, or a vector of coordinates."""
-    if axis is None and np.ndim(f) > 1:
-        return tuple(gradient(f, spacing, axis=each) for each in range(np.ndim(f)))
-    y = moveaxis(f, axis or 0, -1)
-    if y.shape[-1] < 2 or np.shape(spacing) not in ((), y.shape[-1:]):
+def gradient(f: Any, /, *spacings: Any, axis: Any = None, edge_order: int = 1) -> Any:
+    """Central differences, and one-sided ones at the ends. A spacing is one step, or a vector of coordinates."""
+    y = as_inexact(f)
+    axes = range(y.ndim) if axis is None else normalize_axis_tuple(axis, y.ndim)
+    if not spacings or (len(spacings) == 1 and np.ndim(spacings[0]) == 0):
+        spacings = (spacings or (1.0,)) * len(axes)
+    if len(spacings) != len(axes) or edge_order not in (1, 2):
+        raise ValueError(f"np.gradient needs a spacing for each of {len(axes)} axes, and an edge_order of 1 or 2.")
+    slopes = [
+        moveaxis(_slopes(moveaxis(y, each, -1), astype(spacing, y.dtype), edge_order), -1, each)
+        for each, spacing in zip(axes, spacings)
+    ]
+    return slopes[0] if len(slopes) == 1 else tuple(slopes)
+
+
+def _slopes(y: Tensor, spacing: Tensor, edge_order: int) -> Tensor:
+    """At each point of the last axis, the slope of the parabola through it and its neighbours."""
+    if y.shape[-1] <= edge_order or spacing.shape not in ((), y.shape[-1:]):
         raise ValueError(
-            f"np.gradient needs two points or more, and one step or a coordinate for each of {y.shape[-1]}."
+            f"np.gradient needs over {edge_order} points, and one step or a coordinate for each of {y.shape[-1]}."
         )
-    y, spacing = (astype(each, y.dtype if y.dtype.kind == "f" else np.float64) for each in (y, spacing))
-    steps = diff(spacing) if np.ndim(spacing) else spacing
-    slopes = diff(y) / steps
-    share = steps[1:] / (steps[1:] + steps[:-1]) if np.ndim(spacing) else 0.5  # of the slope on the left
-    inside = share * slopes[..., :-1] + (1.0 - share) * slopes[..., 1:]
-    return moveaxis(concatenate([slopes[..., :1], inside, slopes[..., -1:]], -1), -1, axis or 0)
+    steps = diff(spacing) if spacing.ndim else spacing
+    chords = diff(y) / steps
+    if spacing.ndim:
+        share = steps[1:] / (steps[1:] + steps[:-1])  # of the chord on the left
+        inside = share * chords[..., :-1] + (1.0 - share) * chords[..., 1:]
+    else:
+        inside = (y[..., 2:] - y[..., :-2]) / (2.0 * spacing)
+    first, last = chords[..., :1], chords[..., -1:]
+    if edge_order == 2:  # a parabola's chord has the mean of the slopes at its ends
+        first, last = 2.0 * first - inside[..., :1], 2.0 * last - inside[..., -1:]
+    return concatenate([first, inside, last], -1)
 
 
 @implements(np.interp)
@@ -60,7 +79,10 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Ten
     before = clip(searchsorted(knots, x, "right") - 1, 0, max(last - 1, 0))
     after = before + min(last, 1)
     start, end, low, high = take(knots, before), take(knots, after), take(values, before), take(values, after)
-    inside = where(equal(start, end), high, low + (x - start) / (end - start) * (high - low))
+    line = low + (x - start) / (end - start) * (high - low)
+    # Beside an infinite value the line is NaN. A knot then keeps its own value, and between knots the infinity wins.
+    beside_infinity = where(equal(x, start), low, where(equal(x, end), high, low + high))
+    inside = where(equal(start, end), high, where(isfinite(low + high) | isnan(x), line, beside_infinity))
     inside = where(x > knots[-1], values[-1] if right is None else right, inside)
     return where(x < knots[0], values[0] if left is None else left, inside)
 

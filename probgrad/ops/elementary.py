@@ -22,7 +22,9 @@ exp = ufunc("exp", "elementary.exp", partials=(lambda out, x: out,), probes=_WID
 expm1 = ufunc("expm1", "elementary.expm1", partials=(lambda out, x: exp(x),), probes=_WIDE)
 log = ufunc("log", "elementary.log", partials=(lambda out, x: divide(1.0, x),), domain=_POSITIVE, probes=_WIDE)
 log1p = ufunc("log1p", "elementary.log1p", partials=(lambda out, x: 1.0 / (1.0 + x),), domain=_POSITIVE, probes=_WIDE)
-sqrt = ufunc("sqrt", "elementary.sqrt", partials=(lambda out, x: divide(0.5, out),), domain=_POSITIVE, probes=_WIDE)
+sqrt = ufunc(
+    "sqrt", "elementary.sqrt", partials=(lambda out, x: divide(0.5, out),), steep=True, domain=_POSITIVE, probes=_WIDE
+)
 
 sigmoid: Elementwise = Elementwise(
     "sigmoid",
@@ -56,6 +58,8 @@ power_op: Elementwise = Elementwise(
         lambda out, x, y: y * power_op(where(equal(y, 0.0) & equal(x, 0.0), 1.0, x), y - 1.0),
         lambda out, x, y: out * log(where(equal(x, 0.0), 1.0, x)),
     ),
+    flat_where_zero={1: 0},
+    steep=True,
     reference=np.power,
     domain=(_POSITIVE, (-3.0, 3.0)),
     probes=[(0.0, 0.0), (-2.0, 2.0), (-2.0, 0.5), (0.0, -1.0)],
@@ -94,7 +98,9 @@ def power(base: Any, exponent: Any) -> Tensor:
 
 log2 = ufunc("log2", "powers.log2", partials=(lambda out, x: divide(1 / _LN2, x),), domain=_POSITIVE, probes=_WIDE)
 log10 = ufunc("log10", "powers.log10", partials=(lambda out, x: 1 / _LN10 / x,), domain=_POSITIVE, probes=_WIDE)
-cbrt = ufunc("cbrt", "elementary.cbrt", partials=(lambda out, x: divide(1 / 3, out * out),), domain=_POSITIVE)
+cbrt = ufunc(
+    "cbrt", "elementary.cbrt", partials=(lambda out, x: divide(1 / 3, out * out),), steep=True, domain=_POSITIVE
+)
 implements("exp2")(lambda x, /: power_op(2.0, x))
 implements("float_power")(lambda base, exponent, /: power(astype(base, np.float64), exponent))
 

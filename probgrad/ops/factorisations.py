@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from probgrad._kernels import KernelFailure
+from probgrad.autograd.doubts import warn_of
 from probgrad.autograd.kinds import ArrayKernel
 from probgrad.autograd.op import Example
 from probgrad.autograd.primitives import broadcast_to, stop
@@ -179,11 +180,50 @@ lu_slogdet = ArrayKernel(
 )
 
 
+def _cofactors_vjp(h: Tensor, out: Tensor, a: Tensor) -> Tensor:
+    """A Hessian is symmetric, so this is the change along h. The cofactors of a row are linear in each other row."""
+    is_row = wrap(np.eye(a.shape[-1], dtype=bool)[:, :, None])
+    one_row_changed = where(is_row, h[..., None, :, :], a[..., None, :, :])
+    return where(is_row, 0.0, cofactors(one_row_changed)).sum(-3)
+
+
+_SQUARES = [Example((2, 4, 4)), Example((1, 1)), Example(np.outer([1.0, 2, 3], [1, 0, 2])), Example(np.eye(3, k=1))]
+cofactors: ArrayKernel = ArrayKernel("cofactors", "small_linalg.cofactors", vjps=(_cofactors_vjp,), examples=_SQUARES)
+small_det = ArrayKernel(
+    "det",
+    "small_linalg.det",
+    vjps=(lambda g, out, a: chain(g[..., None, None], cofactors(a)),),
+    reference=np.linalg.det,
+    examples=[*_SQUARES, Example((0, 0))],
+)
+
+
+def warn_if_repeated(what: str, values: Tensor, g_values: Tensor | None, mixed: Tensor) -> None:
+    """Warn if a gradient turns the vectors of two values that are equal to rounding, and is then not to be trusted.
+
+    `mixed` is the vectors' gradient in their own basis. A function that treats such vectors alike and ignores their
+    values, as a projection does, loses nothing. Otherwise the term that is lost is a limit of 0 / 0.
+    """
+    spectrum, turns = values._array, mixed._array
+    rounding = 8 * np.finfo(spectrum.dtype).eps
+    with np.errstate(all="ignore"):
+        gaps = abs(spectrum[..., None, :] - spectrum[..., :, None])
+        repeated = gaps <= rounding * abs(spectrum).max(-1, initial=0)[..., None, None]
+        lost = abs(turns - turns.mT if g_values is None else turns)
+        matters = lost > np.sqrt(rounding) * abs(turns).max((-2, -1), keepdims=True, initial=0)
+    if (repeated & matters & ~np.eye(spectrum.shape[-1], dtype=bool)).any():
+        warn_of(
+            f"A derivative is taken through {what} at repeated values, where the vectors have none, and it may be "
+            "wrong. Use cholesky, solve, slogdet or expm if they serve, or move the matrix away from the tie."
+        )
+
+
 def _eigh_vjp(g: Any, out: tuple[Tensor, Tensor], needs: Sequence[bool], a: Tensor) -> tuple[Tensor]:
     (g_values, g_vectors), (values, vectors) = g, out
     inner = diagonal_matrix(broadcast_to(0.0 * values if g_values is None else g_values, values.shape))
     if g_vectors is not None:
         mixed = matmul_op(vectors.mT, g_vectors, gradient=RIGHT)
+        warn_if_repeated("eigh", values, g_values, mixed)
         diagonal = wrap(np.eye(a.shape[-1], dtype=bool))
         gaps = values[..., None, :] - values[..., :, None]
         inner = where(diagonal, inner, chain(0.5 * (mixed - mixed.mT), 1.0 / gaps))

@@ -2,6 +2,7 @@
 
 import math
 import operator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from probgrad.autograd.convert import BORROW_FROM
 from probgrad.autograd.dispatch import implements
 from probgrad.autograd.kinds import INT64, ArrayKernel, with_dtype
 from probgrad.autograd.op import Example
+from probgrad.autograd.pieces import Piece, is_small_part
 from probgrad.autograd.primitives import broadcast_to, reshape, sum_op
 from probgrad.autograd.tensor import Tensor, as_tensor, wrap
 from probgrad.ops.checks import require
@@ -20,7 +22,12 @@ from probgrad.ops.shape import crop_op, moveaxis, ravel, stack, transpose
 
 def _out_of_bounds(index: np.ndarray, rows: int) -> IndexError:
     bad = index[(index >= rows) | (index < -rows)].flat[0]
-    return IndexError(f"index {bad} is out of bounds for an axis of size {rows}")
+    advice = ""
+    if bad in (np.iinfo(np.int32).min, np.iinfo(np.int64).min):
+        advice = ". That is what NaN becomes as an integer: drop or fill the missing entries before converting"
+    elif bad == rows and index.size > 1 and index.min() == 1:
+        advice = f". The indices run from 1 to {rows}: if they count from 1, subtract 1"
+    return IndexError(f"index {bad} is out of bounds for an axis of size {rows}{advice}")
 
 
 def _scatter_reference(values: np.ndarray, index: np.ndarray, rows: int) -> np.ndarray:
@@ -39,10 +46,18 @@ def _take_failure(error: KernelFailure, source: np.ndarray, index: np.ndarray) -
     return _out_of_bounds(index, source.shape[-2])
 
 
+def _take_vjp(g: Tensor, out: Tensor, source: Tensor, index: Tensor) -> Tensor | Piece:
+    rows, width = source.shape[-2:]
+    padded = partial(scatter_add, g, index, rows=rows)
+    if g.ndim > 2 or not is_small_part(g, source):
+        return padded()
+    return Piece(g, lambda: index if width == 1 else index[:, None] * width + np.arange(width), padded)
+
+
 take_rows: ArrayKernel = _TakeRows(  # (..., rows, width), (..., n) -> (..., n, width)
     "take_rows",
     "movement.take",
-    vjps=(lambda g, out, source, index: scatter_add(g, index, rows=source.shape[-2]), None),
+    vjps=(_take_vjp, None),
     failure=_take_failure,
     separate=("n", "width"),
     linear=[(0,)],
@@ -63,6 +78,7 @@ scatter_add = ArrayKernel(  # (..., n, width), (..., n) -> (..., rows, width); r
     reference=_scatter_reference,
     examples=[Example(shape, np.array([3, 0, -1, 0]), rows=5) for shape in [(4, 1), (4, 3), (2, 4, 2)]],
 )
+implements("scatter_add")(scatter_add)
 
 
 def _as_index(index: Any) -> Tensor:

@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,11 +10,10 @@ import numpy as np
 from probgrad.autograd.dispatch import implements
 from probgrad.autograd.kinds import ArrayKernel, promote
 from probgrad.autograd.op import Example
-from probgrad.autograd.primitives import broadcast_to, reshape, stop
+from probgrad.autograd.primitives import astype, broadcast_to, reshape, stop
 from probgrad.autograd.sweep import zeros_like
 from probgrad.autograd.tensor import Tensor, as_float, as_tensor
 from probgrad.ops import factorisations
-from probgrad.ops.contractions import cross
 from probgrad.ops.elementary import exp
 from probgrad.ops.factorisations import identity_like, lu, lu_slogdet, lu_solve
 from probgrad.ops.joining import block
@@ -63,7 +62,7 @@ def _solving(name: str, a: Any, b: Any, solve: Callable[[Tensor, Tensor], Tensor
     return moveaxis(reshape(x, x.shape[:-1] + width), last, shared)
 
 
-def cholesky(a: Any, lower: bool = False, *, check_finite: bool = True) -> Tensor:
+def cholesky(a: Any, lower: bool = False, *, overwrite_a: bool = False, check_finite: bool = True) -> Tensor:
     """The Cholesky factor of a positive definite matrix: as in SciPy, the upper one unless `lower` is set.
 
     Only that triangle of `a` is read, so only that triangle has a gradient.
@@ -75,13 +74,22 @@ def cholesky(a: Any, lower: bool = False, *, check_finite: bool = True) -> Tenso
 implements(np.linalg.cholesky)(lambda a, /, *, upper=False: cholesky(a, lower=not upper))
 
 
-def cho_factor(a: Any, lower: bool = False, *, check_finite: bool = True) -> tuple[Tensor, bool]:
+def cho_factor(
+    a: Any, lower: bool = False, *, overwrite_a: bool = False, check_finite: bool = True
+) -> tuple[Tensor, bool]:
     """`(cholesky(a, lower), lower)`, for `cho_solve`."""
     return cholesky(a, lower), lower
 
 
 def solve_triangular(
-    a: Any, b: Any, trans: int | str = 0, lower: bool = False, unit_diagonal: bool = False, *, check_finite: bool = True
+    a: Any,
+    b: Any,
+    trans: int | str = 0,
+    lower: bool = False,
+    unit_diagonal: bool = False,
+    *,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
 ) -> Tensor:
     """x such that `a @ x = b`, or `a.T @ x = b` if `trans` is 1 or "T", reading one triangle of `a`."""
     if trans not in (0, 1, 2, "N", "T", "C"):
@@ -90,7 +98,7 @@ def solve_triangular(
     return _solving("solve_triangular", a, b, lambda a, b: factorisations.solve_triangular(a, b, **options))
 
 
-def cho_solve(c_and_lower: tuple[Any, bool], b: Any, *, check_finite: bool = True) -> Tensor:
+def cho_solve(c_and_lower: tuple[Any, bool], b: Any, *, overwrite_b: bool = False, check_finite: bool = True) -> Tensor:
     """x such that `a @ x = b`, given the Cholesky factor of `a` and whether it is the lower one."""
     if not (isinstance(c_and_lower, (tuple, list)) and len(c_and_lower) == 2 and np.ndim(c_and_lower[1]) == 0):
         raise TypeError("cho_solve takes the factor and its side as a pair: cho_solve((factor, True), b) if lower.")
@@ -104,20 +112,42 @@ def cho_solve(c_and_lower: tuple[Any, bool], b: Any, *, check_finite: bool = Tru
 
 
 @implements(np.linalg.solve)
-def solve(a: Any, b: Any, *, lower: bool = False, assume_a: str | None = None, check_finite: bool = True) -> Tensor:
-    """x such that `a @ x = b`. With `assume_a="pos"` it uses the Cholesky factor, and reads one triangle of `a`."""
+def solve(
+    a: Any,
+    b: Any,
+    *,
+    lower: bool = False,
+    assume_a: str | None = None,
+    transposed: bool = False,
+    overwrite_a: bool = False,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
+) -> Tensor:
+    """x such that `a @ x = b`, or `a.T @ x = b` if `transposed`.
+
+    `assume_a` may be "gen", "lower triangular" or "upper triangular"; or "sym" or "pos" (positive definite, which uses
+    the Cholesky factor), for which one triangle of `a` is read.
+    """
     if assume_a in ("pos", "positive definite"):
         return cho_solve(cho_factor(a, lower), b)
-    if assume_a not in (None, "gen", "general"):
-        raise ValueError(f"solve: assume_a must be 'gen' or 'pos', not {assume_a!r}.")
-    return _solving("solve", a, b, lambda a, b: lu_solve(a, b, *lu(a), transpose=False))
+    if assume_a in ("lower triangular", "upper triangular"):
+        return solve_triangular(a, b, int(transposed), lower=assume_a == "lower triangular")
+    if assume_a in ("sym", "symmetric", "her", "hermitian"):
+        a = _as_square(a, "solve")
+        a = factorisations.mirror_lower(a if lower else a.mT)
+    elif assume_a not in (None, "gen", "general"):
+        kinds = "'gen', 'sym', 'pos', 'lower triangular' or 'upper triangular'"
+        raise ValueError(f"solve: assume_a must be {kinds}, not {assume_a!r}.")
+    return _solving("solve", a, b, lambda a, b: lu_solve(a, b, *lu(a), transpose=bool(transposed)))
 
 
 @implements(np.linalg.inv)
-def inv(a: Any) -> Tensor:
-    """The inverse. To multiply by it, `solve` is quicker and more accurate."""
+def inv(
+    a: Any, *, assume_a: str | None = None, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
+) -> Tensor:
+    """The inverse. To multiply by it, `solve` is quicker and more accurate; `assume_a` is as there."""
     a = _as_square(a, "inv")
-    return solve(a, identity_like(a))
+    return solve(a, identity_like(a), assume_a=assume_a, lower=lower)
 
 
 @implements(np.linalg.slogdet)
@@ -129,31 +159,53 @@ def slogdet(a: Any) -> SlogdetResult:
 
 
 @implements(np.linalg.det)
-def det(a: Any) -> Tensor:
-    """The determinant. Beyond 3 by 3, its gradient at a singular matrix raises `LinAlgError`."""
+def det(a: Any, *, overwrite_a: bool = False, check_finite: bool = True) -> Tensor:
+    """The determinant. Beyond 32 by 32, its gradient at a singular matrix raises `LinAlgError`."""
     a = _as_square(a, "det")
-    if a.shape[-1] == 1:
-        return a[..., 0, 0]
-    if a.shape[-1] == 2:
-        return a[..., 0, 0] * a[..., 1, 1] - a[..., 0, 1] * a[..., 1, 0]
-    if a.shape[-1] == 3:
-        return (a[..., 0, :] * cross(a[..., 1, :], a[..., 2, :])).sum(-1)
-    sign, log_size = slogdet(a)
-    return sign * exp(log_size)
+    wide = astype(a, np.float64)  # as NumPy does
+    if a.shape[-1] <= factorisations.SMALL:
+        return astype(factorisations.small_det(wide), a.dtype)
+    sign, log_size = slogdet(wide)
+    return astype(sign * exp(log_size), a.dtype)
 
 
-def eigh(a: Any, *, lower: bool = True) -> EighResult:
+def eigh(
+    a: Any,
+    b: Any = None,
+    *,
+    lower: bool = True,
+    eigvals_only: bool = False,
+    subset_by_index: Sequence[int] | None = None,
+    overwrite_a: bool = False,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
+    driver: str | None = None,
+) -> Any:
     """The eigenvalues of a symmetric matrix in rising order, and its eigenvectors as columns. One triangle is read.
 
-    The eigenvectors have no derivative where eigenvalues repeat.
+    Given a positive definite `b`, they solve `a @ v = w * b @ v`. `subset_by_index` has the first and last positions
+    to keep. The eigenvectors have no derivative where eigenvalues repeat, and asking for one there warns.
     """
     a = _as_square(a, "eigh")
-    return EighResult(*factorisations.eigh(a if lower else a.mT))
+    a = a if lower else a.mT
+    if b is None:
+        values, vectors = factorisations.eigh(a)
+    else:
+        factor = cholesky(b if lower else _as_square(b, "eigh").mT, lower=True)
+        half = solve_triangular(factor, factorisations.mirror_lower(a), lower=True)
+        values, vectors = factorisations.eigh(solve_triangular(factor, half.mT, lower=True))
+        vectors = solve_triangular(factor, vectors, "T", lower=True)
+    if subset_by_index is not None:
+        first, last = subset_by_index
+        if not 0 <= first <= last < a.shape[-1]:
+            raise ValueError(f"eigh: subset_by_index={subset_by_index} is no range among {a.shape[-1]} eigenvalues.")
+        values, vectors = values[..., first : last + 1], vectors[..., first : last + 1]
+    return values if eigvals_only else EighResult(values, vectors)
 
 
-def eigvalsh(a: Any, *, lower: bool = True) -> Tensor:
-    """The eigenvalues of a symmetric matrix, in rising order."""
-    return eigh(a, lower=lower).eigenvalues
+def eigvalsh(a: Any, b: Any = None, *, lower: bool = True, **options: Any) -> Tensor:
+    """The eigenvalues of a symmetric matrix, in rising order. The arguments are those of `eigh`."""
+    return eigh(a, b, lower=lower, eigvals_only=True, **options)
 
 
 def _is_lower(half: str) -> bool:

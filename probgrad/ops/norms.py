@@ -6,6 +6,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from probgrad.autograd.dispatch import implements
+from probgrad.autograd.kinds import as_inexact
 from probgrad.autograd.primitives import astype
 from probgrad.autograd.tensor import Tensor, as_tensor
 from probgrad.ops.logic import equal, where
@@ -17,8 +18,7 @@ from probgrad.ops.statistics import root_of_squares
 
 @implements(np.linalg.vector_norm)
 def vector_norm(x: Any, /, *, axis: Axis = None, keepdims: bool = False, ord: Any = 2) -> Tensor:
-    x = as_tensor(x)
-    x = x if x.dtype.kind == "f" else astype(x, np.float64)
+    x = as_inexact(x)
     if isinstance(ord, str):
         raise ValueError(f"The norm {ord!r} is for matrices, not vectors.")
     if ord == 2:
@@ -43,7 +43,7 @@ def _of_matrices(x: Tensor, ord: Any) -> Tensor:
 
 
 @implements(np.linalg.norm)
-def norm(x: Any, ord: Any = None, axis: Axis = None, keepdims: bool = False) -> Tensor:
+def norm(x: Any, ord: Any = None, axis: Axis = None, keepdims: bool = False, check_finite: bool = True) -> Tensor:
     """The norm of vectors, given one axis, or of matrices, given two. At zero its gradient is zero."""
     x = as_tensor(x)
     axes = tuple(range(x.ndim)) if axis is None else normalize_axis_tuple(axis, x.ndim)

@@ -8,11 +8,11 @@ import numpy as np
 from probgrad.autograd.dispatch import FALLBACK, TABLE, implements
 from probgrad.autograd.kinds import ArrayKernel, Elementwise
 from probgrad.autograd.op import Example
-from probgrad.autograd.primitives import stop
+from probgrad.autograd.primitives import astype, stop
 from probgrad.autograd.sweep import zeros_like
 from probgrad.autograd.tensor import Tensor, as_float
 from probgrad.ops.arithmetic import chain
-from probgrad.ops.factorisations import fails, identity_like, mirror_lower, solve_triangular
+from probgrad.ops.factorisations import fails, identity_like, mirror_lower, solve_triangular, warn_if_repeated
 from probgrad.ops.logic import where
 from probgrad.ops.matrices import diagonal_matrix
 from probgrad.ops.shape import concatenate, crop
@@ -42,6 +42,7 @@ def _svd_vjp(g: Any, out: Any, needs: Sequence[bool], a: Tensor) -> tuple[Tensor
     if g[0] is None and g[2] is None:
         return (chain(g_s[..., None, :], u) @ vh,)
     left, right = u.mT @ g_u, vh @ g_vh.mT
+    warn_if_repeated("svd", s, g[1], left + right)
     turn_left, turn_right = left - left.mT, right - right.mT
     across, down = s[..., None, :], s[..., :, None]
     turns = chain(turn_left + turn_right, 0.5 / (across - down)) + chain(turn_left - turn_right, 0.5 / (across + down))
@@ -62,8 +63,15 @@ svd_op = ArrayKernel(
 )
 
 
-@implements(np.linalg.svd)
-def svd(a: Any, full_matrices: bool = True, compute_uv: bool = True) -> Any:
+def svd(
+    a: Any,
+    full_matrices: bool = True,
+    compute_uv: bool = True,
+    *,
+    overwrite_a: bool = False,
+    check_finite: bool = True,
+    lapack_driver: str = "gesdd",
+) -> Any:
     """`(U, S, Vh)`. For a gradient through those of a matrix that is not square, pass `full_matrices=False`."""
     a = _matrices(a, "svd")
     if compute_uv and full_matrices and a.shape[-2] != a.shape[-1]:
@@ -71,19 +79,50 @@ def svd(a: Any, full_matrices: bool = True, compute_uv: bool = True) -> Any:
     return SVDResult(*svd_op(a)) if compute_uv else svd_op(a)[1]
 
 
+@implements(np.linalg.svd)
+def _numpy_svd(a: Any, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False) -> Any:
+    return svd(mirror_lower(_matrices(a, "svd")) if hermitian else a, full_matrices, compute_uv)
+
+
 @implements(np.linalg.svdvals)
-def svdvals(a: Any) -> Tensor:
+def svdvals(a: Any, *, overwrite_a: bool = False, check_finite: bool = True) -> Tensor:
     """The singular values, in falling order."""
     return svd(a, compute_uv=False)
 
 
+def _rounding_cutoff(a: Tensor) -> float:
+    """The size of a singular value, relative to the largest, that rounding the matrix alone could account for."""
+    return max(a.shape[-2:]) * float(np.finfo(a.dtype).eps)
+
+
+def _inverse_and_rank(a: Tensor, rtol: Any, atol: Any = 0.0) -> tuple[Tensor, Tensor]:
+    u, s, vh = svd_op(astype(stop(a), np.float64))  # as NumPy does, whose cutoff is too small for float32
+    counts = s > atol + as_float(rtol)[..., None] * s[..., :1]
+    inverse = (vh.mT * where(counts, 1.0 / s, 0.0)[..., None, :]) @ u.mT
+    return _pseudo_inverse(a.mT, astype(inverse, a.dtype)), counts.sum(-1)
+
+
+def pinv(
+    a: Any,
+    rcond: float | None = None,
+    *,
+    atol: float | None = None,
+    rtol: float | None = None,
+    return_rank: bool = False,
+    check_finite: bool = True,
+) -> Any:
+    """The pseudo-inverse, in which singular values up to `atol` plus `rtol` times the largest count as zero.
+
+    As in SciPy, `rtol` is by default the longer side times the machine epsilon. `rcond` is another name for it.
+    """
+    a, rtol = _matrices(a, "pinv"), rcond if rtol is None else rtol
+    inverse, rank = _inverse_and_rank(a, _rounding_cutoff(a) if rtol is None else rtol, 0.0 if atol is None else atol)
+    return (inverse, rank) if return_rank else inverse
+
+
 @implements(np.linalg.pinv)
-def pinv(a: Any, rcond: float = 1e-15) -> Tensor:
-    """The pseudo-inverse, in which singular values below `rcond` times the largest count as zero."""
-    a = _matrices(a, "pinv")
-    u, s, vh = svd_op(stop(a))
-    inverse = (vh.mT * where(s > rcond * s[..., :1], 1.0 / s, 0.0)[..., None, :]) @ u.mT
-    return _pseudo_inverse(a.mT, inverse)
+def _numpy_pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = 1e-15) -> Tensor:
+    return pinv(mirror_lower(_matrices(a, "pinv")) if hermitian else a, rtol=rtol if rcond is None else rcond)
 
 
 def _pseudo_inverse_vjp(g: Tensor, p: Tensor, transposed: Tensor, unused: Tensor) -> Tensor:
@@ -102,11 +141,11 @@ def lstsq(a: Any, b: Any, rcond: float | None = None) -> tuple[Tensor, Tensor, T
     """As NumPy's, except that a tall matrix has residuals whatever its rank: no shape may depend on a value."""
     a = _matrices(a, "lstsq")
     m, n = a.shape[-2:]
-    epsilon = float(np.finfo(a.dtype).eps)
-    cutoff = epsilon * max(m, n) if rcond is None else epsilon if rcond < 0 else rcond
-    x, values = pinv(a, cutoff) @ b, svdvals(a)
+    epsilon = float(np.finfo(np.float64).eps)  # NumPy solves in float64, whatever it is given
+    inverse, rank = _inverse_and_rank(a, epsilon * max(m, n) if rcond is None else epsilon if rcond < 0 else rcond)
+    x = inverse @ b
     residuals = ((b - a @ x) ** 2).sum(0).reshape(-1)
-    return x, residuals if m > n else residuals[:0], (values > cutoff * values[:1]).sum(), values
+    return x, residuals if m > n else residuals[:0], rank, svdvals(a)
 
 
 def _qr_vjp(g: Any, out: Any, needs: Sequence[bool], a: Tensor) -> tuple[Tensor]:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from probgrad.autograd.dispatch import implements
-from probgrad.autograd.kinds import INT64, with_dtype
+from probgrad.autograd.kinds import INT64, as_inexact, with_dtype
 from probgrad.autograd.primitives import (
     Reduction,
     astype,
@@ -52,16 +52,19 @@ def _only(x: Tensor, mask: Any, otherwise: Any) -> Tensor:
 def sum(a: Any, axis: Axis = None, dtype: Any = None, *, keepdims: bool = False, where: Any = True) -> Tensor:
     x = _only(as_tensor(a) if dtype is None else astype(a, dtype), where, 0)
     axes = reduced_axes(x, axis)
-    return with_kept_axes(sum_axes(x, axes), x, axes, keepdims)
+    total = with_kept_axes(sum_axes(x, axes), x, axes, keepdims)
+    return total if dtype is None else astype(total, dtype)
 
 
 @implements(np.mean)
 def mean(a: Any, axis: Axis = None, dtype: Any = None, *, keepdims: bool = False, where: Any = True) -> Tensor:
-    x = as_tensor(a)
-    if where is not True:
-        count = count_nonzero(broadcast_to(where, x.shape), axis, keepdims=keepdims)
-        return sum(x, axis, dtype, keepdims=keepdims, where=where) / as_float(count)
-    return sum(x, axis, dtype, keepdims=keepdims) / float(math.prod(x.shape[each] for each in reduced_axes(x, axis)))
+    x = as_inexact(a) if dtype is None else astype(a, dtype)
+    if where is True:
+        count: Any = float(math.prod(x.shape[each] for each in reduced_axes(x, axis)))
+    else:
+        count = as_float(count_nonzero(broadcast_to(where, x.shape), axis, keepdims=keepdims))
+    average = sum(x, axis, dtype, keepdims=keepdims, where=where) / count
+    return average if dtype is None else astype(average, dtype)
 
 
 def _max_vjp(g: Tensor, out: Tensor, x: Tensor, axes: tuple[int, ...]) -> Tensor:

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from probgrad.autograd.dispatch import implements
 from probgrad.autograd.kinds import View, promote
 from probgrad.autograd.op import Example, Op
+from probgrad.autograd.pieces import Piece, is_small_part
 from probgrad.autograd.primitives import as_shape, astype, replaced, reshape
 from probgrad.autograd.structure import EVERY_INPUT, Axes, by_params, untouched_axes
 from probgrad.autograd.tensor import Shape, Tensor, as_tensor
@@ -42,10 +44,20 @@ def _window_axes(window: Window, shape: Shape) -> Axes:
     return untouched_axes([span == (0, size, 1) for span, size in zip(window, shape)])
 
 
+def _window_positions(window: Window, shape: Shape) -> np.ndarray:
+    ranges = [start + step * np.arange(count) for start, count, step in window]
+    return np.ravel_multi_index(np.ix_(*ranges), shape)
+
+
+def _crop_vjp(g: Tensor, out: Tensor, x: Tensor, window: Window) -> Tensor | Piece:
+    padded = partial(embed, g, window=window, shape=x.shape)
+    return Piece(g, partial(_window_positions, window, x.shape), padded) if is_small_part(g, x) else padded()
+
+
 crop_op: View = View(
     "crop",
     lambda x, window: x[window_slices(window)],
-    vjps=(lambda g, out, x, window: embed(g, window=window, shape=x.shape),),
+    vjps=(_crop_vjp,),
     axes=lambda shape, window: _window_axes(window, shape),
     resized=lambda axis, size, window: {"window": replaced(window, axis, (0, size, 1))},
     batch=by_params(lambda length, window: {"window": ((0, length, 1), *window)}),
@@ -100,9 +112,17 @@ concatenate_op = Op(
 )
 
 
+def _of_one_dtype(arrays: Sequence[Any]) -> list[Tensor]:
+    """As NumPy joins them: a Python integer widens other integers to int64. It leaves float32 as it is, though."""
+    parts = promote(*arrays)
+    if parts[0].dtype.kind in "iu" and any(type(each) is int for each in arrays):
+        return promote(*map(as_tensor, arrays))
+    return parts
+
+
 @implements(np.concatenate)
 def concatenate(arrays: Sequence[Any], /, axis: int | None = 0, *, dtype: Any = None) -> Tensor:
-    parts = promote(*arrays) if dtype is None else [astype(part, dtype) for part in arrays]
+    parts = _of_one_dtype(arrays) if dtype is None else [astype(part, dtype) for part in arrays]
     if axis is None:
         parts, axis = [ravel(part) for part in parts], 0
     axis = normalize_axis_index(axis, parts[0].ndim)
@@ -111,7 +131,7 @@ def concatenate(arrays: Sequence[Any], /, axis: int | None = 0, *, dtype: Any = 
 
 @implements(np.stack)
 def stack(arrays: Sequence[Any], axis: int = 0, *, dtype: Any = None) -> Tensor:
-    parts = promote(*arrays)
+    parts = _of_one_dtype(arrays)
     if len({part.shape for part in parts}) != 1:
         raise ValueError(f"np.stack needs arrays of one shape, but got {', '.join(str(p.shape) for p in parts)}.")
     return concatenate([expand_dims(part, axis) for part in parts], axis, dtype=dtype)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from probgrad.autograd.dispatch import FALLBACK, TABLE, implements
+from probgrad.autograd.kinds import as_inexact, promote
 from probgrad.autograd.primitives import astype, kept_shape, reshape
 from probgrad.autograd.tensor import Tensor, as_float, as_tensor
 from probgrad.ops import reductions
@@ -13,7 +14,7 @@ from probgrad.ops.checks import require_between
 from probgrad.ops.elementary import sqrt
 from probgrad.ops.indexing import take
 from probgrad.ops.joining import vstack
-from probgrad.ops.logic import equal, isnan, where
+from probgrad.ops.logic import equal, isfinite, isnan, where
 from probgrad.ops.matrices import diagonal
 from probgrad.ops.ordering import sort
 from probgrad.ops.reductions import Axis, any_true, count_nonzero, mean, merge_last, reduced_axes
@@ -30,7 +31,7 @@ def root_of_squares(total: Tensor) -> Tensor:
 def var(
     a: Any, axis: Axis = None, dtype: Any = None, *, ddof: float = 0, keepdims: bool = False, correction: Any = None
 ) -> Tensor:
-    x = as_tensor(a) if dtype is None else astype(a, dtype)
+    x = as_inexact(a) if dtype is None else astype(a, dtype)
     count = math.prod(x.shape[each] for each in reduced_axes(x, axis)) - (ddof if correction is None else correction)
     centred = x - mean(x, axis, keepdims=True)
     return reductions.sum(centred * centred, axis, keepdims=keepdims) / float(max(count, 0))
@@ -48,7 +49,7 @@ def average(a: Any, axis: Axis = None, weights: Any = None, *, keepdims: bool = 
     x = as_tensor(a)
     if weights is None:
         return mean(x, axis, keepdims=keepdims)
-    weights = as_tensor(weights)
+    x, weights = promote(x, as_tensor(weights), floating=True)
     if weights.shape != x.shape:
         axes = () if axis is None else np.lib.array_utils.normalize_axis_tuple(axis, x.ndim)
         if axis is None or weights.shape != tuple(x.shape[each] for each in axes):
@@ -71,11 +72,14 @@ def quantile(a: Any, q: Any, axis: Axis = None, *, method: str = "linear", keepd
         return TABLE[FALLBACK](np.quantile, (x, levels, axis), {"method": method, "keepdims": keepdims})
     require_between(levels, 0.0, 1.0, lambda index: ValueError("Quantiles must lie in [0, 1]."), closed="both")
     axes = reduced_axes(x, axis)
-    ordered = moveaxis(sort(merge_last(x if x.dtype.kind == "f" else astype(x, np.float64), axes)), -1, 0)
+    ordered = moveaxis(sort(merge_last(as_inexact(x), axes)), -1, 0)
     place = levels * (len(ordered) - 1.0)
     below, above = (take(ordered, astype(to_whole(place), np.int64), 0) for to_whole in (floor, ceil))
     fraction = reshape(place - floor(place), levels.shape + (1,) * (ordered.ndim - 1))
-    result = where(equal(below, above), 0.5 * below + 0.5 * above, below + fraction * (above - below))
+    between = where(
+        isfinite(above - below), below + fraction * (above - below), (1.0 - fraction) * below + fraction * above
+    )
+    result = where(equal(below, above), 0.5 * below + 0.5 * above, between)
     result = where(isnan(ordered[-1]), np.nan, result)
     return reshape(result, levels.shape + kept_shape(x.shape, axes)) if keepdims else result
 
@@ -125,7 +129,7 @@ def nansum(a: Any, axis: Axis = None, dtype: Any = None, *, keepdims: bool = Fal
 
 @implements(np.nanmean)
 def nanmean(a: Any, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
-    return nansum(a, axis, keepdims=keepdims) / _count_present(a, axis, keepdims)
+    return nansum(as_inexact(a), axis, keepdims=keepdims) / _count_present(a, axis, keepdims)
 
 
 @implements(np.nanvar)

@@ -35,8 +35,8 @@ sin: Elementwise = _unary("sin", lambda out, x: cos(x))
 cos: Elementwise = _unary("cos", lambda out, x: -sin(x))
 Elementwise.together("trigonometric.sin_and_cos", sin, cos)
 tan = _unary("tan", lambda out, x: 1.0 + out * out, domain=(-1.3, 1.3))
-arcsin = _unary("arcsin", lambda out, x: 1.0 / sqrt(_one_minus_square(x)), domain=_INSIDE)
-arccos = _unary("arccos", lambda out, x: -1.0 / sqrt(_one_minus_square(x)), domain=_INSIDE)
+arcsin = _unary("arcsin", lambda out, x: 1.0 / sqrt(_one_minus_square(x)), steep=True, domain=_INSIDE)
+arccos = _unary("arccos", lambda out, x: -1.0 / sqrt(_one_minus_square(x)), steep=True, domain=_INSIDE)
 arctan = _unary("arctan", lambda out, x: 1.0 / (1.0 + x * x))
 
 hypot = ufunc(
@@ -71,7 +71,7 @@ tanh_slope: Elementwise = Elementwise(
 )
 Elementwise.together("trigonometric.tanh_and_slope", tanh, tanh_slope)
 arcsinh = _unary("arcsinh", lambda out, x: 1.0 / hypot(x, 1.0))
-arccosh = _unary("arccosh", lambda out, x: 1.0 / (sqrt(x - 1.0) * sqrt(x + 1.0)), domain=(1.2, 4.0))
+arccosh = _unary("arccosh", lambda out, x: 1.0 / (sqrt(x - 1.0) * sqrt(x + 1.0)), steep=True, domain=(1.2, 4.0))
 arctanh = _unary("arctanh", lambda out, x: 1.0 / _one_minus_square(x), domain=_INSIDE)
 
 implements("deg2rad", "radians")(lambda x, /: as_float(x) * (math.pi / 180))

@@ -54,10 +54,14 @@ np.apply_along_axis(lambda run: np.outer(run, v), k, a); np.take(a, [-9, 9], k, 
 np.take(a, 99, mode='wrap')
 np.choose((b > 0) * 1, [a, v]); np.gradient(a); np.gradient(a, np.arange(len(v)) ** 2, axis=-1); divmod(a, 2); a.real
 np.digitize(a, np.sort(v)); v[np.tril_indices_from(np.diag(v))[0]]; a.astype(np.result_type(a, b))
-np.stack([a, b], dtype=float); np.exp(a, dtype=float); np.ones_like(a, None, 'C')
+a.sum(dtype=a.dtype); np.stack([a, b], dtype=float)
+np.exp(a, dtype=float); np.ones_like(a, None, 'C')
 """
 ON_FLOATS = """
 (a / 3) ** 4; (a / 3) ** 7.0; (a / 3) ** 8; a ** -2; abs(a) ** -0.5
+np.gradient(np.tile(a, 2), 0.5, axis=(-1,), edge_order=2); np.gradient(a[None] * v[:, None, None, None], axis=(0, -1))
+np.gradient(np.tile(a, 2), np.arange(2.0 * len(v), dtype=a.dtype) ** 2, axis=-1, edge_order=2)
+np.logspace(a / 9, b / 9, 3, base=abs(v) + 1, axis=-1); np.astype(a, float, copy=False)
 np.logspace(a / 9, 1, 3); np.gradient(a, 0.5, axis=-1)
 a - b; -a; 2 ** a; abs(a) ** b; np.reciprocal(a); np.exp2(a); np.log2(abs(a)); np.log10(abs(a)); np.cbrt(a); np.fabs(a)
 np.floor(a); np.ceil(a); np.trunc(a); np.rint(a); np.round(a * 100, -1); np.copysign(a, b); np.heaviside(a, b)
@@ -121,6 +125,20 @@ def test_value_shape_and_dtype_are_numpys(call):
                 assert got.dtype == wanted.dtype or (dtype == "uint8" and got.dtype.itemsize == 8), dtype
                 tolerance = 1e-4 if "float32" in (dtype, wanted.dtype) else 1e-12
                 assert_allclose(got.numpy().astype(float), wanted.astype(float), rtol=tolerance, atol=tolerance)
+
+
+@pytest.mark.parametrize(
+    "call",
+    calls("""
+    np.mean(big); np.std(big); np.nanmean(big); np.nanvar(big); np.average(wide, weights=wide); np.mean(wide, dtype=int)
+    np.append(small, -1); np.append(small, 100) + 200; np.stack([small[0], 300]); np.median(ends)
+    np.interp(small / 200, [0, 1], ends); np.interp(small * 0, [0, 1], ends); np.gradient(ends[[0, 1, 0]])[1]
+    """),
+)
+def test_integers_do_not_overflow_and_infinities_do_not_spread(call):
+    f = eval(f"lambda big, wide, small, ends: {call}", {"np": np})
+    arrays = 2**61 + 2**40 * np.arange(9), np.int32([50_000, 80_000]), np.uint8([200, 3]), np.array([-1, -np.inf])
+    assert_allclose(f(*map(pg.Tensor, arrays)), quietly(f, *arrays))
 
 
 @pytest.mark.parametrize("call", calls(ON_ANY_DTYPE) + calls(ON_FLOATS))

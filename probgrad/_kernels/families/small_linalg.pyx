@@ -1,6 +1,6 @@
 """Factorisations and solves that are too small for LAPACK to pay. large_linalg.pyx has their twins."""
 
-from libc.math cimport log
+from libc.math cimport frexp, isfinite, ldexp, log
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
@@ -117,4 +117,62 @@ cdef int lu_slogdet(
         elif (pivot < 0) != (pivots[i] != i):
             sign[0] = 0 - sign[0]
     log_size[0] = <real>total
+    return OK
+
+
+cdef int det(
+    Py_ssize_t n,
+    const real* a,  # [n, n]
+    real* factors,  # [n, n] scratch
+    int64_t* pivots,  # [n] scratch
+    real* determinant,  # []
+) noexcept nogil:
+    """The product of the pivots. Their exponents are added apart, so that no partial product overflows."""
+    cdef Py_ssize_t i
+    cdef int exponent, total = 0
+    cdef double product = 1
+    lu(n, a, factors, pivots)
+    for i in range(n):
+        exponent = 0
+        product = frexp(product * factors[i * n + i], &exponent) * (1 if pivots[i] == i else -1)
+        total += exponent if isfinite(product) else 0
+    determinant[0] = <real>ldexp(product, total)
+    return OK
+
+
+cdef int cofactors(
+    Py_ssize_t n,
+    const real* a,  # [n, n]
+    real* factors,  # [n, n] scratch
+    int64_t* pivots,  # [n] scratch
+    real* out,  # [n, n]
+) noexcept nogil:
+    """det(a) times the transposed inverse, without dividing by a pivot: so it is as good at a singular matrix.
+
+    Row j starts as column j of the inverse of U, with entry i multiplied by pivots i to j, which clears its fractions.
+    The other pivots complete the adjugate of U, and then L and the swaps are undone.
+    """
+    cdef Py_ssize_t i, j, k
+    cdef real sign = 1, product, total
+    cdef real* row
+    lu(n, a, factors, pivots)
+    for i in range(n):
+        sign = sign if pivots[i] == i else -sign
+    for j in range(n):
+        row = out + j * n
+        for i in range(j, n):
+            row[i] = i == j
+        for i in range(j - 1, -1, -1):
+            total = 0
+            for k in range(j, i, -1):
+                total = total * factors[k * n + k] - factors[i * n + k] * row[k]
+            row[i] = total
+        product = sign
+        for k in range(j + 1, n):
+            product *= factors[k * n + k]
+        for i in range(j + 1):
+            row[i] *= product
+            product *= factors[i * n + i]
+    triangular.substitute(n, n, True, True, True, factors, out)
+    triangular.permute(n, n, pivots, True, out)
     return OK

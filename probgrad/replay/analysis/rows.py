@@ -23,8 +23,9 @@ from probgrad.ops.indexing import take_rows
 from probgrad.ops.masses import category
 from probgrad.replay.analysis.axes import axes_of
 from probgrad.replay.analysis.linearity import origins
-from probgrad.replay.ir.graph import LoopOp, Node, Value, loop_groups
+from probgrad.replay.ir.graph import Node, Value
 from probgrad.replay.ir.recorder import guard
+from probgrad.replay.ir.regions import Loop
 
 Labels = np.ndarray  # for each entry, the row that it depends on, counting from 1; or 0 for none
 _NO_ROW = np.zeros((), np.int16)
@@ -97,7 +98,8 @@ class RowTracker:
             raise RowFault(Fault.ESCAPES)
         if isinstance(op, Check):  # a check passes on all the rows if it passes on each part of them
             return
-        if isinstance(op, LoopOp) and node.params["length"] != twin.params["length"]:
+        loop, twin_loop = node.region, twin.region
+        if isinstance(loop, Loop) and isinstance(twin_loop, Loop) and loop.length != twin_loop.length:
             raise RowFault(Fault.MIXES)
         for pair in zip(node.inputs, twin.inputs):
             self._meet(*pair)
@@ -106,8 +108,8 @@ class RowTracker:
         self._bound(node)
         if any(value in self._pointers for value in node.inputs):
             results = self._through_pointer(node)
-        elif isinstance(op, LoopOp):
-            results = self._through_loop(node, twin)
+        elif isinstance(loop, Loop) and isinstance(twin_loop, Loop):
+            results = self._through_loop(node, loop, twin_loop)
         elif any(value in self._labels for value in node.inputs):
             results = _through_op(node, [self._labels.get(value) for value in node.inputs])
         elif op is broadcast_op and node.outputs[0].shape != twin.outputs[0].shape:
@@ -189,12 +191,12 @@ class RowTracker:
             return [_merge([_common(reachable, (1,)), labels[:, None]])]
         raise RowFault(Fault.POSITION)
 
-    def _through_loop(self, node: Node, twin: Node) -> list[Labels | None]:
+    def _through_loop(self, node: Node, loop: Loop, twin: Loop) -> list[Labels | None]:
         """The labels of a loop's outputs, when it runs along an axis other than the rows, such as time."""
-        body, other, carried = node.params["body"], twin.params["body"], node.params["carried"]
+        body, other, carried = loop.body, twin.body, loop.carried
         if len(body.nodes) != len(other.nodes):
             raise RowFault(Fault.DIVERGES)
-        fixed, carry, stacks = loop_groups([self._labels.get(value) for value in node.inputs], node.params)
+        fixed, carry, stacks = loop.groups([self._labels.get(value) for value in node.inputs])
         entering = [*fixed, *carry, *(None if each is None else _common(each, (0,)) for each in stacks)]
         self._labels.update((value, labels) for value, labels in zip(body.inputs, entering) if labels is not None)
         self.follow(body.nodes, other.nodes)
