@@ -1,7 +1,7 @@
 """Handing a function's arguments in as tensors, and telling which calls can share a program."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from probgrad.autograd.tensor import Tensor, wrap
 from probgrad.autograd.tree import flatten, unflatten
 from probgrad.inputs.data import DRESSED, Parts, take_apart
 from probgrad.inputs.parts import is_addressable
+from probgrad.inputs.questions import Question, Questions
 
 _BY_VALUE = (int, str, bytes, range, type, np.integer, np.bool_, np.str_, np.dtype, frozenset)
 
@@ -55,6 +56,7 @@ class Arguments:
 
     def __init__(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         self._leaves, self._structure = flatten((tuple(args), dict(kwargs)), is_leaf)
+        self._questions = Questions(self._leaves)
         self._dressers: list[tuple[int, Callable[..., Any], slice]] = []  # a leaf's position, `dress` and arrays
         self.arrays: list[np.ndarray] = []
         self.weak: list[bool] = []  # whether each came from a Python float, and so adopts the precision that it meets
@@ -80,6 +82,14 @@ class Arguments:
     def tensors(self) -> list[Tensor]:
         """The arguments that were tensors already."""
         return [leaf for leaf in self._leaves if isinstance(leaf, Tensor)]
+
+    def answers(self) -> dict[Question, Hashable]:
+        """What the function has asked about these arguments through their own library, and what it was told."""
+        return dict(self._questions.answers)
+
+    def would_answer(self, answers: Mapping[Question, Hashable]) -> bool:
+        """Whether these arguments give the `answers` of another call with the same key."""
+        return self._questions.would_answer(answers)
 
     def wrapped(self, make: Callable[[np.ndarray, bool], Tensor] | None = None) -> tuple[Any, dict[str, Any]]:
         """(args, kwargs), with `make(array, weak)` for each array. By default, tensors stay the very same tensors."""
