@@ -4,11 +4,12 @@ from probgrad.model.handlers import block, condition, mask, replay, scale, scope
 from probgrad.model.observations import ShapeError
 from probgrad.model.reparam import LocScaleReparam, TransformReparam, reparam
 from probgrad.model.shapes import format_shapes
-from probgrad.model.site import Handler, Site
+from probgrad.model.site import Handler, ModelWarning, Site
 
 __all__ = [
     "Handler",
     "LocScaleReparam",
+    "ModelWarning",
     "ShapeError",
     "Site",
     "TransformReparam",

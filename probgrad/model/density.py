@@ -10,7 +10,8 @@ from probgrad.autograd.tensor import Tensor, as_float
 from probgrad.inputs import wrap_arguments
 from probgrad.model.handlers import Model, Trace, substitute, trace
 from probgrad.model.observations import ShapeError
-from probgrad.model.site import Handler, Site
+from probgrad.model.primitives import is_determined
+from probgrad.model.site import Handler, Site, weighted
 
 
 def total(terms: Iterable[Tensor]) -> Tensor:
@@ -27,7 +28,7 @@ def scaled_total(terms: Tensor, scale: Any) -> Tensor:
     """The sum of `terms`, each weighted by a site's `scale`."""
     if scale is None:
         return total([terms])
-    return total([terms * scale]) if np.ndim(scale) else total([terms]) * scale
+    return total([weighted(terms, scale)]) if np.ndim(scale) else weighted(total([terms]), scale)
 
 
 def site_log_density(site: Site) -> Tensor:
@@ -41,7 +42,7 @@ def trace_log_density(sites: Trace) -> Tensor:
 
 class _RequireValues(Handler):
     def before(self, site: Site) -> None:
-        if site.is_latent and site.value is None:
+        if site.is_latent and site.value is None and not is_determined(site):
             raise ValueError(f"log_density has no value for the latent site {site.name!r}. Add it to `values`.")
 
     def after(self, site: Site) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from probgrad.autograd.primitives import add, broadcast_to, kept_shape, reshape, sum_axes
 from probgrad.autograd.tensor import Tensor
-from probgrad.model.site import PlateFrame
+from probgrad.model.site import PlateFrame, weighted
 from probgrad.ops import random
 from probgrad.ops.indexing import take_along_axis
 from probgrad.ops.logic import where
@@ -19,6 +19,7 @@ from probgrad.ops.shape import moveaxis
 from probgrad.ops.softmax import softmax
 
 MAX_STATES = 1 << 22  # joint values in one table, for each row of its plates
+MAX_ENTRIES = 1 << 31  # in one table, over all the rows: 16 GB
 
 
 class EnumerationError(ValueError):
@@ -42,6 +43,20 @@ class Table(NamedTuple):
     plates: frozenset[PlateFrame]
     scale: Any  # still to be multiplied in
     name: str  # of one of the sites whose densities it holds, for messages
+    members: frozenset[str] = frozenset()  # the names of all those sites
+
+
+def check_table_size(name: str, states: int, rows: int) -> None:
+    if states > MAX_STATES:
+        raise EnumerationError(
+            f"Summing out site {name!r} needs a table of {states:,} joint values, because too many marked sites "
+            "depend on one another. Draw some of them in a guide instead."
+        )
+    if states * rows > MAX_ENTRIES:
+        raise EnumerationError(
+            f"Summing out site {name!r} needs {states:,} joint values for each of {rows:,} rows, which is too many to "
+            "hold. Subsample the rows, or draw some of the marked sites in a guide."
+        )
 
 
 def same_scale(a: Any, b: Any) -> bool:
@@ -95,11 +110,7 @@ class Elimination:
         costs = {variable: states(variable) for variable in sorted(uses) if variable.plates == plates}
         while costs:
             variable = min(costs, key=costs.__getitem__)
-            if (cost := costs.pop(variable)) > MAX_STATES:
-                raise EnumerationError(
-                    f"Summing out site {variable.name!r} needs a table of {cost:,} joint values, because too many "
-                    "marked sites depend on one another. Draw some of them in a guide instead."
-                )
+            check_table_size(variable.name, costs.pop(variable), math.prod(frame.size for frame in plates))
             keys = sorted(uses.pop(variable))
             live[keys[0]] = merged = self._sum_out(variable, [live.pop(key) for key in keys])
             for neighbour in merged.variables:
@@ -114,7 +125,8 @@ class Elimination:
         for table in tables:
             leading = [each.size if each in table.variables else 1 for each in variables]
             aligned.append(reshape(_rescaled(table, scale), (*leading, *table.values.shape[len(table.variables) :])))
-        joint = Table(reduce(add, aligned), variables, variable.plates, scale, tables[-1].name)
+        members = frozenset().union(*[table.members for table in tables])
+        joint = Table(reduce(add, aligned), variables, variable.plates, scale, tables[-1].name, members)
         self._joints.append((variable, joint))
         return joint._replace(
             values=logsumexp(joint.values, variables.index(variable)),
@@ -146,10 +158,10 @@ def _rescaled(table: Table, scale: Any) -> Tensor:
         return table.values
     own = 1.0 if table.scale is None else table.scale
     if scale is None:
-        return table.values * own
+        return weighted(table.values, own)
     if isinstance(scale, (int, float)):
-        return table.values * (own / (scale or 1.0))
-    return table.values * (own / where(scale == 0, 1.0, scale))
+        return weighted(table.values, own / (scale or 1.0))
+    return weighted(table.values, own / where(scale == 0, 1.0, scale))
 
 
 def _leave_plates(table: Table) -> Table:
@@ -168,5 +180,5 @@ def _leave_plates(table: Table) -> Table:
             "draw those sites in a guide."
         )
     if table.scale is not None and np.ndim(table.scale):
-        table = table._replace(values=table.values * table.scale, scale=None)
+        table = table._replace(values=weighted(table.values, table.scale), scale=None)
     return table._replace(values=sum_keeping(table.values, [frame.dim for frame in left]), plates=kept)

@@ -20,15 +20,21 @@ from probgrad.autograd.primitives import broadcast_to, reshape
 from probgrad.autograd.tensor import Tensor, as_float, wrap
 from probgrad.autograd.transforms import grad
 from probgrad.model.density import scaled_total, total
-from probgrad.model.elimination import Elimination, EnumerationError, Table, Variable, choose_along, sum_keeping
+from probgrad.model.elimination import (
+    Elimination,
+    EnumerationError,
+    Table,
+    Variable,
+    check_table_size,
+    choose_along,
+    sum_keeping,
+)
 from probgrad.model.handlers import Model, Trace, substitute, trace
 from probgrad.model.isolation import isolated
-from probgrad.model.observations import kept_entries
 from probgrad.model.primitives import Factor
 from probgrad.model.site import Handler, Site, plate_shape
 from probgrad.ops.checks import deferred_checks
 from probgrad.ops.indexing import take
-from probgrad.ops.logic import where
 from probgrad.ops.shape import crop, moveaxis, transpose
 from probgrad.replay import Recorder, find_sources
 
@@ -84,6 +90,7 @@ class _Trial(Handler):
             )
         spread = self._generator.permutation(math.prod(shape)) + self._generator.integers(len(support))
         self.choices[variable] = np.reshape((spread + self.shift) % len(support), shape)
+        site.infer["keeps_prior"] = True
         site.value = self.recorder.input(np.asarray(support[self.choices[variable]]), varying=False)
 
     def sources(self) -> tuple[dict[str, frozenset[Variable]], frozenset[Variable]]:
@@ -127,6 +134,10 @@ class Enumeration(Handler):
             self._rank = max([max_plate_nesting, *(each.ndim for each in trial.densities.values())])  # of the batch
             self._sources, self._escaped = trial.sources()
             self._dims = self._allocate_dims()
+            for name, sources in self._sources.items():
+                if sources:
+                    states = math.prod(each.size for each in sources)
+                    check_table_size(max(sources).name, states, trial.densities[name].size)
             if self.variables:
                 kept = (site for site in trial.sites.values() if not (site.is_observed or site.name in self.variables))
                 self._verify(run, {site.name: site.value for site in kept}, trial)
@@ -181,6 +192,7 @@ class Enumeration(Handler):
         # Axes to the left of these are marked sites'. Shape checks skip the site, since the trials have made them.
         site.infer["plate_nesting"] = self._rank
         if site.name in self.variables:
+            site.infer["keeps_prior"] = True  # under a mask too: without its probabilities, it would not sum to one
             ones = [1] * (-self._dims[self.variables[site.name]] - 1)
             support = _support(site)
             site.value = reshape(support, (len(support), *ones, *site.fn.event_shape))
@@ -197,7 +209,8 @@ class Enumeration(Handler):
         density, known = site.log_prob(), self._sources.get(site.name, frozenset())
         possible = {self._dims[each] for each in known | self._escaped}
         for dim in range(-density.ndim, -self._rank):
-            if dim not in possible and not density._array.strides[dim]:  # mask(False) leaves a constant along this axis
+            # The density may have a marked site's axis and be constant along it, as after mask(False) or non-centring.
+            if dim not in possible and density.shape[dim] != 1:
                 density = crop(density, density.ndim + dim, 0, 1)
         sizes = {dim: density.shape[dim] for dim in range(-density.ndim, -self._rank) if density.shape[dim] != 1}
         variables = tuple(sorted(known.union(each for each in self._escaped if self._dims[each] in sizes)))
@@ -216,19 +229,16 @@ class Enumeration(Handler):
         """A site's log density, with the axes of its marked sites first and any axis that no plate declares summed."""
         (density, variables), plates = self._density(site), frozenset(site.cond_indep_stack)
         if not variables:
-            return Table(density, (), plates, site.scale, site.name)
-        if site.name in self.variables and (keep := kept_entries(site.fn)) is not None:
-            keep = reshape(keep, keep.shape[: keep.ndim - site.fn.event_dim])
-            density = where(keep, density, -math.log(self.variables[site.name].size))  # a masked site sums to one
+            return Table(density, (), plates, site.scale, site.name, frozenset([site.name]))
         scale = site.scale
         if undeclared := set(range(-self._rank, 0)) - {frame.dim for frame in plates}:
             if scale is not None and any(np.shape(scale)[dim] != 1 for dim in undeclared if -dim <= np.ndim(scale)):
-                density, scale = density * scale, None
+                density, scale = site.scaled(density), None
             density = sum_keeping(density, undeclared)
         leading = [density.ndim + self._dims[variable] for variable in variables]
         density = transpose(density, [*leading, *(axis for axis in range(density.ndim) if axis not in leading)])
         shape = (*(variable.size for variable in variables), *density.shape[density.ndim - self._rank :])
-        return Table(reshape(density, shape), variables, plates, scale, site.name)
+        return Table(reshape(density, shape), variables, plates, scale, site.name, frozenset([site.name]))
 
     def _eliminate(self, sites: Trace, extra: Sequence[Table] = ()) -> Elimination:
         tables = [self._table(site) for site in sites.values() if site.type == "sample"]
@@ -241,20 +251,25 @@ class Enumeration(Handler):
     def summed_out(self, sites: Trace) -> Trace:
         """An enumerated run without its marked sites, in which each observed site scores its rows' marginal density.
 
-        Observed sites that share a marked site are not independent, so they make one term, under one of their names.
+        Observed sites that share a marked site are not independent, so they make one term, named like "y1+y2".
         """
-        terms = self.terms(sites)
-        named = {term.name for term in terms}
-        merged = [name for name, site in sites.items() if site.is_observed and name not in named]
-        result = {name: site for name, site in sites.items() if name not in self.variables and name not in merged}
+        sites = {name: replace(site, scale=None) for name, site in sites.items()}
+        result = {name: site for name, site in sites.items() if not (name in self.variables or site.is_observed)}
+        terms = [term for term in self.terms(sites) if any(sites[name].is_observed for name in term.members)]
+        # A term may hold the densities of unmarked latents, which are divided out to condition on them.
+        has_latents = any(not term.members.isdisjoint(result) for term in terms)
+        priors = self.terms({name: site for name, site in sites.items() if not site.is_observed}) if has_latents else []
         for term in terms:
-            name = term.name
-            if name in self.variables:
-                name = next((each for each in merged if set(sites[each].cond_indep_stack) >= term.plates), name)
-            if sites[name].is_observed:
-                rank = max((-frame.dim for frame in term.plates), default=term.values.ndim)
-                by_row = term.values.reshape(term.values.shape[term.values.ndim - rank :])
-                result[name] = replace(sites[name], fn=Factor(by_row))
+            values = term.values
+            for prior in (each for each in priors if each.members <= term.members):
+                values = values - sum_keeping(prior.values, [frame.dim for frame in prior.plates - term.plates])
+            observed = [site for name, site in sites.items() if name in term.members and site.is_observed]
+            named = [site for site in observed if not site.infer.get("is_auxiliary")] or observed
+            if term.members != {named[0].name} or self._sources[named[0].name]:
+                rank = max((-frame.dim for frame in term.plates), default=0)
+                values = values.reshape(values.shape[values.ndim - rank :])
+            name = "+".join(site.name for site in named)
+            result[name] = replace(named[0], name=name, fn=Factor(values))
         return result
 
     def depends_on_marked(self, name: str) -> bool:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Collection, Mapping
 from contextvars import ContextVar
+from functools import wraps
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from probgrad.autograd.context import Seed, using_generator
 from probgrad.autograd.tensor import Tensor, as_float, as_tensor
 from probgrad.model.observations import ShapeError, check_weights
-from probgrad.model.site import Handler, Site
+from probgrad.model.site import SITE_TYPES, Handler, Site
 from probgrad.ops.checks import peek, require, require_between
 
 Model = Callable[..., Any]
@@ -92,8 +93,30 @@ class seed(Handler):
         seeding.__exit__()
 
 
-class substitute(Handler):
+class _ByName(Handler):
+    """A handler that looks up values for sites, in a dict by name or with a function of the site."""
+
+    def __init__(
+        self, fn: Model | Mapping[str, Any] | None, data: Mapping[str, Any] | None, lookup: Callable[[Site], Any] | None
+    ) -> None:
+        if isinstance(fn, Mapping):
+            fn, data = None, fn
+        if (data is None) == (lookup is None):
+            raise ValueError(
+                f"{type(self).__name__} needs either `data`, a dict by site name, or a function of the site."
+            )
+        super().__init__(fn)
+        self.data = self._names = {} if data is None else data
+        self._function = lookup
+
+    def _lookup(self, site: Site) -> Any:
+        return self.data.get(site.name) if self._function is None else self._function(site)
+
+
+class substitute(_ByName):
     """Give values to sample sites, parameters and plates, from `data` by name or from `substitute_fn(site)`."""
+
+    _takes_spare_names = True  # such as a guide's parameters
 
     def __init__(
         self,
@@ -101,22 +124,20 @@ class substitute(Handler):
         data: Mapping[str, Any] | None = None,
         substitute_fn: Callable[[Site], Any] | None = None,
     ) -> None:
-        if isinstance(fn, Mapping):
-            fn, data = None, fn
-        if (data is None) == (substitute_fn is None):
-            raise ValueError(
-                f"{type(self).__name__} needs either `data`, a dict by site name, or a function of the site."
-            )
-        super().__init__(fn)
-        self._lookup = substitute_fn or (lambda site: data.get(site.name))  # type: ignore[union-attr]
+        super().__init__(fn, data, substitute_fn)
 
     def before(self, site: Site) -> None:
         if site.type != "deterministic" and (value := self._lookup(site)) is not None:
             site.value = value
 
+    def _value_named(self, name: str) -> Any:
+        return self.data.get(name)
+
 
 class condition(substitute):
     """Treat sample sites as observed, with values from `data` by name or from `condition_fn(site)`."""
+
+    _takes_spare_names, _needs_sample_sites = False, True
 
     def __init__(
         self,
@@ -150,14 +171,33 @@ class replay(Handler):
             reuse_rows(site, earlier)
         elif site.is_latent:
             site.value = earlier.value
+            if earlier.infer.get("keeps_prior"):
+                site.infer["keeps_prior"] = True
+
+
+def _in_either_order(init: Callable[..., None]) -> Callable[..., None]:
+    """NumPyro's `block` takes `expose_types` before `expose`. Passed by position, the lists show which is which."""
+
+    @wraps(init)
+    def swapping(self: Any, /, *args: Any, **kwargs: Any) -> None:
+        if 4 <= len(args) <= 5:
+            fourth, fifth = (*args, None)[3:5]
+            if (fourth and set(fourth) <= set(SITE_TYPES)) or (fifth and set(fifth).isdisjoint(SITE_TYPES)):
+                args, kwargs = args[:3], {"expose_types": fourth, "expose": fifth} | kwargs
+        init(self, *args, **kwargs)
+
+    return swapping
 
 
 class block(Handler):
     """Hide sites from the handlers outside: those in `hide`, all but those in `expose`, or those that `hide_fn` picks.
 
-    With none of these, all are hidden.
+    `hide_types` and `expose_types` add whole kinds of site to `hide` and `expose`. With none of these, all are hidden.
     """
 
+    _takes_spare_names = True  # one list often serves a model and its guide
+
+    @_in_either_order
     def __init__(
         self,
         fn: Model | None = None,
@@ -165,17 +205,20 @@ class block(Handler):
         hide: Collection[str] | None = None,
         expose: Collection[str] | None = None,
         expose_types: Collection[str] | None = None,
+        *,
+        hide_types: Collection[str] | None = None,
     ) -> None:
         super().__init__(fn)
         if isinstance(hide, str) or isinstance(expose, str):
             raise TypeError("block takes a list of site names, not one string.")
         self.hide_fn, self.hide, self.expose, self.expose_types = hide_fn, hide, expose or (), expose_types or ()
+        self.hide_types, self._names = hide_types, hide or self.expose
 
     def before(self, site: Site) -> None:
         if self.hide_fn is not None:
             site.stop = self.hide_fn(site)
-        elif self.hide is not None:
-            site.stop = site.name in self.hide
+        elif self.hide is not None or self.hide_types is not None:
+            site.stop = site.name in (self.hide or ()) or site.type in (self.hide_types or ())
         else:
             site.stop = site.name not in self.expose and site.type not in self.expose_types
 
@@ -245,3 +288,6 @@ class scope(Handler):
     def before(self, site: Site) -> None:
         if site.type not in self.hide_types:
             site.name = f"{self.prefix}{self.divider}{site.name}"
+
+    def _name_outside(self, name: str) -> str:
+        return name if "sample" in self.hide_types else f"{self.prefix}{self.divider}{name}"

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from probgrad.autograd.context import MODE, Mode, Seed, setting, using_generator
-from probgrad.model.site import STACK
+from probgrad.model.site import STACK, WITNESS
 from probgrad.ops.checks import immediate_checks
 
 
@@ -15,5 +15,6 @@ def isolated(seed: Seed = None, *, taping: bool = False) -> Iterator[None]:
     Draws come from `seed`, or with None from the caller's generator. `grad` works whatever `taping` is; `backward`
     needs it to be true.
     """
-    with setting(STACK, ()), setting(MODE, Mode(taping)), immediate_checks(), using_generator(seed):
-        yield
+    with setting(STACK, ()), setting(WITNESS, None), setting(MODE, Mode(taping)):  # noqa: SIM117
+        with immediate_checks(), using_generator(seed):
+            yield

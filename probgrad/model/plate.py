@@ -12,6 +12,8 @@ from probgrad.model.site import STACK, Handler, PlateFrame, Site, send
 from probgrad.ops.indexing import take
 from probgrad.ops.random import distinct_rows
 
+MAX_DEPTH = 32  # NumPy broadcasts no more axes than this
+
 
 class plate(Handler):
     """A context in which sites have `size` independent copies along the batch axis `dim`. It yields their indices.
@@ -28,12 +30,16 @@ class plate(Handler):
             subsample_size = min(as_count(f"Plate {name!r}: subsample_size", subsample_size), self.size)
         if dim is not None and not (isinstance(dim, (int, np.integer)) and dim < 0):
             raise ValueError(f"Plate {name!r}: dim counts from the right, so it must be negative, not {dim}.")
+        if dim is not None and dim < -MAX_DEPTH:
+            raise ValueError(f"Plate {name!r} has dim={dim}, but a site can have at most {MAX_DEPTH} batch axes.")
         site = Site("plate", name, kwargs={"size": self.size, "subsample_size": subsample_size})
         self.rows: Tensor | None = send(site, _choose_rows)  # the minibatch, or None for all the rows
         self.name, self.size = site.name, site.kwargs["size"]  # a handler may have changed them
 
     def __enter__(self) -> Any:
         taken = {each.frame.dim: each.name for each in STACK.get() if isinstance(each, plate)}
+        if len(taken) == MAX_DEPTH:
+            raise ValueError(f"Plate {self.name!r} is inside {MAX_DEPTH} others, and plates can nest no deeper.")
         if self.dim is None:  # chosen once, so that entering the plate again gives the same axis
             self.dim = next(dim for dim in range(-1, -len(taken) - 2, -1) if dim not in taken)
         if self.dim in taken or self.name in taken.values():

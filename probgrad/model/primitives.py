@@ -1,13 +1,18 @@
 """The statements that models and guides are written in."""
 
+from contextlib import suppress
 from typing import Any
+
+import numpy as np
 
 from probgrad.autograd.primitives import broadcast_to
 from probgrad.autograd.tensor import Shape, Tensor, as_float, as_tensor
-from probgrad.distributions import Distribution, constraints
+from probgrad.distributions import Delta, Distribution, constraints, core_of
 from probgrad.model.observations import observe
 from probgrad.model.plate import subsample
 from probgrad.model.site import Site, at_site, send
+from probgrad.model.wrappers import unmasked
+from probgrad.ops.logic import where
 
 
 def sample(
@@ -34,8 +39,14 @@ def complete_sample(site: Site) -> None:
     """Settle a sample site's value: check its observation, convert what a handler gave it, or else draw one."""
     if site.type != "sample":  # `reparam` has made it deterministic
         return
+    if site.infer.get("keeps_prior") and not site.is_observed:
+        site.fn = unmasked(site.fn)
     if site.is_observed:
         observe(site)
+        if site.infer.get("draws_gaps") and "missing" in site.kwargs:
+            with suppress(NotImplementedError):  # a likelihood with no sampler matters only if its site is asked for
+                site.value = with_gaps_drawn(site)
+                site.kwargs["is_filled"] = True
     elif site.value is not None:
         site.value = as_tensor(site.value)
     else:
@@ -43,6 +54,22 @@ def complete_sample(site: Site) -> None:
             site.value = site.fn.rsample() if site.fn.has_rsample else site.fn.sample()
         except (ValueError, NotImplementedError) as error:
             raise at_site(error, site.name) from None
+
+
+def with_gaps_drawn(site: Site) -> Tensor:
+    """An observed site's value, with draws in place of its masked entries."""
+    missing, core = site.kwargs.get("missing"), core_of(site.fn)
+    if missing is None or site.kwargs.get("is_filled"):
+        return site.value
+    if hasattr(core, "impute"):  # the entries of one event depend on one another
+        shape = np.broadcast_shapes(site.fn.shape(), site.value.shape)
+        return core.impute(broadcast_to(site.value, shape), broadcast_to(missing, shape))
+    return where(missing, site.fn.sample(), site.value)
+
+
+def is_determined(site: Site) -> bool:
+    """Whether a sample site is a point mass, which leaves nothing to infer."""
+    return isinstance(core_of(site.fn), Delta)
 
 
 def param(
@@ -101,3 +128,7 @@ class Factor(Distribution):
 def factor(name: str, log_factor: Any) -> None:
     """Add `log_factor`, summed over its entries, to the log density."""
     sample(name, Factor(log_factor), obs=0.0, infer={"is_auxiliary": True})
+
+
+def is_factor(site: Site) -> bool:
+    return site.is_observed and bool(site.infer.get("is_auxiliary"))

@@ -2,16 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+import contextlib
+import sys
+import warnings
+from collections.abc import Callable, Collection, Iterable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from functools import update_wrapper
+from functools import reduce, update_wrapper
+from types import FunctionType
 from typing import Any, NamedTuple, Self
 
 from probgrad.autograd.context import MODE
-from probgrad.autograd.tensor import Shape, Tensor
+from probgrad.autograd.tensor import Shape, Tensor, as_tensor
+from probgrad.ops.arithmetic import chain
+from probgrad.replay import LIBRARIES
 
 STACK: ContextVar[tuple[Handler, ...]] = ContextVar("probgrad.handlers", default=())
+# If set, it is called with each handler and each site that is about to reach it.
+WITNESS: ContextVar[Callable[[Handler, Site], None] | None] = ContextVar("probgrad.witness", default=None)
+
+SITE_TYPES = ("sample", "param", "deterministic", "plate")
+
+
+class ModelWarning(UserWarning):
+    """A model runs, but probably does not mean what its author intended."""
+
+
+def warn(message: str) -> None:
+    """Give a `ModelWarning`, placed at the user's own call."""
+    frame: Any = sys._getframe(1)
+    level = 2
+    while frame.f_back is not None and frame.f_code.co_filename.startswith((*LIBRARIES, contextlib.__file__)):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, ModelWarning, stacklevel=level)
 
 
 class PlateFrame(NamedTuple):
@@ -33,7 +56,7 @@ def plate_shape(frames: Iterable[PlateFrame], rank: int | None = None) -> Shape:
 class Site:
     """A statement's name, value and context. `site["value"]` is `site.value`, as in NumPyro's traces."""
 
-    type: str  # "sample", "param", "deterministic" or "plate"
+    type: str  # one of SITE_TYPES
     name: str
     fn: Any = None  # a sample site's distribution
     value: Any = None
@@ -43,11 +66,22 @@ class Site:
     infer: dict[str, Any] = field(default_factory=dict)
     kwargs: dict[str, Any] = field(default_factory=dict)  # the statement's other arguments
     stop: bool = False  # a handler sets this to hide the site from those further out
+    returned: Any = None  # what the statement returns to the model, if that is not `value`
 
     def __getitem__(self, key: str) -> Any:
-        if key not in self.__slots__:  # type: ignore[attr-defined]
+        if key not in self:
             raise KeyError(key)
         return getattr(self, key)
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        setattr(self, key, value)
+
+    def __contains__(self, key: str) -> bool:
+        return key in self.__slots__  # type: ignore[attr-defined]
+
+    def get(self, key: str, default: Any = None) -> Any:
+        """The field called `key`, or `default` if there is none, as for a dict."""
+        return self[key] if key in self else default  # noqa: SIM401 (this is `get`)
 
     @property
     def is_latent(self) -> bool:
@@ -63,7 +97,14 @@ class Site:
 
     def scaled(self, terms: Tensor) -> Tensor:
         """`terms`, weighted as this site's log density is."""
-        return terms if self.scale is None else terms * self.scale
+        return weighted(terms, self.scale)
+
+
+def weighted(terms: Tensor, scale: Any) -> Tensor:
+    """Log densities times a scale, which may be None. A weight of zero leaves out even an impossible value."""
+    if scale is None:
+        return terms
+    return terms * scale if type(scale) is float and scale else chain(scale, terms)
 
 
 def at_site(error: Exception, name: str) -> Exception:
@@ -79,6 +120,11 @@ class Handler:
     `before` sees each site from the innermost handler outwards, and may give it a value; `after` sees it coming back.
     """
 
+    # For the handlers that pick sites by name, so that a name that matches nothing can be reported.
+    _names: Collection[str] = ()
+    _takes_spare_names = False  # it is usual to give this kind more names than the model has
+    _needs_sample_sites = False
+
     def __init__(self, fn: Callable[..., Any] | None = None) -> None:
         if fn is not None and not callable(fn):
             raise TypeError(
@@ -93,6 +139,14 @@ class Handler:
 
     def after(self, site: Site) -> None:
         """Called once it has."""
+
+    def _value_named(self, name: str) -> Any:
+        """The value that it would give to a sample site of this name, if it holds values by name."""
+        return None
+
+    def _name_outside(self, name: str) -> str:
+        """What the handlers further out will call a sample site that reaches this one as `name`."""
+        return name
 
     def __enter__(self) -> Any:
         STACK.set((*STACK.get(), self))
@@ -111,21 +165,48 @@ class Handler:
         Handler.__init__(self, fn)
         return self
 
+    def __getstate__(self) -> Any:
+        """Pickle finds a function by its name, which a decorator has taken over, so the name is made to lead to it."""
+        fn: Any = self.fn
+        if isinstance(fn, FunctionType):
+            path = fn.__qualname__.split(".")
+            holder = reduce(lambda found, name: getattr(found, name, None), path, sys.modules.get(fn.__module__))
+            while isinstance(holder, Handler):
+                holder, path = holder.fn, [*path, "fn"]  # type: ignore[assignment]
+            if holder is fn:
+                fn.__qualname__ = ".".join(path)
+        return super().__getstate__()
+
 
 def send(site: Site, complete: Callable[[Site], None] | None = None) -> Any:
     """Pass a site out through the handlers, let `complete` settle its value, pass it back, and return the value."""
-    if not isinstance(site.name, str):
-        raise TypeError(f"A site's name must be a string, not {type(site.name).__name__}.")
+    reached = send_out(site)
+    if complete is not None:
+        complete(site)
+    send_back(site, reached)
+    return site.value if site.returned is None else as_tensor(site.returned)
+
+
+def send_out(site: Site) -> tuple[Handler, ...]:
+    """Show a site to each handler's `before`, from the innermost until one stops it, and return those that saw it."""
+    if type(site.name) is not str:
+        if not isinstance(site.name, str):
+            raise TypeError(f"A site's name must be a string, not {type(site.name).__name__}.")
+        site.name = str.__str__(site.name)  # a member of an enum of strings prints as something else
     recorder: Any = MODE.get().recorder
-    if recorder is not None and recorder.no_draws and site.type != "param":
+    if getattr(recorder, "no_draws", None) and site.type != "param":
         raise RuntimeError(f"Site {site.name!r} is inside a scan. {recorder.no_draws}")
-    stack = STACK.get()
+    stack, witness = STACK.get(), WITNESS.get()
     outermost = len(stack)
     while outermost and not site.stop:
         outermost -= 1
+        if witness is not None:
+            witness(stack[outermost], site)
         stack[outermost].before(site)
-    if complete is not None:
-        complete(site)
-    for handler in stack[outermost:]:
+    return stack[outermost:]
+
+
+def send_back(site: Site, reached: Iterable[Handler]) -> None:
+    """Show a site that has its value to the `after` of the handlers that `send_out` reached."""
+    for handler in reached:
         handler.after(site)
-    return site.value

@@ -1,3 +1,4 @@
+import pickle
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -177,3 +178,39 @@ def test_the_table_of_shapes():
 def test_reparam_names_the_site_whose_entry_is_no_reparameteriser(wrong):
     with pytest.raises(TypeError, match="'mu' needs a reparameteriser"):
         handlers.reparam(model, config={"mu": wrong})()
+
+
+@handlers.scope(prefix="a")
+@handlers.condition(data={"x": 2.0})
+def decorated():
+    pg.param("p", 1.0)
+    return pg.sample("x", dist.Normal(0, 1))
+
+
+def test_a_decorated_model_can_be_pickled():
+    for _ in range(2):
+        copy = pickle.loads(pickle.dumps(decorated))
+        assert handlers.trace(copy).get_trace()["a/x"].value == 2.0
+
+
+@pytest.mark.parametrize(
+    ("lists", "left"),
+    [((["param"],), "a/p"), ((["a/x"],), "a/x"), ((None, ["a/x"]), "a/x"), ((None, ["param"]), "a/p")],
+)
+def test_block_takes_its_lists_in_either_order(lists, left):
+    assert list(handlers.trace(handlers.block(decorated, None, None, *lists)).get_trace()) == [left]
+
+
+def test_a_site_can_be_used_as_a_dict():
+    site = handlers.trace(decorated).get_trace()["a/x"]
+    site["value"] = 3.0
+    assert (site.get("value"), site.get("mask", 7), "fn" in site) == (3.0, 7, True)
+
+
+@pytest.mark.parametrize(("weights", "want"), [(np.array([2.0, 0.0]), -2.0), (0.0, 0.0), (pg.Tensor(0.0), 0.0)])
+def test_a_weight_of_zero_leaves_out_an_impossible_row(weights, want):
+    def score(rate):
+        model = handlers.scale(lambda: pg.sample("wait", dist.Exponential(rate), obs=np.array([1.0, -1.0])), weights)
+        return pg.log_density(model, (), {}, {})
+
+    assert pg.value_and_grad(score)(1.0) == (want, 0.0)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,11 +14,14 @@ from probgrad.distributions import constraints
 from probgrad.distributions.transforms import IdentityTransform, Transform, biject_to
 from probgrad.infer.joint.blame import naming_sites
 from probgrad.infer.joint.initialization import Strategy, named_sites, search, widening_strategies
+from probgrad.infer.joint.sensitivity import sites_affected
 from probgrad.model.density import trace_log_density
 from probgrad.model.enumeration import Enumeration, is_enumerated
 from probgrad.model.handlers import Model, Trace, block, trace
 from probgrad.model.isolation import isolated
+from probgrad.model.observations import kept_entries
 from probgrad.model.plate import all_rows
+from probgrad.model.primitives import is_determined
 from probgrad.model.site import Handler, PlateFrame, Site, at_site
 from probgrad.ops.checks import REFUSALS, deferred_checks
 
@@ -36,6 +39,7 @@ class Latent(NamedTuple):
     plates: tuple[PlateFrame, ...]
     support: Any
     is_point: bool = False  # estimated by its mode, so with no Jacobian
+    keeps_prior: bool = False  # scored in spite of its mask, since nothing else would pin the masked entries down
 
     @property
     def shape(self) -> Shape:
@@ -64,7 +68,7 @@ class _Initialise(Handler):
         self.strategy, self.only = strategy, only
 
     def before(self, site: Site) -> None:
-        if not site.is_latent or site.value is not None or is_enumerated(site):
+        if not site.is_latent or site.value is not None or is_enumerated(site) or is_determined(site):
             return
         if self.only is not None and site.name not in self.only:
             return
@@ -108,9 +112,24 @@ def find_latents(
 
     with isolated():
         strategies = widening_strategies() if strategy is None else [strategy] * attempts
-        with suppress(*REFUSALS):
-            return search(run, strategies, is_final)
-        return run(strategies[-1], naming_sites()(model))  # once more, for an error that names its site
+        try:
+            latents, sites = search(run, strategies, is_final)
+        except REFUSALS:
+            latents = None
+        if latents is None:
+            latents, sites = run(strategies[-1], naming_sites()(model))  # once more, for an error that names its site
+        whole_run = partial(model, *args, **kwargs)
+        return [each._replace(keeps_prior=_is_left_loose(whole_run, sites, each.name)) for each in latents], sites
+
+
+def _is_left_loose(run: Callable[[], Any], sites: Trace, name: str) -> bool:
+    """Whether a latent is masked, and no density depends on its masked entries.
+
+    Their posterior would be flat and improper. Under their prior they integrate to one, which is what leaving them
+    out means. If other sites do read them, the mask stands for a flat prior, and is kept.
+    """
+    keep = kept_entries(sites[name].fn)
+    return keep is not None and not sites_affected(run, sites, name, ~keep._array)
 
 
 def _latent(site: Site) -> Latent:
@@ -171,11 +190,13 @@ class constrain(Handler):
     """Give latent sites the images of `unconstrained` values, each under the support that it has in this very run.
 
     It serves for one run. `log_jacobians` collects, for each site that needs one, the log-Jacobian of each event.
+    Those of `latents` that keep their priors are scored without their masks.
     """
 
-    def __init__(self, unconstrained: Mapping[str, Tensor]) -> None:
+    def __init__(self, unconstrained: Mapping[str, Tensor], latents: Sequence[Latent] = ()) -> None:
         super().__init__()
         self.unconstrained = unconstrained
+        self.keeping_priors = {latent.name for latent in latents if latent.keeps_prior}
         self.values: dict[str, Tensor] = {}
         self.log_jacobians: dict[str, Tensor] = {}
 
@@ -183,6 +204,10 @@ class constrain(Handler):
         if site.is_latent and site.name in self.unconstrained:
             known = self.values.get(site.name)
             site.value = self.add(site.name, biject_to(site.fn.support)) if known is None else known
+            if site.name in self.keeping_priors:
+                site.infer["keeps_prior"] = True
+        elif site.is_latent and site.value is None and is_determined(site):
+            site.value = site.fn.rsample()
 
     def add(self, name: str, transform: Transform) -> Tensor:
         x = self.unconstrained[name]

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,11 +12,12 @@ from probgrad.autograd.convert import as_count, to_array
 from probgrad.autograd.tensor import Shape, Tensor
 from probgrad.infer.arrays import Draws
 from probgrad.infer.keywords import refuse_shared_keywords
+from probgrad.infer.prediction.cautions import warn_of_ignored_draws, warn_of_ignored_evidence
 from probgrad.infer.prediction.runs import over_draws
 from probgrad.model.handlers import Model, Trace
 from probgrad.model.observations import ShapeError
+from probgrad.model.primitives import is_determined, with_gaps_drawn
 from probgrad.model.site import Site
-from probgrad.ops.logic import where
 
 
 def _flatten_draws(samples: Mapping[str, Any], batch_ndims: int) -> tuple[Draws, Shape]:
@@ -74,7 +75,6 @@ class Predictive:
         self.chunk_size = chunk_size
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> dict[str, np.ndarray]:
-        is_fitted = bool(self._draws or self.params or self.guide)
         with using_generator(self.seed):
             draws = over_draws(
                 self.model,
@@ -85,10 +85,19 @@ class Predictive:
                 self._read,
                 guide=self.guide,
                 params=self.params or (None if self.guide is None else {}),  # a guide must not run unfitted
-                marked="posterior" if is_fitted else "prior",
+                marked="posterior" if self._is_fitted else "prior",
                 chunk_size=self.chunk_size,
+                inspect=self._inspect,
             )
         return _unflatten_draws(draws, self._shape)
+
+    @property
+    def _is_fitted(self) -> bool:
+        return bool(self._draws or self.params or self.guide)
+
+    def _inspect(self, run: Callable[[], Any], sites: Trace, given: Mapping[str, Tensor]) -> None:
+        warn_of_ignored_draws(sites, {name: given[name] for name in self._draws}, given)
+        warn_of_ignored_evidence(run, sites, given, self._is_fitted)
 
     def _read(self, sites: Trace, given: Collection[str]) -> dict[str, Tensor]:
         sites = {name: site for name, site in sites.items() if site.type != "plate"}
@@ -101,8 +110,7 @@ class Predictive:
 
 def predicted(site: Site) -> Tensor:
     """A site's value, with draws in place of any masked observations."""
-    missing = site.kwargs.get("missing")
-    return site.value if missing is None else where(missing, site.fn.sample(), site.value)
+    return with_gaps_drawn(site)
 
 
 def is_predicted(site: Site, given: Collection[str]) -> bool:
@@ -114,7 +122,8 @@ def is_predicted(site: Site, given: Collection[str]) -> bool:
 
 def read_log_likelihood(sites: Trace, given: Collection[str]) -> dict[str, Tensor]:
     """For `over_draws`: the log density of each observation."""
-    if missing := [name for name, site in sites.items() if site.is_latent and name not in given]:
+    lacking = (name for name, site in sites.items() if site.is_latent and name not in given)
+    if missing := [name for name in lacking if not is_determined(sites[name])]:
         raise ValueError(
             f"The log-likelihood needs draws of every latent site, but has none of {missing}. If that is data, pass "
             "it in."

@@ -1,11 +1,13 @@
 """The one way to run a model at many draws of its latents, and to stack what is read from each run."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from probgrad.autograd.context import Bookmark, current_generator
-from probgrad.autograd.tensor import Tensor, as_tensor
+from probgrad.autograd.context import MODE, Bookmark, current_generator, setting, taping
+from probgrad.autograd.tensor import ARGUMENT, Tensor, as_tensor, live_roots
 from probgrad.infer.arrays import Draws
 from probgrad.infer.joint.blame import naming_sites
 from probgrad.infer.prediction.chunks import Chunk, Chunks
@@ -14,15 +16,22 @@ from probgrad.inputs import wrap_arguments
 from probgrad.model.enumeration import Enumeration, is_enumerated
 from probgrad.model.handlers import Model, Trace, trace
 from probgrad.model.isolation import isolated
+from probgrad.model.names import checking_names
 from probgrad.model.observations import ShapeError
 from probgrad.model.plate import all_rows
-from probgrad.model.site import Handler, Site
+from probgrad.model.site import Handler, Site, warn
 from probgrad.ops.checks import InvalidValueError
 from probgrad.replay import Mapped
 
 Values = Mapping[str, Tensor]
 Read = Callable[[Trace, Values], Values]  # from a run's sites, and the latents that it was given, to its results
+Inspect = Callable[[Callable[[], Any], Trace, Values], None]
 Marked = Literal["posterior", "prior", "summed"]
+
+MAX_BYTES = 1 << 38  # of one call's results: 256 GB
+
+# While a guide runs for prediction, it may keep here what it has worked out once for all the draws.
+PREPARED: ContextVar[dict[Any, Any] | None] = ContextVar("probgrad.prepared", default=None)
 
 
 def over_draws(
@@ -39,6 +48,7 @@ def over_draws(
     chunk_size: int | None = None,
     subsample: bool = False,
     quiet: bool = False,
+    inspect: Inspect | None = None,
 ) -> Draws:
     """Run the model `count` times, unseen by the caller's handlers, and stack what `read(sites, given)` returns.
 
@@ -52,26 +62,36 @@ def over_draws(
         chunk_size: The most rows of the data to read at once.
         subsample: Let plates subsample. Otherwise each run covers all their rows.
         quiet: Give no warning if the model cannot be replayed, because the caller has given it already.
+        inspect: Called before the work with a function that runs the model, and the `sites` and `given` of one run.
     """
+    recorder: Any = MODE.get().recorder
+    if recorder is not None:
+        recorder.obstruct("It makes predictions, which are plain arrays. Call Predictive or predict outside it.")
     fitted = None if params is None else {name: as_tensor(value) for name, value in params.items()}
     problem = _Problem(model, guide, args, kwargs, fitted, marked, subsample)
-    if chunk_size is not None and len(chunks := Chunks(chunk_size, model, args, kwargs, params, guide)) > 1:
-        return _over_chunks(problem, chunks, draws, count, read)
-    return _over_rows(problem, draws, count, read, quiet)
+    with setting(PREPARED, {}):
+        if chunk_size is not None and len(chunks := Chunks(chunk_size, model, args, kwargs, params, guide)) > 1:
+            return _over_chunks(problem, chunks, draws, count, read, inspect)
+        return _over_rows(problem, draws, count, read, inspect, quiet)
 
 
 class _Given(Handler):
     """Give latent sites and parameters the values that a fit found, and refuse a value of the wrong shape."""
 
-    def __init__(self, latents: Values, params: Values | None) -> None:
+    def __init__(self, latents: Values, params: Values | None, draws_gaps: bool) -> None:
         super().__init__()
-        self.latents, self.params = latents, params
+        self.latents, self.params, self.draws_gaps = latents, params, draws_gaps
+
+    def _value_named(self, name: str) -> Any:
+        return self.latents.get(name)
 
     def before(self, site: Site) -> None:
-        if site.type == "param" and site.value is None and self.params is not None:
-            if site.name not in self.params:
+        if site.type == "param" and site.value is None:
+            site.value = (self.params or {}).get(site.name, self.latents.get(site.name))
+            if site.value is None and self.params is not None and not site.infer.get("is_statistic"):
                 raise ValueError(f"There is no fitted value for parameter {site.name!r}. Pass params=svi.params.")
-            site.value = self.params[site.name]
+        elif site.is_observed:
+            site.infer["draws_gaps"] = self.draws_gaps
         elif site.is_latent and site.value is None and site.name in self.latents:
             site.value = self.latents[site.name]
             if site.value.shape != site.fn.shape() and "plate_nesting" not in site.infer:
@@ -95,13 +115,16 @@ class _Problem:
     marked: Marked
     subsample: bool
 
-    def call(self, function: Model, latents: Values, enumeration: Enumeration | None = None) -> None:
-        with _Given(latents, self.params), enumeration or Handler(), Handler() if self.subsample else all_rows():
+    def call(
+        self, function: Model, latents: Values, enumeration: Enumeration | None = None, draws_gaps: bool = False
+    ) -> None:
+        given = _Given(latents, self.params, draws_gaps and self.marked != "summed")
+        with given, enumeration or Handler(), Handler() if self.subsample else all_rows():
             function(*self.args, **self.kwargs)
 
     def trace(self, function: Model, latents: Values, enumeration: Enumeration | None = None) -> Trace:
         with trace() as sites:
-            self.call(function, latents, enumeration)
+            self.call(function, latents, enumeration, draws_gaps=enumeration is None)
         return sites
 
     def with_guide(self, latents: Values) -> Values:
@@ -113,12 +136,20 @@ class _Problem:
 class _Runs:
     """Runs of one problem. A first run, at `example`, shows which sites have no value and what to do about them."""
 
-    def __init__(self, problem: _Problem, example: Values) -> None:
+    def __init__(self, problem: _Problem, example: Values, inspect: Inspect | None) -> None:
         self.problem = problem
         given = problem.with_guide(example)
-        sites = problem.trace(problem.model, given)
+        with checking_names() if inspect else nullcontext():
+            sites = problem.trace(problem.model, given)
+        if any(ARGUMENT in live_roots(site.value) for site in sites.values() if site.type != "plate"):
+            warn(
+                "Predictions are plain arrays, so no gradient flows through them: it will be zero. To differentiate, "
+                "run the model itself under handlers.substitute."
+            )
         if example and sites.keys().isdisjoint(example) and problem.guide is None:
             raise ValueError(f"The draws are of {list(example)}, but the model's sites are {list(sites)}.")
+        if inspect is not None:
+            inspect(lambda: problem.call(problem.model, given), sites, given)
         self.enumeration: Enumeration | None = None
         self.stand_ins: Values = {}  # for the latents that cannot be drawn until the marked sites have been
         if problem.marked != "prior" and _has_evidence_on_marked_sites(sites, given):
@@ -165,7 +196,9 @@ def _naming_sites_on_failure(function: Callable[[], Any]) -> Any:
         raise
 
 
-def _over_rows(problem: _Problem, draws: Draws, count: int, read: Read, quiet: bool = False) -> Draws:
+def _over_rows(
+    problem: _Problem, draws: Draws, count: int, read: Read, inspect: Inspect | None, quiet: bool = False
+) -> Draws:
     args, kwargs = wrap_arguments(problem.args, problem.kwargs)
     problem = replace(problem, args=args, kwargs=kwargs)
     example = {name: as_tensor(array[0]) for name, array in draws.items()}
@@ -175,26 +208,41 @@ def _over_rows(problem: _Problem, draws: Draws, count: int, read: Read, quiet: b
         results = _naming_sites_on_failure(lambda: read(*runs(dict(zip(draws, point)))))
         if not names:
             names.extend(results)
+            _check_size(results, count)
         if results.keys() != set(names):
             raise ValueError(f"The model's sites differ between draws: {names} in one, and {list(results)} in another.")
         return [results[name] for name in names]
 
+    is_taping = MODE.get().taping
     with isolated():
         bookmark = Bookmark(current_generator())
-        runs = _naming_sites_on_failure(lambda: _Runs(problem, example))
+        with taping(is_taping):  # to see whether the caller is differentiating
+            runs = _naming_sites_on_failure(lambda: _Runs(problem, example, inspect))
         bookmark.rewind()
         mapped = Mapped(at, [array[0] for array in draws.values()], problem.model, quiet=quiet)
         outputs, _ = mapped(*draws.values(), count=count)
     return dict(zip(names, outputs))
 
 
-def _over_chunks(problem: _Problem, chunks: Chunks, draws: Draws, count: int, read: Read) -> Draws:
+def _check_size(results: Values, count: int) -> None:
+    size = count * max(1, sum(value.size * value.dtype.itemsize for value in results.values()))
+    if size > MAX_BYTES:
+        raise ValueError(
+            f"{count:,} draws of {list(results)} would take {size / 2**30:,.0f} GB, which is too many. Ask for fewer "
+            "draws or fewer sites, or pass the rows a part at a time."
+        )
+
+
+def _over_chunks(
+    problem: _Problem, chunks: Chunks, draws: Draws, count: int, read: Read, inspect: Inspect | None
+) -> Draws:
     """Latents that belong to no row are drawn first, so that every chunk sees the same ones."""
     from_prior: set[str] = set()
+    first_only = iter([inspect])
 
     def run(chunk: Chunk, reader: Read, marked: Marked = problem.marked) -> Draws:
         part = replace(problem, model=chunk.model, guide=chunk.guide, args=chunk.args, kwargs=chunk.kwargs)
-        return _over_rows(replace(part, marked=marked), chunk.draws, count, reader)
+        return _over_rows(replace(part, marked=marked), chunk.draws, count, reader, next(first_only, None))
 
     def read_common(sites: Trace, given: Values) -> Values:
         drawn = {name: site for name, site in sites.items() if site.is_latent and not chunks.has_rows(name)}

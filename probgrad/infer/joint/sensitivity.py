@@ -1,0 +1,57 @@
+"""Whether some entries of a site matter to the rest of a model, found by changing them."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from probgrad.infer.joint.initialization import init_to_uniform
+from probgrad.model.handlers import Trace, trace
+from probgrad.model.isolation import isolated
+from probgrad.model.site import Handler, Site
+from probgrad.ops.checks import deferred_checks
+
+TRIES = 6  # of other values for discrete entries, which may happen to repeat; continuous ones need two
+
+
+class _Change(Handler):
+    """Repeat a run, except that the site `name` returns `value` to the model."""
+
+    def __init__(self, sites: Trace, name: str, value: Any) -> None:
+        super().__init__()
+        self.sites, self.name, self.value = sites, name, value
+
+    def before(self, site: Site) -> None:
+        earlier = self.sites.get(site.name)
+        if earlier is not None and earlier.type == site.type and (site.is_latent or site.type in ("plate", "param")):
+            site.value = earlier.value
+        if site.name == self.name:
+            site.returned = self.value
+
+
+def sites_affected(run: Callable[[], Any], sites: Trace, name: str, entries: np.ndarray) -> list[str]:
+    """The sample sites whose log densities change with these `entries` of site `name`. `sites` is from `run()`."""
+    site = sites[name]
+
+    def densities(other: Any) -> dict[str, np.ndarray]:
+        changed = np.where(entries, other.numpy().astype(site.value.dtype), site.value._array)
+        with isolated(0), deferred_checks(), trace() as again, _Change(sites, name, changed):
+            run()
+            return {key: each.log_prob()._array for key, each in again.items() if each.type == "sample"}
+
+    if not entries.any():
+        return []
+    with isolated(0), deferred_checks():
+        others = [_other_value(site, position) for position in range(TRIES if site.fn.is_discrete else 2)]
+    first, *rest = map(densities, others)
+    return [
+        key for key in first if not all(np.array_equal(first[key], each.get(key, ()), equal_nan=True) for each in rest)
+    ]
+
+
+def _other_value(site: Site, position: int) -> Any:
+    """Any value of the site's support. A finite one is walked through, since draws may all be the same."""
+    if site.fn.has_enumerate_support:
+        support = site.fn.enumerate_support()
+        return support[position % len(support)]
+    return site.fn.sample() if site.fn.is_discrete else init_to_uniform(site)
