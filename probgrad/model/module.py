@@ -1,28 +1,66 @@
 """Networks in models and guides."""
 
-from typing import TypeVar
+from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
+
+from probgrad.autograd.tensor import Tensor, as_float, as_tensor
+from probgrad.distributions import constraints
+from probgrad.model.handlers import trace
 from probgrad.model.plate import plate
 from probgrad.model.primitives import param
-from probgrad.model.site import STACK
-from probgrad.nn.module import Module, stand_in
+from probgrad.model.site import STACK, Handler, Site, send
+from probgrad.nn.module import Module, Statistic, stand_in
 
 M = TypeVar("M", bound=Module)
+
+
+class Member(NamedTuple):
+    """The `init` of a param site for a network's parameter or buffer. It tells SVI which sites share one."""
+
+    net: Module
+    value: Any
+
+    def __call__(self) -> Tensor:
+        if isinstance(self.value, Tensor):
+            return self.value.detach()
+        return as_float(np.array(self.value, np.result_type(self.value.dtype, np.float32)))
 
 
 def module(name: str, net: M) -> M:
     """Declare each parameter of `net` as a `param` called "name.path", and return the network that uses their values.
 
     `net` only supplies the initial values and is never trained: `net.with_parameters(svi.params, name)` is the result
-    of a fit. As in Pyro, calling `net` itself later in the same model calls the returned network.
+    of a fit. As in Pyro, `net` itself computes with the same values for the rest of the model. The running statistics
+    of batch normalisation are declared too, and SVI keeps them up to date.
     """
     if not isinstance(net, Module):
         raise TypeError(f"module {name!r} needs a probgrad.nn.Module, not {type(net).__name__}.")
-    values = {path: param(path, initial.detach) for path, initial in net.named_parameters(name)}
+    values = {path: param(path, Member(net, value)) for path, value in net._own("_parameters", name).items()}
     current = net.with_parameters(values, name)
-    run = STACK.get()  # the handlers that last as long as this run of the model
-    while run and isinstance(run[-1], plate):
-        run = run[:-1]
-    if run:
+    for path, layer, buffer in current._slots("_tracked", prefix=name):
+        layer._statistics = {**layer._statistics, buffer: _statistic(path, Member(net, getattr(layer, buffer)))}
+    if run := _lasting_handlers():
         stand_in(net, current, lambda: STACK.get()[: len(run)] == run)
     return current
+
+
+def _statistic(name: str, member: Member) -> Statistic:
+    """Declare a running statistic. A step that tracks it leaves its own `Statistic` on the site."""
+
+    def complete(site: Site) -> None:
+        is_fitted = site.value is not None
+        site.value = as_tensor(site.value) if is_fitted else member()
+        site.kwargs.setdefault("statistic", Statistic(site.value, "fitted" if is_fitted else "initial"))
+
+    site = Site("param", name, infer={"is_statistic": True}, kwargs={"init": member, "constraint": constraints.real})
+    send(site, complete)
+    return site.kwargs["statistic"]
+
+
+def _lasting_handlers() -> tuple[Handler, ...]:
+    """The open handlers that last as long as this run of the model: up to its trace, or else all but its plates."""
+    stack = STACK.get()
+    ends = [n + 1 for n, handler in enumerate(stack) if isinstance(handler, trace)]
+    ends = ends or [n + 1 for n, handler in enumerate(stack) if not isinstance(handler, plate)]
+    return stack[: max(ends, default=0)]

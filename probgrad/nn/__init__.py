@@ -1,10 +1,9 @@
 """Neural networks, under PyTorch's names."""
 
 from probgrad.nn import functional
+from probgrad.nn.batch_norm import BatchNorm1d, BatchNorm2d, BatchNorm3d, calibrated
+from probgrad.nn.containers import ModuleDict, ModuleList, ParameterDict, ParameterList, Sequential
 from probgrad.nn.layers import (
-    BatchNorm1d,
-    BatchNorm2d,
-    BatchNorm3d,
     Conv1d,
     Conv2d,
     Conv3d,
@@ -15,9 +14,8 @@ from probgrad.nn.layers import (
     LayerNorm,
     Linear,
     PReLU,
-    calibrated,
 )
-from probgrad.nn.module import Module, ModuleList, Parameter, Sequential
+from probgrad.nn.module import Module, Parameter
 from probgrad.nn.stateless import (
     ELU,
     GELU,
@@ -120,12 +118,15 @@ __all__ = [
     "MaxUnpool2d",
     "MaxUnpool3d",
     "Module",
+    "ModuleDict",
     "ModuleList",
     "MultiLabelMarginLoss",
     "MultiMarginLoss",
     "NLLLoss",
     "PReLU",
     "Parameter",
+    "ParameterDict",
+    "ParameterList",
     "RReLU",
     "ReLU",
     "ReflectionPad1d",

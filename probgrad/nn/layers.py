@@ -5,12 +5,12 @@ layer keeps its parameters and computes in it. Otherwise it keeps them in float6
 """
 
 import math
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
-from probgrad.autograd.context import MODE, Seed, current_generator, no_grad
+from probgrad.autograd.context import Seed, current_generator
 from probgrad.autograd.kinds import FLOAT32, FLOAT64, with_dtype
 from probgrad.autograd.primitives import as_shape
 from probgrad.autograd.tensor import Shape, Tensor, as_float
@@ -20,14 +20,14 @@ from probgrad.nn.functional.convolution import conv_padding
 from probgrad.nn.functional.layers import is_sparse
 from probgrad.nn.module import Module, Parameter
 
-M = TypeVar("M", bound=Module)
 
-
-def _generator(rng: Seed) -> np.random.Generator:
+def generator_from(rng: Seed) -> np.random.Generator:
     return current_generator() if rng is None else np.random.default_rng(rng)
 
 
-class _Layer(Module):
+class Layer(Module):
+    """A module that starts from `initial` parameters, of which any that is None is left out."""
+
     weight: Any = None
     bias: Any = None
 
@@ -48,12 +48,12 @@ class _Layer(Module):
 
 
 def _uniform(shape: Shape, biases: int | None, rng: Seed) -> dict[str, np.ndarray | None]:
-    generator, bound = _generator(rng), 1 / math.sqrt(max(math.prod(shape[1:]), 1))
+    generator, bound = generator_from(rng), 1 / math.sqrt(max(math.prod(shape[1:]), 1))
     weight = generator.uniform(-bound, bound, shape)
     return {"weight": weight, "bias": None if biases is None else generator.uniform(-bound, bound, biases)}
 
 
-class Linear(_Layer):
+class Linear(Layer):
     """x @ weight.T + bias. The input may be a SciPy sparse matrix."""
 
     def __init__(
@@ -66,7 +66,7 @@ class Linear(_Layer):
         return F.linear(*self._operands(input))
 
 
-class Embedding(_Layer):
+class Embedding(Layer):
     """A learnable vector for each index. The one at `padding_idx` starts at zero and takes no gradient."""
 
     def __init__(
@@ -78,7 +78,7 @@ class Embedding(_Layer):
         dtype: Any = None,
         rng: Seed = None,
     ) -> None:
-        weight = _generator(rng).standard_normal((num_embeddings, embedding_dim))
+        weight = generator_from(rng).standard_normal((num_embeddings, embedding_dim))
         if padding_idx is not None:
             weight[padding_idx] = 0
         super().__init__(dtype, weight=weight)
@@ -88,7 +88,7 @@ class Embedding(_Layer):
         return F.embedding(input, self.weight, self.padding_idx)
 
 
-class PReLU(_Layer):
+class PReLU(Layer):
     """`leaky_relu` with one learnable slope, or one for each channel."""
 
     def __init__(self, num_parameters: int = 1, init: float = 0.25, *, dtype: Any = None) -> None:
@@ -98,7 +98,7 @@ class PReLU(_Layer):
         return F.prelu(*self._operands(input)[:2])
 
 
-class _Convolution(_Layer):
+class _Convolution(Layer):
     dims: int
     _function: Callable[..., Tensor]
 
@@ -156,11 +156,14 @@ class _ConvTranspose(_Convolution):
         groups: int = 1,
         bias: bool = True,
         dilation: Sizes = 1,
+        padding_mode: str = "zeros",
         *,
         dtype: Any = None,
         rng: Seed = None,
     ) -> None:
         self._configure(in_channels, out_channels, groups, kernel_size=kernel_size, stride=stride, dilation=dilation)
+        if padding_mode != "zeros":
+            raise ValueError(f"A transposed convolution's padding_mode must be 'zeros', not {padding_mode!r}.")
         self.padding, self.output_padding = padding, output_padding
         shape = (in_channels, out_channels // groups, *self.kernel_size)
         super().__init__(dtype, **_uniform(shape, out_channels if bias else None, rng))
@@ -206,7 +209,7 @@ class ConvTranspose3d(_ConvTranspose):
     dims, _function = 3, F.conv_transpose3d
 
 
-class LayerNorm(_Layer):
+class LayerNorm(Layer):
     """Standardise over the last axes, and then scale and shift each entry."""
 
     def __init__(
@@ -226,101 +229,3 @@ class LayerNorm(_Layer):
     def forward(self, input: Any) -> Tensor:
         x, weight, bias = self._operands(input)
         return F.layer_norm(x, self.normalized_shape, weight, bias, self.eps)
-
-
-class _BatchNorm(_Layer):
-    """Only an eager call with the layer's own parameters can update the running statistics.
-
-    Any other training call sets `num_batches_tracked` to -1, in an array that copies share and `state_dict` saves.
-    """
-
-    ranks: Sequence[int]
-    running_mean: Any = None
-    running_var: Any = None
-    num_batches_tracked: np.ndarray
-
-    def __init__(
-        self,
-        num_features: int,
-        eps: float = 1e-5,
-        momentum: float | None = 0.1,
-        affine: bool = True,
-        track_running_stats: bool = True,
-        *,
-        dtype: Any = None,
-    ) -> None:
-        super().__init__(dtype, **({"weight": np.ones(num_features), "bias": np.zeros(num_features)} if affine else {}))
-        self.num_features, self.eps, self.momentum = num_features, eps, momentum
-        self.track_running_stats = track_running_stats
-        self.reset_running_stats()
-
-    def reset_running_stats(self) -> None:
-        """Start the running statistics afresh."""
-        if self.track_running_stats:
-            self.register_buffer("running_mean", np.zeros(self.num_features, self.dtype))
-            self.register_buffer("running_var", np.ones(self.num_features, self.dtype))
-            self.register_buffer("num_batches_tracked", 0)
-
-    def forward(self, input: Any) -> Tensor:
-        x, weight, bias = self._operands(input)
-        name = type(self).__name__
-        if x.ndim not in self.ranks or x.shape[1] != self.num_features:
-            ranks = " or ".join(map(str, self.ranks))
-            raise ValueError(f"{name} takes {ranks} axes, (batch, {self.num_features}, ...), not shape {x.shape}.")
-        if not self.track_running_stats:
-            return F.batch_norm(x, None, None, weight, bias, True, eps=self.eps)
-        count = int(self.num_batches_tracked)
-        if not self.training:
-            if count < 0:
-                raise RuntimeError(
-                    f"{name}'s running statistics are out of date: they are not tracked inside SVI or jit, or under "
-                    "substituted parameters. Use net = probgrad.nn.calibrated(net, batches) to compute them."
-                )
-            return F.batch_norm(x, self.running_mean, self.running_var, weight, bias, eps=self.eps)
-        if count < 0 or self._origin is not None or MODE.get().recorder is not None:
-            self.num_batches_tracked[...] = -1
-            return F.batch_norm(x, None, None, weight, bias, True, eps=self.eps)
-        momentum = 1 / (count + 1) if self.momentum is None else self.momentum
-        y = F.batch_norm(x, self.running_mean, self.running_var, weight, bias, True, momentum, self.eps)
-        self.num_batches_tracked[...] = count + 1
-        self._revision += 1
-        return y
-
-
-class BatchNorm1d(_BatchNorm):
-    """Standardise each channel of (batch, channels) or (batch, channels, length), and then scale and shift it."""
-
-    ranks = (2, 3)
-
-
-class BatchNorm2d(_BatchNorm):
-    """Standardise each channel of (batch, channels, height, width), and then scale and shift it."""
-
-    ranks = (4,)
-
-
-class BatchNorm3d(_BatchNorm):
-    """Standardise each channel of (batch, channels, depth, height, width), and then scale and shift it."""
-
-    ranks = (5,)
-
-
-def calibrated(net: M, batches: Iterable[Any]) -> M:
-    """A copy of `net` in evaluation mode, whose batch norm statistics are their averages over these inputs.
-
-    `batches` is an iterable of inputs (a tuple for several arguments), or one array.
-    """
-    inputs = [batches] if hasattr(batches, "shape") else list(batches)
-    if not inputs:
-        raise ValueError("calibrated needs at least one batch.")
-    net = net.with_parameters(dict(net.named_parameters())).eval()
-    layers = [(module, module.momentum) for module in net.modules() if isinstance(module, _BatchNorm)]
-    for layer, _ in layers:
-        layer.reset_running_stats()
-        layer.training, layer.momentum, layer._origin = True, None, None
-    with no_grad():
-        for batch in inputs:
-            net(*batch) if isinstance(batch, tuple) else net(batch)
-    for layer, momentum in layers:
-        layer.momentum = momentum
-    return net.eval()

@@ -1,18 +1,21 @@
-"""The base class of networks, and its containers."""
+"""The base class of networks."""
 
 from __future__ import annotations
 
 import copy
+from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextvars import ContextVar
-from typing import Any, Self
+from dataclasses import dataclass, field
+from typing import Any, Literal, Self
 
 import numpy as np
 
 from probgrad.autograd.context import MODE, no_grad
 from probgrad.autograd.tensor import Tensor, as_float, is_trainable
 
-# By the id of a module, which stays its own because the copy refers to it. The dict is replaced, never edited.
+# The copy that stands in for a module, and a test of whether it still does, by the module's id. The copy refers to the
+# module, so no other object can take that id. The dict is replaced, never edited.
 _STAND_INS: ContextVar[dict[int, tuple[Module, Callable[[], bool]]]] = ContextVar("probgrad.stand_ins", default={})  # noqa: B039
 
 
@@ -21,7 +24,22 @@ def Parameter(data: Any) -> Tensor:
     return Tensor(data.detach() if isinstance(data, Tensor) else data, requires_grad=True)
 
 
+@dataclass
+class Statistic:
+    """A buffer that inference keeps in place of the module, for one run of a model and its guide."""
+
+    value: Tensor
+    # A step that is "tracking" stores whatever the module leaves in `value`. Otherwise the value is the module's own
+    # "initial" one, or was "fitted" earlier.
+    role: Literal["initial", "tracking", "fitted"]
+    recorder: Any = field(default_factory=lambda: MODE.get().recorder)  # the recording that `value` belongs to
+
+
+_ESCAPE = " "  # begins the attribute for a key such as "forward", which would hide a method
+
+
 def _join(prefix: str, name: str) -> str:
+    name = name.removeprefix(_ESCAPE)
     return f"{prefix}.{name}" if prefix else name
 
 
@@ -40,6 +58,8 @@ class Module:
     training = True
     _parameters: tuple[str, ...] = ()
     _buffers: tuple[str, ...] = ()
+    _tracked: tuple[str, ...] = ()  # the buffers that training updates
+    _statistics: Mapping[str, Statistic] = {}  # what stands for those, in a copy that `probgrad.module` made
     _origin: Module | None = None  # the module that `with_parameters` copied this one from
     _revision = 0  # counts the changes to its parameters, buffers and children
 
@@ -48,8 +68,7 @@ class Module:
         raise NotImplementedError(f"{type(self).__name__} must define forward().")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        twin, applies = _STAND_INS.get().get(id(self), (self, None))
-        module = twin if applies is not None and applies() else self
+        module = _current(self)
         recorder = MODE.get().recorder
         watched: Module | None = module
         while recorder is not None and watched is not None:
@@ -61,6 +80,12 @@ class Module:
         """When this changes, a recording of `forward` is out of date."""
         return self.training, self._revision
 
+    def __getattribute__(self, name: str) -> Any:
+        value = object.__getattribute__(self, name)
+        if type(value) is Tensor and name in self._parameters:
+            return vars(_current(self)).get(name, value)
+        return value
+
     def __setattr__(self, name: str, value: Any) -> None:
         state = vars(self)
         if name in self._parameters and value is None:
@@ -69,8 +94,8 @@ class Module:
             value = Parameter(value)
         elif name not in self._parameters and isinstance(value, Tensor) and is_trainable(value):
             state["_parameters"] = (*self._parameters, name)
-        elif type(value) in (list, tuple) and any(isinstance(item, Module) for item in value):
-            value = ModuleList(value)  # or their parameters would silently go untrained
+        elif _hides_members(value):
+            value = Dict(value) if isinstance(value, dict) else List(value)
         if name in (*self._parameters, *self._buffers) or isinstance(value, Module):
             state["_revision"] = self._revision + 1
         super().__setattr__(name, value)
@@ -80,10 +105,16 @@ class Module:
         self._buffers = (*(each for each in self._buffers if each != name), name)
         setattr(self, name, np.array(value))
 
+    def _children(self) -> list[tuple[str, Module]]:
+        """The attributes that are modules. A list or a dict may have been filled since it was assigned."""
+        for name, value in list(vars(self).items()):
+            if _hides_members(value):
+                setattr(self, name, value)
+        return [(name, value) for name, value in vars(self).items() if isinstance(value, Module) and name != "_origin"]
+
     def named_children(self) -> Iterator[tuple[str, Module]]:
         """The modules among this one's attributes."""
-        attributes = vars(self).items()
-        return ((name, value) for name, value in attributes if isinstance(value, Module) and name != "_origin")
+        return ((_join("", name), child) for name, child in self._children())
 
     def named_modules(self, prefix: str = "") -> Iterator[tuple[str, Module]]:
         """This module and every one inside it, each under its dotted path."""
@@ -95,18 +126,26 @@ class Module:
         """This module and every one inside it, once each."""
         return iter({id(module): module for _, module in self.named_modules()}.values())
 
-    def _slots(self, buffers: bool, prefix: str = "") -> Iterator[tuple[str, Module, str]]:
-        """The dotted name, owner and attribute of each parameter, and perhaps each buffer."""
-        for path, module in self.named_modules(prefix):
-            for name in module._parameters + (module._buffers if buffers else ()):
-                yield _join(path, name), module, name
+    def _slots(self, *kinds: str, prefix: str = "") -> list[tuple[str, Module, str]]:
+        """The dotted name, owner and attribute of each of these `kinds`: "_parameters", "_buffers" or "_tracked"."""
+        return [
+            (_join(path, name), module, name)
+            for path, module in self.named_modules(prefix)
+            for kind in kinds
+            for name in getattr(module, kind)
+        ]
+
+    def _own(self, kind: str, prefix: str = "") -> dict[str, Any]:
+        """The values of one kind, whatever stands in for them. One that layers share appears once."""
+        found: dict[int, tuple[str, Any]] = {}
+        for path, module, name in self._slots(kind, prefix=prefix):
+            found.setdefault(id(vars(module)[name]), (path, vars(module)[name]))
+        return dict(found.values())
 
     def named_parameters(self, prefix: str = "") -> Iterator[tuple[str, Tensor]]:
         """Each parameter under its dotted name. One that layers share appears once."""
-        found: dict[int, tuple[str, Tensor]] = {}
-        for path, module, name in self._slots(False, prefix):
-            found.setdefault(id(getattr(module, name)), (path, getattr(module, name)))
-        return iter(found.values())
+        own, slots = self._own("_parameters", prefix), self._slots("_parameters", prefix=prefix)
+        return ((path, getattr(module, name)) for path, module, name in slots if path in own)
 
     def parameters(self) -> Iterator[Tensor]:
         """Each parameter, once."""
@@ -125,11 +164,14 @@ class Module:
     def state_dict(self) -> dict[str, np.ndarray]:
         """Copies of the parameters and buffers, which `np.savez(path, **state)` can save."""
         with no_grad():
-            return {path: np.array(getattr(module, name)) for path, module, name in self._slots(True)}
+            return {
+                path: np.array(getattr(module, name)) for path, module, name in self._slots("_parameters", "_buffers")
+            }
 
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> None:
         """Take on these values. Unless `strict` is False, their names must be exactly those of `state_dict()`."""
-        slots = {path: getattr(module, name) for path, module, name in self._slots(True)}
+        places = self._slots("_parameters", "_buffers")
+        slots = {path: vars(module)[name] for path, module, name in places}
         if strict:
             _check_names(slots, state_dict, "load_state_dict")
         new: dict[int, Any] = {}
@@ -138,25 +180,34 @@ class Module:
                 old, value = slots[path], np.array(state_dict[path], slots[path].dtype)
                 _check_shape(path, value, old)
                 new[id(old)] = Parameter(value) if isinstance(old, Tensor) else value
-        for path, module, name in list(self._slots(True)):  # only now, so that an error leaves everything as it was
+        for path, module, name in places:  # only now, so that an error leaves everything as it was
             setattr(module, name, new.get(id(slots[path]), slots[path]))
 
     def with_parameters(self, values: Mapping[str, Any], prefix: str = "") -> Self:
         """A light copy that computes with these values, and passes gradients to them. This module keeps its own.
 
-        The names are those of `named_parameters(prefix)`. With a `prefix`, names outside it are ignored, so
-        `net.with_parameters(svi.params, "decoder")` is the network trained as `probgrad.module("decoder", net)`.
+        The names are those of `named_parameters(prefix)`, and may include buffers. With a `prefix`, names outside it
+        are ignored, so `net.with_parameters(svi.params, "decoder")` is the network that was trained as
+        `probgrad.module("decoder", net)`.
         """
-        own = dict(self.named_parameters(prefix))
-        _check_names(own, [name for name in values if name.startswith(_join(prefix, ""))], "with_parameters")
+        own, buffers = self._own("_parameters", prefix), self._own("_buffers", prefix)
+        optional = {path for path, _, _ in self._slots("_parameters", "_buffers", prefix=prefix)} - own.keys()
+        given = [name for name in values if name.startswith(_join(prefix, "")) and name not in optional]
+        _check_names(own, given, "with_parameters")
         new = {id(old): _check_shape(name, as_float(values[name]), old) for name, old in own.items()}
+        for name in buffers.keys() & values.keys():
+            value = values[name] if isinstance(values[name], Tensor) else np.array(values[name], buffers[name].dtype)
+            new[id(buffers[name])] = _check_shape(name, value, buffers[name])
         return self._substituted(new)
 
     def _substituted(self, new: dict[int, Any]) -> Self:
+        """A copy in which each value is replaced by its entry in `new`, by id. Copied modules are added there."""
         if id(self) not in new:
+            children = self._children()
             twin = new[id(self)] = copy.copy(self)
-            vars(twin).update({name: new[id(getattr(self, name))] for name in self._parameters}, _origin=self)
-            vars(twin).update({name: child._substituted(new) for name, child in self.named_children()})
+            for name in self._parameters + self._buffers:
+                vars(twin)[name] = new.get(id(vars(self)[name]), vars(self)[name])
+            vars(twin).update({name: child._substituted(new) for name, child in children}, _origin=self)
         return new[id(self)]
 
     def train(self, mode: bool = True) -> Self:
@@ -171,7 +222,7 @@ class Module:
 
     def extra_repr(self) -> str:
         """The settings to show in `repr`."""
-        shapes = [f"{name}: {getattr(self, name).shape}" for name in self._parameters]
+        shapes = [f"{_join('', name)}: {getattr(self, name).shape}" for name in self._parameters]
         return ", ".join(shapes)
 
     def __repr__(self) -> str:
@@ -180,9 +231,26 @@ class Module:
 
 
 def stand_in(net: Module, twin: Module, applies: Callable[[], bool]) -> None:
-    """For as long as `applies()`, this thread's calls of `net`, or of any part of it, go to its copy `twin`."""
+    """For as long as `applies()`, `net` and each part of it compute with the values of its copy `twin`."""
     live = {key: entry for key, entry in _STAND_INS.get().items() if entry[1]()}
     _STAND_INS.set(live | {id(old): (new, applies) for old, new in zip(net.modules(), twin.modules())})
+
+
+def _current(module: Module) -> Module:
+    """The module itself, or the copy that stands in for it."""
+    twin, applies = _STAND_INS.get().get(id(module), (module, None))
+    return twin if applies is not None and applies() else module
+
+
+def _hides_members(value: Any) -> bool:
+    """Whether this is a plain list, tuple or dict with modules or parameters in it, which would go untrained."""
+    if type(value) not in (list, tuple, dict, OrderedDict):
+        return False
+    items = value.values() if isinstance(value, dict) else value
+    return any(
+        isinstance(item, Module) or (isinstance(item, Tensor) and is_trainable(item)) or _hides_members(item)
+        for item in items
+    )
 
 
 def _check_names(expected: Iterable[str], given: Iterable[str], caller: str) -> None:
@@ -198,44 +266,90 @@ def _check_shape(name: str, value: Any, old: Any) -> Any:
     return value
 
 
-class ModuleList(Module):
-    """A list of modules, which are named by their positions."""
+class _Container(Module):
+    """Items that are kept as attributes, so that the parameters and modules among them are found."""
 
-    def __init__(self, modules: Iterable[Module] = ()) -> None:
-        for module in modules:
-            self.append(module)
+    def _admit(self, item: Any) -> Any:
+        """The item to store for one that is put in."""
+        return item
 
-    def append(self, module: Module) -> Self:
-        """Add a module at the end."""
-        if not isinstance(module, Module):
-            raise TypeError(f"{type(self).__name__} holds modules, such as nn.Tanh(), not {module!r}.")
-        setattr(self, str(len(self)), module)
+
+class List(_Container):
+    """What a list or a tuple of modules or parameters becomes when it is assigned to a module."""
+
+    def __init__(self, modules: Iterable[Any] | None = ()) -> None:
+        self.extend(() if modules is None else modules)
+
+    def _names(self) -> list[str]:
+        return [name for name in vars(self) if name.isdigit()]
+
+    def append(self, module: Any) -> Self:
+        """Add an item at the end."""
+        setattr(self, str(len(self)), self._admit(module))
         return self
 
-    def __iter__(self) -> Iterator[Module]:
-        return (child for _, child in self.named_children())
+    def extend(self, modules: Iterable[Any]) -> Self:
+        """Add each of these at the end."""
+        for module in list(modules):
+            self.append(module)
+        return self
+
+    __iadd__ = extend
+
+    def __iter__(self) -> Iterator[Any]:
+        return (getattr(self, name) for name in self._names())
 
     def __len__(self) -> int:
-        return sum(1 for _ in self)
+        return len(self._names())
 
     def __getitem__(self, index: int | slice) -> Any:
-        chosen = list(self)[index]
-        if isinstance(chosen, Module):
-            return chosen
-        return Sequential(*chosen) if isinstance(self, Sequential) else ModuleList(chosen)
+        return list(self)[index] if isinstance(index, slice) else getattr(self, self._names()[index])
+
+    def __setitem__(self, index: int, item: Any) -> None:
+        setattr(self, self._names()[index], self._admit(item))
 
 
-class Sequential(ModuleList):
-    """Modules applied one after another. They may also be given, and named, by one dict."""
+class Dict(_Container):
+    """What a dict of modules or parameters becomes when it is assigned to a module."""
 
-    def __init__(self, *modules: Any) -> None:
-        if len(modules) == 1 and isinstance(modules[0], Mapping):
-            for name, module in zip(modules[0], ModuleList(modules[0].values())):
-                setattr(self, name, module)
-        else:
-            super().__init__(modules)
+    _attributes: Mapping[Any, str] = {}  # by key. It is replaced, never edited, since copies share it
 
-    def forward(self, input: Any) -> Any:
-        for module in self:
-            input = module(input)
-        return input
+    def __init__(self, items: Any = None) -> None:
+        self.update(() if items is None else items)
+
+    def update(self, items: Any) -> None:
+        """Add or replace the entries of a dict, or of a list of pairs."""
+        for key, item in dict(items).items():
+            self[key] = item
+
+    def keys(self) -> Iterable[Any]:
+        """The keys, in the order that they were added."""
+        return self._attributes.keys()
+
+    def values(self) -> list[Any]:
+        """The items, in the order of the keys."""
+        return [self[key] for key in self]
+
+    def items(self) -> list[tuple[Any, Any]]:
+        """Each key with its item."""
+        return [(key, self[key]) for key in self]
+
+    def get(self, key: Any, default: Any = None) -> Any:
+        """The item under `key`, or else `default`."""
+        return self[key] if key in self._attributes else default
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._attributes)
+
+    def __len__(self) -> int:
+        return len(self._attributes)
+
+    def __getitem__(self, key: Any) -> Any:
+        return getattr(self, self._attributes[key])
+
+    def __setitem__(self, key: Any, item: Any) -> None:
+        name = _ESCAPE * hasattr(type(self), str(key)) + str(key)
+        if key not in self._attributes and name in vars(self):
+            raise KeyError(f"Two keys of this {type(self).__name__} would both be named {str(key)!r}.")
+        setattr(self, name, self._admit(item))
+        self._attributes = {**self._attributes, key: name}

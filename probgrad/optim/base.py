@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,6 +34,11 @@ def checked(owner: Any, name: str, value: Any, high: float = math.inf, *, positi
     return float(value)
 
 
+def largest_gradient(dtype: np.dtype) -> float:
+    """The largest gradient whose square does not overflow. An infinite square would freeze its parameter."""
+    return 1e19 if dtype == np.float32 else 1e154
+
+
 class Optimizer:
     """A subclass names its `slots`, arrays like the parameter that start at zero, and defines `_update`.
 
@@ -46,6 +52,7 @@ class Optimizer:
     """
 
     slots: tuple[str, ...] = ()
+    _squares = False  # whether `_update` squares the gradient that it is given
 
     def __init__(self, step_size: StepSize, *, max_norm: float | None = None) -> None:
         self.step_size = step_size if callable(step_size) else checked(self, "step_size", step_size)
@@ -69,9 +76,12 @@ class Optimizer:
                 raise ValueError(f"A parameter of shape {x.shape} was given a gradient of shape {g.shape}.")
         if not params:
             return state._replace(step=state.step + 1.0)
+        given = [g.astype(x.dtype) for x, g in zip(params, given)]
+        for g in given if self._squares else ():
+            require_between(g, -(limit := self._gradient_limit(g.dtype)), limit, partial(self._out_of_range, g))
         slots = [flatten_like(structure, slot, "A slot") for slot in state.slots]
         with no_grad():
-            columns = self.apply(state.step, params, [g.astype(x.dtype) for x, g in zip(params, given)], slots)
+            columns = self.apply(state.step, params, given, slots)
         nests = [unflatten(structure, column) for column in columns]
         return OptimizerState(state.step + 1.0, nests[0], tuple(nests[1:]))
 
@@ -87,6 +97,16 @@ class Optimizer:
             gradients = _shortened(gradients, self.max_norm)
         size = self._size(step)
         return list(zip(*[self._update(step, size, *row) for row in zip(params, gradients, *slots)]))
+
+    def _gradient_limit(self, dtype: np.dtype) -> float:
+        """The entries of a gradient must be smaller than this. One that will be clipped need only be finite."""
+        return largest_gradient(dtype) if self.max_norm is None else math.inf
+
+    def _out_of_range(self, gradient: Tensor, index: tuple[int, ...]) -> Exception:
+        return FloatingPointError(
+            f"{type(self).__name__} was given a gradient of {peek(gradient, index)} at index {list(index)}, whose "
+            "square is not finite. Rescale the loss, or clip finite gradients with max_norm=."
+        )
 
     def _size(self, step: Tensor) -> Any:
         if not callable(self.step_size):
@@ -109,6 +129,9 @@ class Optimizer:
 
 
 def _shortened(gradients: Sequence[Tensor], max_norm: float) -> list[Tensor]:
-    squares = [np.sum(np.square(g.astype(np.float64))) for g in gradients]  # those of float32 could overflow
-    factor = max_norm / np.maximum(np.sqrt(sum(squares[1:], squares[0])), max_norm)
-    return [g * factor.astype(g.dtype) for g in gradients]
+    wide = [g.astype(np.float64) for g in gradients]
+    largest = np.stack([as_float(0.0), *[abs(g).max() for g in wide if g.size]]).max()
+    unit = np.maximum(largest * 1e-140, 1.0)  # 1, unless the squares could overflow
+    norm = np.sqrt(reduce(np.add, [np.sum(np.square(g / unit)) for g in wide]))
+    factor = (max_norm / unit) / np.maximum(norm, max_norm / unit)
+    return [(g * factor).astype(narrow.dtype) for g, narrow in zip(wide, gradients)]

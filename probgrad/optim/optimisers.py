@@ -1,5 +1,6 @@
 """The update rules, with NumPyro's arguments. Every one also takes `max_norm`, to clip the gradient's norm."""
 
+import math
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
@@ -36,6 +37,7 @@ class Adam(Optimizer):
     """Adam (Kingma and Ba, 2015). `step_size` is a number, or a function of the step."""
 
     slots: tuple[str, ...] = ("mean", "square")
+    _squares = True
 
     def __init__(
         self,
@@ -58,9 +60,14 @@ class Adam(Optimizer):
 class ClippedAdam(Adam):
     """Adam, with each entry of the gradient first clipped to [-clip_norm, clip_norm], as in Pyro and NumPyro."""
 
+    _squares = False  # only once it has been clipped
+
     def __init__(self, step_size: StepSize, *args: Any, clip_norm: float = 10.0, **kwargs: Any) -> None:
         super().__init__(step_size, *args, **kwargs)
         self.clip_norm = checked(self, "clip_norm", clip_norm, positive=True)
+
+    def _gradient_limit(self, dtype: np.dtype) -> float:
+        return math.inf
 
     def _update(self, step: Tensor, size: Any, x: Tensor, g: Tensor, *slots: Tensor) -> Sequence[Tensor]:
         return super()._update(step, size, x, g.clip(-self.clip_norm, self.clip_norm), *slots)
@@ -95,6 +102,7 @@ class RMSProp(Optimizer):
     """Divides the gradient by the root of `eps` plus a running mean of its square, which decays by `gamma`."""
 
     slots = ("square",)
+    _squares = True
 
     def __init__(
         self, step_size: StepSize, gamma: float = 0.9, eps: float = 1e-8, *, max_norm: float | None = None
@@ -111,6 +119,7 @@ class Adagrad(Optimizer):
     """Divides the gradient by the root of the sum of its squares so far, and smooths the result by `momentum`."""
 
     slots = ("total", "velocity")
+    _squares = True
 
     def __init__(self, step_size: StepSize, momentum: float = 0.9, *, max_norm: float | None = None) -> None:
         super().__init__(step_size, max_norm=max_norm)

@@ -72,10 +72,3 @@ def test_svi_trains_a_module_and_leaves_the_original_alone(use_result):
     before = net(ROWS).numpy()
     assert_allclose(fit(net, use_result)(ROWS), TARGETS, atol=1e-4)
     assert_allclose(net(ROWS).numpy(), before)
-
-
-def test_batch_norm_must_be_calibrated_after_svi():
-    trained = fit(nn.Sequential(nn.BatchNorm1d(2), nn.Linear(2, 1, rng=0)))
-    with pytest.raises(RuntimeError, match="calibrated"):
-        trained.eval()(ROWS)
-    assert_allclose(nn.calibrated(trained, ROWS)(ROWS), TARGETS, atol=0.1)

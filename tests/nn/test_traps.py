@@ -141,3 +141,18 @@ def test_a_row_that_is_not_used_gets_no_gradient(f, poison):
 @pytest.mark.parametrize("f", [F.relu, F.hardtanh, F.hardshrink, F.softshrink, lambda x: F.max_pool1d(x, 3)])
 def test_nan_is_not_hidden(f):
     assert np.isnan(f(np.array([[1.0, math.nan, 2.0]]))).any()
+
+
+def test_labels_in_the_shape_of_the_scores_do_not_pass_for_probabilities():
+    scores, labels = np.array([0.5, -1.0, 2.0]), np.array([0, 1, 1])
+    with pytest.warns(UserWarning, match=r"one class.*binary_cross_entropy_with_logits"):
+        F.cross_entropy(scores[:, None], labels[:, None])
+    with pytest.raises(ValueError, match=r"one-hot.*binary_cross_entropy_with_logits"):
+        F.cross_entropy(scores, labels)
+    assert F.cross_entropy(scores, np.array([0, 1, 0])).item() == pytest.approx(F.cross_entropy(scores, 1).item())
+
+
+@pytest.mark.parametrize(("loss", "power"), [(F.l1_loss, 1), (F.mse_loss, 2)])
+def test_a_weighted_mean_divides_by_the_weights(loss, power):
+    x, weight = np.array([1.0, -2.0, 3.0]), np.array([0.5, 2.0, 0.0])
+    assert loss(x, np.zeros(3), weight=weight).item() == pytest.approx(np.average(abs(x) ** power, weights=weight))

@@ -1,5 +1,7 @@
 """Each update rule against its formula in NumPy, alone and inside a replayed SVI."""
 
+import pickle
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -117,3 +119,19 @@ def test_a_schedule_that_goes_negative_stops_the_fit():
 def test_bad_settings_are_named(make, message):
     with pytest.raises(ValueError, match=message):
         make()
+
+
+@pytest.mark.parametrize(("size", "dtype"), [(1e200, float), (3e307, float), (1e37, np.float32)])
+def test_a_gradient_whose_square_overflows_is_clipped_or_refused(size, dtype):
+    gradient, start = np.array([3 * size, 4 * size], dtype), np.zeros(2, dtype)
+    sgd = optim.SGD(1.0, max_norm=1)
+    assert_allclose(sgd.update(gradient, sgd.init(start)).params, [-0.6, -0.8], rtol=1e-6)
+    for each in (optim.Adam(1.0), optim.RMSProp(1.0), optim.Adagrad(1.0)):
+        with pytest.raises(FloatingPointError, match="max_norm"):
+            each.update(gradient, each.init(start))
+
+
+def test_schedules_can_be_pickled():
+    rising = optim.warmup(optim.piecewise_constant([2], [1.0, 0.5]), 8)
+    for schedule in (rising, optim.linear_decay(1, 9), optim.cosine_decay(1, 9), optim.exponential_decay(1, 9, 0.5)):
+        assert pickle.loads(pickle.dumps(schedule))(3) == schedule(3)

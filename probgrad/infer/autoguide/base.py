@@ -15,14 +15,14 @@ from probgrad.distributions import Delta, Distribution, constraints
 from probgrad.infer.joint.initialization import Strategy, init_to_uniform
 from probgrad.infer.joint.latents import Latent, constrain, find_latents, require_named_sites, require_own_supports
 from probgrad.infer.prediction.runs import over_draws
-from probgrad.infer.svi.pairing import SITE_BY_SITE
-from probgrad.infer.svi.posterior import at_params, posterior_draws
-from probgrad.inputs import wrap_arguments
+from probgrad.infer.svi.pairing import SITE_BY_SITE, LearningGuide
+from probgrad.infer.svi.posterior import at_params, deterministic_sites, posterior_draws
+from probgrad.inputs import Arguments, wrap_arguments
 from probgrad.model.handlers import Model, Trace, block, substitute
 from probgrad.model.plate import all_rows, plate
 from probgrad.model.primitives import sample
 from probgrad.model.site import PlateFrame
-from probgrad.ops.packing import unpack
+from probgrad.ops.packing import starts, unpack
 from probgrad.ops.special import ndtri
 
 Params = Mapping[str, Any]
@@ -33,12 +33,12 @@ Marginals = dict[str, tuple[Tensor, Any]]  # by site, the means and standard dev
 SUMMARY_DRAWS = 4000  # for quantiles that have no closed form
 
 
-class AutoGuide:
+class AutoGuide(LearningGuide):
     """A guide over the continuous latents of `model`. A subclass defines `_draw`.
 
-    It learns the model's sites and shapes on its first call, and keeps that call's arguments for its summaries. Its
-    parameters belong to the SVI. `create_plates`, a function of the model's arguments, may return the plates for it to
-    use; otherwise it subsamples as the model did on that first call.
+    It learns the model's sites and shapes on its first call, and again when a new fit has data of other shapes. Its
+    summaries are for the arguments that it was last trained on. Its parameters belong to the SVI. `create_plates`, a
+    function of the model's arguments, may return the plates for it to use; otherwise it subsamples as the model did.
     """
 
     def __init__(
@@ -55,7 +55,15 @@ class AutoGuide:
             raise TypeError(f"init_loc_fn must be a strategy such as init_to_value(values=...), not {init_loc_fn!r}.")
         self.model, self.prefix, self.init_loc_fn, self.create_plates = model, prefix, init_loc_fn, create_plates
         self.latents: list[Latent] = []
-        self._arguments: Any = None  # of its first call
+        self._has_deterministic_sites = True  # until a run of the model shows that it has none
+        self._arguments: Arguments | None = None  # those that it was last trained on, or else first called with
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_arguments": self._arguments and self._arguments.wrapped()}
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        arguments = attributes["_arguments"]
+        vars(self).update(attributes, _arguments=arguments and Arguments(*arguments))
 
     @property
     def _automatic(self) -> list[AutoGuide]:
@@ -76,11 +84,16 @@ class AutoGuide:
 
     def _find_latents(self, args: Sequence[Any], kwargs: Mapping[str, Any], whole: Model) -> list[Latent]:
         """The latents of `self.model`, which may be `whole` with some sites blocked, each with a start for all rows."""
-        latents, _ = find_latents(self.model, args, kwargs, self.init_loc_fn)
+        latents = self._search(args, kwargs)
         if any(latent.is_subsampled for latent in latents):
             names = [latent.name for latent in latents]
             full, _ = find_latents(all_rows(whole), args, kwargs, self.init_loc_fn, only=names)
             latents = [latent._replace(start=each.start) for latent, each in zip(latents, full)]
+        return latents
+
+    def _search(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Latent]:
+        latents, sites = find_latents(self.model, args, kwargs, self.init_loc_fn)
+        self._has_deterministic_sites = any(site.type == "deterministic" for site in sites.values())
         return latents
 
     def _setup(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
@@ -90,7 +103,33 @@ class AutoGuide:
             require_own_supports(self.model, args, kwargs, self.latents)
             for part in self._automatic:
                 require_named_sites(self.model, args, kwargs, part.init_loc_fn, part.latents)
-        self._arguments = args, kwargs
+        self._arguments = Arguments(args, kwargs)
+
+    def _train_on(self, arguments: Arguments, is_new_fit: bool) -> None:
+        if self._arguments is None:
+            return
+        if arguments.key != self._arguments.key:  # a shape or an integer differs, and either may be built into a latent
+            if is_new_fit:
+                self._arguments = None
+                return
+            self._follow_bounds(*arguments.wrapped())
+        for guide in (self, *self._automatic):
+            guide._arguments = arguments
+
+    def _blank(self) -> Self:
+        """A copy that can be set up without changing this guide."""
+        return copy.copy(self)
+
+    def _follow_bounds(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        """Bring up to date the supports whose bounds are plain numbers, as in `Uniform(0, len(y))`."""
+        supports = [constraints.entrywise(latent.support) for latent in self.latents if latent.transform is not None]
+        if all(support.name for support in supports):
+            return
+        with using_generator(0):
+            found = {each.name: each for each in self._blank()._find_latents(args, kwargs, self.model)}
+        for guide in (self, *self._automatic):
+            pairs = [(old, found.get(old.name, old)) for old in guide.latents]
+            guide.latents = [old._replace(transform=new.transform, support=new.support) for old, new in pairs]
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> dict[str, Tensor]:
         if self._arguments is not None:
@@ -118,14 +157,20 @@ class AutoGuide:
         plates = self._plates(args, kwargs)
         rows = {name: each.rows for name, each in plates.items()}
         mapped = self._constrain(self._draw(plates), args, kwargs, {**given, **rows})
+        coordinates = {name: each for part in self._automatic for name, each in part._coordinates().items()}
         for latent in self.latents:
             log_jacobian = None if latent.is_point else mapped.log_jacobians.get(latent.name)
             at_value = Delta(
                 mapped.values[latent.name], 0.0 if log_jacobian is None else -log_jacobian, latent.event_dim
             )
+            hints = {"coordinates": coordinates[latent.name], "keeps_prior": latent.keeps_prior}
             with entered(plates, latent.plates):
-                sample(latent.name, at_value)
+                sample(latent.name, at_value, infer=hints)
         return mapped.values
+
+    def _coordinates(self) -> dict[str, dict[str, Any]]:
+        """For each latent, what a saved file needs in order to tell that the parameters still mean the same."""
+        return {latent.name: {"support": _kind_of(latent.support), "offset": None} for latent in self.latents}
 
     def _plates(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Plates:
         """The plates to draw in: the subsampled ones, or all of them if the objective reads the sites one by one."""
@@ -153,7 +198,7 @@ class AutoGuide:
         return mapped
 
     def _resolve(self, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None) -> Any:
-        """The arguments for a summary: these, or if there are none, those of the first call."""
+        """The arguments for a summary: these, or if there are none, those that the guide was last trained on."""
         if args or kwargs:
             args, kwargs = wrap_arguments(args, kwargs or {})
             if self._arguments is None:
@@ -166,14 +211,15 @@ class AutoGuide:
                 raise RuntimeError(
                     f"This {type(self).__name__} has not seen its model run. Call it with the model's arguments first."
                 ) from error
-        return self._arguments
+        assert self._arguments is not None
+        return self._arguments.wrapped()
 
     def sample_posterior(
         self, params: Params, /, *args: Any, sample_shape: Shape = (), rng: Seed = None, **kwargs: Any
     ) -> dict[str, np.ndarray]:
         """Draws of the latent, summed-out and deterministic sites, for all rows, with leading axes `sample_shape`.
 
-        The model's arguments default to those of the guide's first call. `rng` is a NumPy Generator or a seed.
+        The model's arguments default to those that the guide was last trained on. `rng` is a Generator or a seed.
         """
         if len(args) == 1 and not sample_shape and type(args[0]) is tuple and {*map(type, args[0])} == {int}:
             raise TypeError(
@@ -189,13 +235,17 @@ class AutoGuide:
     def median(self, params: Params) -> dict[str, np.ndarray]:
         """Each latent at the centre of the guide, which for a single number is its median.
 
-        A simplex or a matrix is the image of the unconstrained centre, so that it lies in its support.
+        A simplex or a matrix is the image of the unconstrained centre, so that it lies in its support. Deterministic
+        sites have their values at that point, unless they depend on a site that the guide does not cover.
         """
         with at_params(params, 0), all_rows():
             args, kwargs = self._resolve()
             centres = {name: loc for name, (loc, _) in self._marginals().items()}
             medians = self._sampled_quantiles(params, 0.5, exact=centres)
             values = medians | self._constrain(centres, args, kwargs, medians).values
+        if self._has_deterministic_sites:  # otherwise there is no need to run the model on all its rows
+            with at_params(params, 0):
+                values |= deterministic_sites(self.model, args, kwargs, values)
         return {name: np.array(value) for name, value in values.items()}
 
     def quantiles(self, params: Params, quantiles: Any) -> dict[str, np.ndarray]:
@@ -225,7 +275,7 @@ class AutoGuide:
             drawn = (site for site in sites.values() if site.is_latent and not site.infer.get("is_auxiliary"))
             return {site.name: site.value for site in drawn if site.name not in exact}
 
-        args, kwargs = self._arguments
+        args, kwargs = self._resolve()
         draws = over_draws(self, {}, SUMMARY_DRAWS, args, kwargs, read, params=params or None, marked="prior")
         return {
             name: np.quantile(each, levels, 0, method="linear" if each.dtype.kind == "f" else "nearest")
@@ -234,6 +284,16 @@ class AutoGuide:
 
     def _covers(self, names: Mapping[str, Any]) -> bool:
         return all(latent.name in names for latent in self.latents)
+
+
+def _kind_of(support: Any) -> str:
+    """The same words for supports that are mapped onto in the same way, whatever their bounds."""
+    support = constraints.entrywise(support)
+    if not isinstance(support, constraints.Interval):
+        return support.name or "custom"
+    if support.bounded_below:
+        return "interval" if support.bounded_above else "greater_than"
+    return "less_than" if support.bounded_above else "real"
 
 
 def _is_entrywise(latent: Latent) -> bool:
@@ -274,7 +334,7 @@ class AutoContinuous(AutoGuide):
         raise NotImplementedError
 
     def _find_latents(self, args: Sequence[Any], kwargs: Mapping[str, Any], whole: Model) -> list[Latent]:
-        latents, _ = find_latents(self.model, args, kwargs, self.init_loc_fn)
+        latents = self._search(args, kwargs)
         if not latents:
             raise ValueError(f"{type(self).__name__} found no continuous latent site in the model to approximate.")
         if local := [latent.name for latent in latents if latent.is_subsampled]:
@@ -284,6 +344,10 @@ class AutoContinuous(AutoGuide):
             )
         self._start = np.concatenate([latent.start for latent in latents], None)
         return latents
+
+    def _coordinates(self) -> dict[str, dict[str, Any]]:
+        offsets = starts([latent.shape for latent in self.latents])
+        return {name: each | {"offset": at} for (name, each), at in zip(super()._coordinates().items(), offsets)}
 
     def _draw(self, plates: Plates) -> dict[str, Tensor]:
         return split(sample(f"_{self.prefix}_latent", self._posterior(), infer={"is_auxiliary": True}), self.latents)

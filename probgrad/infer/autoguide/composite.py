@@ -2,13 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 from probgrad.autograd.tensor import Tensor
 from probgrad.infer.autoguide.base import AutoContinuous, AutoGuide, CreatePlates, Marginals, Params, Plates
 from probgrad.infer.autoguide.point import AutoLaplaceApproximation
 from probgrad.infer.joint.latents import Latent
 from probgrad.infer.svi.pairing import run_guide
+from probgrad.inputs import Arguments
 from probgrad.model.handlers import Model
 
 
@@ -51,9 +52,14 @@ class AutoGuideList(AutoGuide):
     def _automatic(self) -> list[AutoGuide]:
         return [part for part in self._parts if isinstance(part, AutoGuide)]
 
+    def _blank(self) -> Self:
+        blank = super()._blank()
+        blank._parts = [part._blank() if isinstance(part, AutoGuide) else part for part in self._parts]
+        return blank
+
     def _find_latents(self, args: Sequence[Any], kwargs: Mapping[str, Any], whole: Model) -> list[Latent]:
         for part in self._automatic:
-            part.latents, part._arguments = part._find_latents(args, kwargs, whole), (args, kwargs)
+            part.latents, part._arguments = part._find_latents(args, kwargs, whole), Arguments(args, kwargs)
         latents = [latent for part in self._automatic for latent in part.latents]
         if twice := [name for name, count in Counter(latent.name for latent in latents).items() if count > 1]:
             raise ValueError(

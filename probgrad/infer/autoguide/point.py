@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from probgrad.autograd.context import recording, setting, using_generator
 from probgrad.autograd.jacobians import hessian
 from probgrad.autograd.tensor import Tensor
 from probgrad.distributions import Delta, Distribution, MultivariateNormal, constraints
@@ -14,9 +15,10 @@ from probgrad.infer.autoguide.base import AutoGuide, CreatePlates, Marginals, Pl
 from probgrad.infer.autoguide.gaussian import AutoJointNormal
 from probgrad.infer.joint.initialization import Strategy, init_to_median
 from probgrad.infer.joint.latents import Latent, constrain
+from probgrad.infer.prediction.runs import PREPARED
 from probgrad.model.density import total
 from probgrad.model.enumeration import Enumeration
-from probgrad.model.handlers import Model, trace
+from probgrad.model.handlers import Model, block, trace
 from probgrad.model.plate import all_rows
 from probgrad.model.primitives import param
 
@@ -61,18 +63,26 @@ class AutoDelta(AutoGuide):
 class AutoLaplaceApproximation(AutoJointNormal):
     """A normal around the mode in unconstrained space, `auto_loc`, with the curvature there as its precision.
 
-    SVI finds the mode alone, and calling the guide gives that point. The normal is behind `sample_posterior`,
-    `quantiles` and `get_posterior`.
+    SVI finds the mode alone, and calling the guide gives that point. The normal is behind `Predictive`,
+    `sample_posterior`, `quantiles` and `get_posterior`.
     """
 
     _normal: Distribution | None = None
 
     def _posterior(self) -> Distribution:
-        return self._normal or Delta(param(f"{self.prefix}_loc", self._start), event_dim=1)
+        if self._normal is not None:
+            return self._normal
+        if (prepared := PREPARED.get()) is None:
+            return Delta(param(f"{self.prefix}_loc", self._start), event_dim=1)
+        if self not in prepared:  # the curvature is that of the training data, whatever is being predicted
+            with recording(None), block(expose_types=("param",)), using_generator(0):
+                prepared[self] = self._fitted(*self._resolve())._posterior()
+        return prepared[self]
 
     def _fitted(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Self:
-        mode, model = self._posterior().mean, all_rows(self.model)
-        enumeration = Enumeration(model, args, kwargs, self(*args, **kwargs))
+        with setting(PREPARED, None):
+            mode, model = self._posterior().mean, all_rows(self.model)
+            enumeration = Enumeration(model, args, kwargs, self(*args, **kwargs))
 
         def energy(point: Tensor) -> Tensor:
             with trace() as sites, enumeration, constrain(split(point, self.latents)) as mapped:

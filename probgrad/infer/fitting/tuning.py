@@ -6,7 +6,6 @@ coordinate moved, and the answer is the average of the last windows.
 
 import math
 from collections.abc import Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +19,7 @@ from probgrad.infer.progress import Progress
 from probgrad.infer.stages.starts import climb
 from probgrad.infer.svi.elbo import ELBO
 from probgrad.infer.svi.training import SVI
+from probgrad.inputs import Arguments
 from probgrad.model.handlers import Model
 from probgrad.ops.checks import REFUSALS
 from probgrad.ops.packing import unpack
@@ -96,12 +96,17 @@ class TunedSVI(SVI):
     def __init__(self, model: Model, guide: Model, loss: ELBO, rng: np.random.Generator) -> None:
         super().__init__(model, guide, _WindowedAdam(), loss, seed=rng, progress=False)
 
+    def _audit(self, arguments: Arguments) -> None:
+        """`fit` has audited the model already."""
+
     def optimise(self, args: Sequence[Any], kwargs: Any, max_steps: int, bar: Progress) -> Optimum:
         losses = list(self.run(1, *args, **kwargs).losses)  # with no step size yet: it only finds the parameters
         exact = self._is_exact(args, kwargs) and len(self._current.vector()) <= POLICY.max_polished_dim
         converged = self._descend(args, kwargs, min(max_steps, WARM_UP) if exact else max_steps, losses, bar)
         if exact and len(losses) < max_steps:
             converged = self._polish(args, kwargs, max_steps, losses)
+        if self._current.layout.has_network_statistics:  # they belong to the last step's weights, not to the answer
+            self._run_window(FIRST_WINDOW, np.zeros_like(self._current.vector()), args, kwargs, [])
         return Optimum(self.params, np.array(losses), converged)
 
     def _descend(self, args: Sequence[Any], kwargs: Any, max_steps: int, losses: list[float], bar: Progress) -> bool:
@@ -143,7 +148,7 @@ class TunedSVI(SVI):
 
     def _loss_at(self, point: Tensor, args: Sequence[Any], kwargs: Any) -> Tensor:
         blocks = unpack(point, [block.shape for block in self._current.variables.params])
-        return self._at(partial(self.loss.surrogate, self.model, self.guide, args, kwargs), blocks)[1]
+        return self._step_on(args, kwargs).particle_at(blocks)[1]
 
     def _is_exact(self, args: Sequence[Any], kwargs: Any) -> bool:
         """Whether the loss draws nothing, as for a maximum likelihood or a point-mass guide on all the data."""

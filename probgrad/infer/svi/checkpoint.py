@@ -7,10 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from probgrad.autograd.context import Bookmark
 from probgrad.distributions import constraints
 from probgrad.infer.archive import Path, read_archive, refusal, write_archive
-from probgrad.infer.svi.parameters import Parameter
+from probgrad.infer.svi.parameters import RUNNING, Parameter, ParameterLayout
 from probgrad.infer.svi.state import State
 from probgrad.optim import Optimizer
 
@@ -32,11 +31,16 @@ def _constraint_name(constraint: Any) -> str:
     return _INTERVAL if type(constraint) is constraints.Interval else _CUSTOM
 
 
-def _from_version_1(name: str) -> str:
-    """Version 1 gave the name of its class for a constraint that is not a constant."""
-    if name == _UNKNOWN or _constant(name) is not None:
-        return name
-    return _INTERVAL if name == "Interval" else _CUSTOM
+def _from_version_1(meta: dict[str, Any]) -> dict[str, Any]:
+    def renamed(kind: str) -> str:
+        """Version 1 gave the name of its class for a constraint that is not a constant."""
+        if kind == _UNKNOWN or _constant(kind) is not None:
+            return kind
+        return _INTERVAL if kind == "Interval" else _CUSTOM
+
+    kinds = {name: renamed(kind) for name, kind in meta["constraints"].items()}
+    statistics = [name for name in kinds if name.startswith(RUNNING)]
+    return meta | {"constraints": kinds, "statistics": statistics, "ties": {}, "latents": {}}
 
 
 def _constant(name: str) -> Any:
@@ -53,19 +57,25 @@ class Checkpoint(NamedTuple):
     generator: np.random.Generator
     constraints: dict[str, str]
     late: list[str]  # parameters that the first run did not declare
+    statistics: list[str]  # parameters that no optimiser moves
+    ties: dict[str, str]
+    latents: dict[str, Any]  # what an automatic guide's parameters stand for
     params: dict[str, np.ndarray]  # constrained; only for reading
     unconstrained: dict[str, np.ndarray]
     slots: dict[str, dict[str, np.ndarray]]
     path: str = ""  # where it came from
 
     @classmethod
-    def of(cls, state: State, optim: Optimizer, generator: np.random.Generator) -> Checkpoint:
+    def of(cls, state: State, optim: Optimizer, latents: Mapping[str, Any]) -> Checkpoint:
         return cls(
             step=state.num_steps,
             optimiser=type(optim).__name__,
-            generator=generator,
+            generator=state.detached().generator,
             constraints={name: _constraint_name(each.constraint) for name, each in state.layout.parameters.items()},
             late=list(state.late),
+            statistics=[name for name, each in state.layout.parameters.items() if each.is_statistic],
+            ties=state.layout.ties,
+            latents=dict(latents),
             params=state.params,
             unconstrained=state.unconstrained,
             slots=state.slots,
@@ -79,6 +89,9 @@ class Checkpoint(NamedTuple):
             "generator": self.generator.bit_generator.state,
             "constraints": self.constraints,
             "late": self.late,
+            "statistics": self.statistics,
+            "ties": self.ties,
+            "latents": self.latents,
         }
         folders = {"params": self.params, "unconstrained": self.unconstrained}
         folders |= {f"slots/{slot}": arrays for slot, arrays in self.slots.items()}
@@ -89,10 +102,8 @@ class Checkpoint(NamedTuple):
     def load(cls, path: Path) -> Checkpoint:
         archive = read_archive(path, KIND, VERSION)
         with archive.interpreting():
-            meta, arrays = archive.meta, archive.arrays
-            kinds = {name: str(kind) for name, kind in meta["constraints"].items()}
-            if archive.version == 1:
-                kinds = {name: _from_version_1(kind) for name, kind in kinds.items()}
+            meta = _from_version_1(archive.meta) if archive.version == 1 else archive.meta
+            arrays, kinds = archive.arrays, {name: str(kind) for name, kind in meta["constraints"].items()}
             values = {name: arrays[f"unconstrained/{name}"] for name in kinds}
             slots = {slot: {name: arrays[f"slots/{slot}/{name}"] for name in kinds} for slot in meta["slots"]}
             if not kinds or type(meta["step"]) is not int or not 0 <= meta["step"] < 2**53:
@@ -102,10 +113,22 @@ class Checkpoint(NamedTuple):
                     alike = (array.shape, array.dtype) == (value.shape, value.dtype) and array.dtype.char in "fd"
                     if not (alike and np.isfinite(array).all()):
                         raise ValueError(f"the arrays of parameter {name!r} are not finite numbers of one shape")
-            params = {name: arrays[f"params/{name}"] for name in kinds if f"params/{name}" in arrays}
-            generator, late = _generator(meta["generator"]), list(map(str, meta["late"]))
+            ties = dict(meta["ties"])
+            if not set(ties.values()) <= kinds.keys():
+                raise ValueError(f"its ties {ties} name a parameter that it lacks")
             return cls(
-                meta["step"], str(meta["optimiser"]), generator, kinds, late, params, values, slots, archive.path
+                step=meta["step"],
+                optimiser=str(meta["optimiser"]),
+                generator=_generator(meta["generator"]),
+                constraints=kinds,
+                late=list(map(str, meta["late"])),
+                statistics=list(map(str, meta["statistics"])),
+                ties=ties,
+                latents=dict(meta["latents"].items()),
+                params={name: arrays[f"params/{name}"] for name in kinds | ties if f"params/{name}" in arrays},
+                unconstrained=values,
+                slots=slots,
+                path=archive.path,
             )
 
     def check_optimiser(self, optim: Optimizer) -> None:
@@ -113,24 +136,44 @@ class Checkpoint(NamedTuple):
             name = type(optim).__name__
             raise refusal(self.path, f"it was saved with {self.optimiser}, from whose state {name} cannot carry on")
 
-    def state(self, declared: Mapping[str, Parameter]) -> State:
-        """The saved state, with the constraints that a run has `declared`. Refuses that of another model."""
+    def state(self, declared: ParameterLayout, latents: Mapping[str, Any]) -> State:
+        """The saved state, with the constraints that a run has `declared`. Refuses that of another model.
+
+        A statistic that the file lacks is left out, to be declared again by the next step.
+        """
         self._check_parameters(declared)
+        self._check_latents(latents)
         parameters = {
-            name: declared.get(name) or Parameter(value.shape, value.dtype, _constant(self.constraints[name]))
+            name: declared.parameters.get(name)
+            or Parameter(value.shape, value.dtype, _constant(self.constraints[name]), name in self.statistics)
             for name, value in self.unconstrained.items()
         }
-        return State.of(parameters, self.step, self.unconstrained, self.slots, Bookmark(self.generator), self.late)
+        layout = ParameterLayout(parameters, self.ties)
+        return State.of(layout, self.step, self.unconstrained, self.slots, self.generator, self.late)
 
-    def _check_parameters(self, declared: Mapping[str, Parameter]) -> None:
-        extra = [name for name in declared if name not in self.unconstrained]
-        lacking = [name for name in self.unconstrained if name not in declared]
+    def _check_latents(self, latents: Mapping[str, Any]) -> None:
+        """A guide's parameters can keep their names and shapes while the sites that they stand for change."""
+        for name in {**self.latents, **latents} if self.latents and latents else ():
+            saved, own = self.latents.get(name, "no place"), latents.get(name, "no place")
+            if saved != own:
+                raise self._foreign(
+                    f"site {name!r} has {saved} in the file, but {own} here. The model's latent sites, their order "
+                    "and their supports must stay the same"
+                )
+
+    def _check_parameters(self, declared: ParameterLayout) -> None:
+        saved_names = self.unconstrained.keys() | self.ties.keys()
+        extra = [name for name, each in declared.parameters.items() if not (name in saved_names or each.is_statistic)]
+        own_names = declared.parameters.keys() | declared.ties.keys()
+        lacking = [name for name in [*self.unconstrained, *self.ties] if name not in own_names]
         causes = [f"it has no parameters {extra}"] if extra else []
         if lacking and not self.late:  # a model with branches need not declare every parameter in every run
             causes.append(f"it has parameters {lacking}, which this model and guide do not declare")
         if causes:
             raise self._foreign(" and ".join(causes))
-        for name, parameter in declared.items():
+        for name, parameter in declared.parameters.items():
+            if name not in self.unconstrained:
+                continue
             value, kind = self.unconstrained[name], _constraint_name(parameter.constraint)
             saved_kind = kind if self.constraints[name] == _UNKNOWN else self.constraints[name]
             saved = _describe(value.shape, value.dtype, saved_kind)

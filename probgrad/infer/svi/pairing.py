@@ -6,15 +6,33 @@ from contextvars import ContextVar
 from typing import Any
 
 from probgrad.distributions import Delta, core_of
+from probgrad.infer.svi.baselines import read_baseline
+from probgrad.inputs import Arguments
 from probgrad.model.enumeration import Enumeration, is_enumerated
 from probgrad.model.handlers import Model, Trace, replay, trace
 from probgrad.model.observations import ShapeError
-from probgrad.model.site import Site
+from probgrad.model.primitives import is_determined
+from probgrad.model.site import Handler, Site
 
 # Set by an objective that needs each latent at its own site of the guide. Otherwise a guide may draw many at once.
 SITE_BY_SITE: ContextVar[bool] = ContextVar("probgrad.site_by_site", default=False)
 
-_RESIZED = "An automatic guide keeps the shapes of its first call, so data of another size needs a new one."
+_RESIZED = "An automatic guide keeps the shapes that it was fitted with, so data of another size needs a new fit."
+
+
+class LearningGuide:
+    """A guide that learns the model's sites from the arguments of its first call, and so must hear of later ones."""
+
+    def _train_on(self, arguments: Arguments, is_new_fit: bool) -> None:
+        """An SVI is about to take steps on these arguments."""
+        raise NotImplementedError
+
+
+def learning_guide(guide: Model) -> LearningGuide | None:
+    """The guide itself, or the one inside any handlers, if it is a `LearningGuide`."""
+    while isinstance(guide, Handler) and guide.fn is not None:
+        guide = guide.fn
+    return guide if isinstance(guide, LearningGuide) else None
 
 
 class _Follow(replay):
@@ -69,7 +87,7 @@ class _Match(_Follow):
 
     def before(self, site: Site) -> None:
         super().before(site)
-        if site.value is not None or not site.is_latent:
+        if site.value is not None or not site.is_latent or is_determined(site):
             return
         if is_enumerated(site):
             raise ValueError(f"Site {site.name!r} is marked to be summed out, which needs the loss TraceEnum_ELBO().")
@@ -82,6 +100,9 @@ class _Match(_Follow):
 def run_guide(guide: Model, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Trace:
     with trace() as sites:
         guide(*args, **kwargs)
+        for site in list(sites.values()):
+            if "baseline" in site.infer:  # its network is declared only for as long as the guide's trace is open
+                site.infer["baseline"] = read_baseline(site)
     return sites
 
 

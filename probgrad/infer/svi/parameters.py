@@ -3,23 +3,25 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from probgrad.autograd.context import no_grad, recording
+from probgrad.autograd.primitives import stop
 from probgrad.autograd.tensor import Shape, Tensor, is_constant, wrap
 from probgrad.distributions import constraints
 from probgrad.distributions.transforms import biject_to
 from probgrad.infer.joint.latents import is_identity
-from probgrad.model.primitives import initial_value
+from probgrad.model.module import Member
 from probgrad.model.site import Handler, Site
+from probgrad.nn.module import Statistic
 from probgrad.ops.checks import deferred_checks
 from probgrad.ops.packing import unpack
 
-# A param site whose name begins so is a statistic that an objective keeps, such as a running mean. It is stored and
-# saved as a parameter is, but a step just subtracts its gradient, and no optimiser sees it.
+# A param site whose name begins so is a statistic that an objective keeps for itself, such as a running mean of a cost.
 RUNNING = "_running/"
 
 
@@ -27,6 +29,8 @@ class Parameter(NamedTuple):
     shape: Shape  # unconstrained
     dtype: np.dtype
     constraint: Any  # None if it was loaded from a file, and its site has not run since
+    is_statistic: bool = False  # a step just subtracts its gradient, and no optimiser sees it
+    member: Member | None = None  # what it is in a network, if it belongs to one
 
 
 class UnknownParameter(Exception):
@@ -35,17 +39,6 @@ class UnknownParameter(Exception):
     def __init__(self, site: Site) -> None:
         super().__init__(site.name)
         self.site = site
-
-
-def declare(site: Site) -> tuple[Parameter, np.ndarray]:
-    """A new parameter, and its unconstrained starting value."""
-    constraint = site.kwargs["constraint"]
-    with recording(None), no_grad():
-        init = initial_value(site)
-        start = biject_to(constraint).inv(init).numpy()
-        if not (np.all(np.isfinite(start)) and np.all(constraint.check(init))):
-            raise ValueError(f"Parameter {site.name!r} must start strictly inside {constraint!r}, not at {init!r}.")
-    return Parameter(start.shape, start.dtype, constraint), start
 
 
 def _shared_constraint(parameter: Parameter) -> Any:
@@ -62,15 +55,16 @@ def _has_computed_bounds(constraint: Any) -> bool:
 class ParameterLayout:
     """Where each parameter lies. Those with the same simple constraint are neighbours, and form a group."""
 
-    def __init__(self, parameters: Mapping[str, Parameter]) -> None:
+    def __init__(self, parameters: Mapping[str, Parameter], ties: Mapping[str, str]) -> None:
         self.parameters = dict(parameters)
+        self.ties = dict(ties)  # the further names of a parameter that networks share, each with its first name
         self.bounds_move = False  # whether some constraint was seen to depend on other parameters or on the arguments
         blocks: dict[tuple[bool, np.dtype], dict[Any, list[str]]] = {}
         for name, parameter in parameters.items():
-            groups = blocks.setdefault((name.startswith(RUNNING), parameter.dtype), {})
+            groups = blocks.setdefault((parameter.is_statistic, parameter.dtype), {})
             groups.setdefault(_shared_constraint(parameter), []).append(name)
         blocks = dict(sorted(blocks.items(), key=lambda item: item[0][0]))
-        self.optimised = sum(not running for running, _ in blocks)  # how many blocks precede those of statistics
+        self.optimised = sum(not is_statistic for is_statistic, _ in blocks)  # the other blocks come last
         self._blocks = [
             [
                 (constraint and biject_to(constraint), names, [parameters[name].shape for name in names])
@@ -79,6 +73,10 @@ class ParameterLayout:
             for groups in blocks.values()
         ]
 
+    @property
+    def has_network_statistics(self) -> bool:
+        return any(each.is_statistic and not name.startswith(RUNNING) for name, each in self.parameters.items())
+
     def _names(self) -> list[list[str]]:
         return [[name for _, names, _ in groups for name in names] for groups in self._blocks]
 
@@ -86,7 +84,7 @@ class ParameterLayout:
         """The blocks, from an array for each parameter. One that is missing is zero."""
         blocks = []
         for names in self._names():
-            parts = [arrays.get(name, np.zeros(*self.parameters[name][:2])) for name in names]
+            parts = [arrays.get(name, np.zeros(self.parameters[name].shape)) for name in names]
             blocks.append(np.concatenate(parts, None, dtype=self.parameters[names[0]].dtype))
         return blocks
 
@@ -102,21 +100,22 @@ class ParameterLayout:
     def constrained(self, blocks: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
         """Each parameter as its site returns it."""
         with recording(None), no_grad():
-            return {
+            values = {
                 name: biject_to(self.parameters[name].constraint)(wrap(array)).numpy()
                 for name, array in self.split(blocks).items()
                 if not name.startswith(RUNNING) and self.parameters[name].constraint is not None
             }
+        return values | {name: values[first].copy() for name, first in self.ties.items()}
 
     def is_degenerate(self, blocks: Sequence[np.ndarray]) -> bool:
         """Whether some parameter has overflowed, or has been rounded onto the edge of its constraint."""
         with recording(None), no_grad(), deferred_checks():
-            values = self.constrained(blocks).items()
+            values = [(name, value) for name, value in self.constrained(blocks).items() if name not in self.ties]
             inverses = [biject_to(self.parameters[name].constraint).inv(wrap(value)) for name, value in values]
             return not all(np.isfinite(each.numpy()).all() for each in inverses)
 
-    def supply(self, blocks: Sequence[Tensor]) -> Handler:
-        """The handler that gives param sites their values from `blocks`."""
+    def supply(self, blocks: Sequence[Tensor], *, tracking: bool) -> Supply:
+        """The handler that gives param sites their values from `blocks`. If `tracking`, networks update statistics."""
         ready: dict[str, Tensor] = {}
         raw: dict[str, Tensor] = {}
         for block, groups in zip(blocks, self._blocks):
@@ -124,18 +123,24 @@ class ParameterLayout:
             for flat, (transform, names, shapes) in zip(flats, groups):
                 flat = flat if transform is None or is_identity(transform) else transform(flat)
                 (raw if transform is None else ready).update(zip(names, unpack(flat, shapes)))
-        return _Supply(self, ready, raw)
+        return Supply(self, ready, raw, tracking)
 
 
-class _Supply(Handler):
-    def __init__(self, layout: ParameterLayout, ready: dict[str, Tensor], raw: dict[str, Tensor]) -> None:
+class Supply(Handler):
+    """Gives param sites their values, for one run of the guide and the model."""
+
+    def __init__(
+        self, layout: ParameterLayout, ready: dict[str, Tensor], raw: dict[str, Tensor], tracking: bool
+    ) -> None:
         super().__init__()
-        self.layout, self.ready, self.raw = layout, ready, raw
+        self.layout, self.tracking = layout, tracking
+        self.ready, self.raw = ready, raw  # constrained values, and those whose constraint must come from their site
+        self._statistics: dict[str, Statistic] = {}
 
     def before(self, site: Site) -> None:
         if site.type != "param" or site.value is not None:
             return
-        name, parameters = site.name, self.layout.parameters
+        name, parameters = self.layout.ties.get(site.name, site.name), self.layout.parameters
         if name not in self.ready:
             if name not in self.raw:
                 raise UnknownParameter(site)
@@ -144,18 +149,22 @@ class _Supply(Handler):
                 self.layout.bounds_move |= _has_computed_bounds(site.kwargs["constraint"])
             self.ready[name] = biject_to(parameters[name].constraint)(self.raw[name])
         site.value = self.ready[name]
+        if self.tracking and site.infer.get("is_statistic"):
+            if name not in self._statistics:
+                self._statistics[name] = Statistic(stop(site.value), "tracking")
+            site.kwargs["statistic"] = self._statistics[name]
+
+    def statistic_updates(self) -> list[Tensor]:
+        """Terms to add to the surrogate: subtracting their gradients gives the statistics the networks' new values."""
+        return [self.ready[name] * stop(self.ready[name] - new.value) for name, new in self._statistics.items()]
 
 
-class Discover(Handler):
-    """Collects the parameters that a run declares, and gives them their starting values."""
+if TYPE_CHECKING:
+    Discover: Any
+else:
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.parameters: dict[str, Parameter] = {}
-        self.starts: dict[str, np.ndarray] = {}  # unconstrained
-
-    def before(self, site: Site) -> None:
-        if site.type == "param" and site.value is None:
-            if site.name not in self.parameters:
-                self.parameters[site.name], self.starts[site.name] = declare(site)
-            site.value = biject_to(self.parameters[site.name].constraint)(wrap(self.starts[site.name]))
+    def __getattr__(name: str) -> Any:
+        """Until fitting/guided.py imports `Discover` from its new file."""
+        if name != "Discover":
+            raise AttributeError(name)
+        return sys.modules["probgrad.infer.svi.discovery"].Discover

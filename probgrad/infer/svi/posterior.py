@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from probgrad.autograd.context import Seed, using_generator
+from probgrad.autograd.context import Seed, recording, using_generator
 from probgrad.autograd.convert import as_count
 from probgrad.autograd.primitives import as_shape
 from probgrad.autograd.tensor import Shape, Tensor, as_tensor
@@ -15,11 +15,12 @@ from probgrad.infer.prediction.runs import over_draws
 from probgrad.infer.svi.pairing import plan_enumeration, run_guide, run_model
 from probgrad.infer.svi.parameters import RUNNING
 from probgrad.inputs import wrap_arguments
-from probgrad.model.handlers import Model, Trace
+from probgrad.model.handlers import Model, Trace, substitute, trace
 from probgrad.model.isolation import isolated
 from probgrad.model.plate import all_rows
 from probgrad.model.site import Handler, Site
-from probgrad.replay import Mapped, fold
+from probgrad.ops.checks import deferred_checks
+from probgrad.replay import Mapped, Recorder, fold
 
 
 class _Fitted(Handler):
@@ -32,7 +33,7 @@ class _Fitted(Handler):
     def before(self, site: Site) -> None:
         if site.type == "param" and site.value is None and not site.name.startswith(RUNNING):
             site.value = self.params.get(site.name)
-            if site.value is None and self.params:
+            if site.value is None and self.params and not site.infer.get("is_statistic"):
                 raise ValueError(f"There is no value for parameter {site.name!r} among {list(self.params)}.")
 
 
@@ -75,6 +76,18 @@ def posterior_draws(
     with using_generator(rng):
         draws = over_draws(model, {}, math.prod(shape), args, kwargs, read, guide=guide, params=params or None)
     return {name: rows.reshape(shape + rows.shape[1:]) for name, rows in draws.items()}
+
+
+def deterministic_sites(
+    model: Model, args: Sequence[Any], kwargs: Mapping[str, Any], values: Mapping[str, Any]
+) -> dict[str, Tensor]:
+    """The deterministic sites that these `values` of latents settle: those that depend on no further draw."""
+    with recording(recorder := Recorder()), deferred_checks(), trace() as sites, substitute(data=values), all_rows():
+        model(*args, **kwargs)
+    if recorder.obstacle is not None:  # Python has read a draw, so its effects cannot be followed
+        return {}
+    found = (site for site in sites.values() if site.type == "deterministic")
+    return {site.name: site.value for site in found if not recorder.changes(site.value)}
 
 
 def mean_marginals(

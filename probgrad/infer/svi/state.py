@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from probgrad.autograd.context import Bookmark
-from probgrad.infer.svi.parameters import Parameter, ParameterLayout
+from probgrad.infer.svi.parameters import ParameterLayout
 
 ByName = Mapping[str, np.ndarray]
 
@@ -36,23 +37,30 @@ class State(NamedTuple):
 
     layout: ParameterLayout
     variables: Variables
-    bookmark: Bookmark  # where the next step's draws begin
+    generator: np.random.Generator
+    bookmark: Bookmark  # where the next step's draws begin. During a step, the generator is ahead of it
     late: Sequence[str]  # the parameters that the first run of the model and the guide did not declare
 
     @classmethod
     def of(
         cls,
-        parameters: Mapping[str, Parameter],
+        layout: ParameterLayout,
         step: int,
         values: ByName,
         slots: Mapping[str, ByName],
-        bookmark: Bookmark,
+        generator: np.random.Generator,
         late: Sequence[str] = (),
     ) -> State:
         """From arrays by parameter name. A slot that has no array for some parameter starts at zero there."""
-        layout = ParameterLayout(parameters)
         blocks = {slot: layout.join(arrays) for slot, arrays in slots.items()}
-        return cls(layout, Variables(np.array(float(step)), layout.join(values), blocks), bookmark, late)
+        variables = Variables(np.array(float(step)), layout.join(values), blocks)
+        return cls(layout, variables, generator, Bookmark(generator), late)
+
+    def detached(self) -> State:
+        """The same state, with a generator of its own that stands at the bookmark."""
+        generator, bookmark = copy.deepcopy((self.generator, self.bookmark))
+        bookmark.rewind()
+        return self._replace(generator=generator, bookmark=bookmark)
 
     @property
     def num_steps(self) -> int:
@@ -72,10 +80,15 @@ class State(NamedTuple):
         """The optimiser's arrays, by slot and then by parameter."""
         return {slot: self.layout.split(blocks) for slot, blocks in self.variables.slots.items()}
 
-    def with_parameter(self, name: str, parameter: Parameter, start: np.ndarray) -> State:
-        """With room for a parameter that a later step has declared."""
-        parameters, values = self.layout.parameters | {name: parameter}, self.unconstrained | {name: start}
-        return State.of(parameters, self.num_steps, values, self.slots, self.bookmark, [*self.late, name])
+    def with_parameters(self, layout: ParameterLayout, starts: ByName) -> State:
+        """With room for the parameters that a later step has declared."""
+        values, late = self.unconstrained | dict(starts), [*self.late, *starts]
+        return State.of(layout, self.num_steps, values, self.slots, self.generator, late)
+
+    def with_slots(self, names: Sequence[str]) -> State:
+        """For another kind of optimiser, whose slots start at zero."""
+        zeros = [np.zeros_like(block) for block in self.variables.params]
+        return self._replace(variables=self.variables._replace(slots=dict.fromkeys(names, zeros)))
 
     def vector(self, slot: str | None = None) -> np.ndarray:
         """One of the optimiser's slots, or by default the unconstrained parameters, as a single float64 vector."""

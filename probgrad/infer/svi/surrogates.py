@@ -11,13 +11,11 @@ from probgrad.autograd.sweep import Path, watch
 from probgrad.autograd.tensor import Tensor, wrap
 from probgrad.distributions import Delta, TransformedDistribution, constraints, core_of
 from probgrad.infer.joint.latents import is_fixed
-from probgrad.infer.svi.parameters import RUNNING
+from probgrad.infer.svi.baselines import less_baseline
 from probgrad.model.density import scaled_total, total
 from probgrad.model.elimination import sum_keeping
 from probgrad.model.handlers import Trace
-from probgrad.model.primitives import param
-from probgrad.model.site import PlateFrame, Site
-from probgrad.ops.checks import peek
+from probgrad.model.site import PlateFrame, Site, weighted
 
 
 class Term(NamedTuple):
@@ -33,7 +31,7 @@ class Term(NamedTuple):
         dims = {frame.dim for frame in self.plates if frame in plates}
         if not dims:
             return scaled_total(self.values, self.scale)
-        values = self.values if self.scale is None else self.values * self.scale
+        values = weighted(self.values, self.scale)
         values = sum_keeping(values, set(range(-values.ndim, 0)) - dims)
         return reshape(values, values.shape[min(dims) :])
 
@@ -67,7 +65,8 @@ def path_derivative(sites: Sequence[Site]) -> Tensor:
 def score_function(guide_sites: Trace, costs: Sequence[Term], gains: Sequence[Term], beta: float | None) -> Tensor:
     """For the effect on `costs` less `gains` of the draws that have no pathwise gradient.
 
-    Each row's score is weighted only by what that row can change, less a running mean of that with decay `beta`.
+    Each row's score is weighted only by what that row can change, less a baseline: by default a running mean of that
+    with decay `beta`.
     """
     signed = [(term, 1.0) for term in costs] + [(term, -1.0) for term in gains]
     signed.sort(key=lambda pair: pair[0].position)
@@ -88,18 +87,6 @@ def score_function(guide_sites: Trace, costs: Sequence[Term], gains: Sequence[Te
                 term, sign = pending.pop()
                 cost = cost + sign * term.by_row(independent)
         sums[independent], cost = (pending, cost), stop(cost)
-        if beta is not None:
-            baseline, update = _running_mean(site.name, cost, independent, beta)
-            cost = cost - baseline
-            surrogates.append(update)
-        surrogates.append(cost * site.log_prob())
+        advantage, updates = less_baseline(site, cost, independent, beta)
+        surrogates += [*updates, advantage * site.log_prob()]
     return total(surrogates)
-
-
-def _running_mean(name: str, cost: Tensor, plates: Collection[PlateFrame], beta: float) -> tuple[Tensor, Tensor]:
-    """The mean of a cost over earlier steps, and the surrogate whose gradient SVI subtracts to bring it up to date."""
-    for frame in plates:
-        if frame.size != frame.full_size and cost.ndim >= -frame.dim:  # the rows of a minibatch share one
-            cost = cost.mean(frame.dim, keepdims=True)
-    mean = param(f"{RUNNING}{name}{list(cost.shape)}", lambda: np.nan_to_num(peek(cost), posinf=0.0, neginf=0.0))
-    return stop(mean), mean * ((1.0 - beta) * (stop(mean) - cost))

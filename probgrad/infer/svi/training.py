@@ -2,31 +2,38 @@
 
 from __future__ import annotations
 
-import math
+import copy
 import operator
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from probgrad.autograd.context import MODE, Bookmark, Mode, Seed, no_grad, recording, setting, using_generator
+from probgrad.autograd.context import MODE, Bookmark, Mode, Seed, no_grad, setting, using_generator
+from probgrad.autograd.convert import as_count
 from probgrad.autograd.tensor import Tensor, wrap
-from probgrad.autograd.transforms import value_and_grad
 from probgrad.infer.archive import Path
-from probgrad.infer.joint.blame import NonFiniteError, find_non_finite, is_usable, largest_gradient, naming_sites
+from probgrad.infer.joint.audit import audit
+from probgrad.infer.joint.blame import NonFiniteError, naming_sites
+from probgrad.infer.keywords import refuse_shared_keywords
 from probgrad.infer.progress import Progress
 from probgrad.infer.svi.checkpoint import Checkpoint
-from probgrad.infer.svi.elbo import ELBO, Estimate, Particle
-from probgrad.infer.svi.parameters import RUNNING, Discover, Parameter, UnknownParameter, declare
-from probgrad.infer.svi.state import State, Variables
+from probgrad.infer.svi.discovery import Discover
+from probgrad.infer.svi.elbo import ELBO
+from probgrad.infer.svi.pairing import learning_guide
+from probgrad.infer.svi.parameters import ParameterLayout, UnknownParameter
+from probgrad.infer.svi.state import State
+from probgrad.infer.svi.step import Step
 from probgrad.inputs import Arguments
 from probgrad.model.handlers import Model
 from probgrad.model.site import Site
-from probgrad.ops.checks import REFUSALS, InvalidValueError, deferred_checks, peek, require_between
+from probgrad.ops.checks import REFUSALS, InvalidValueError, deferred_checks
 from probgrad.optim import Optimizer
 from probgrad.replay import Replayer, Steps
+
+EVERY = 100  # steps between the calls of `run_until`'s callback, by default
 
 
 class SVIRunResult(NamedTuple):
@@ -41,6 +48,7 @@ class SVI:
 
     `seed` is an integer or a NumPy Generator. `progress` forces the bar on or off. With `jit="auto"` steps are replayed
     where that is safe, `jit=False` runs them eagerly, and `jit=True` raises where "auto" would fall back.
+    `init_params` gives constrained values, by name, from which parameters start in place of their sites' own.
     """
 
     def __init__(
@@ -53,24 +61,60 @@ class SVI:
         seed: Seed = None,
         progress: bool | None = None,
         jit: bool | str = "auto",
+        init_params: Mapping[str, Any] | None = None,
     ) -> None:
-        is_guide = callable(guide) and not isinstance(guide, type)
-        for name, given, fits, example in (
-            ("model", model, callable(model), "a function"),
-            ("guide", guide, is_guide, "a function, or a guide such as AutoNormal(model)"),
-            ("optim", optim, isinstance(optim, Optimizer), "an optimiser such as Adam(0.01)"),
-            ("loss", loss, isinstance(loss, ELBO), "an objective such as Trace_ELBO()"),
-            ("jit", jit, jit is True or jit is False or jit == "auto", "True, False or 'auto'"),
-        ):
-            if not fits:
-                raise TypeError(f"SVI: {name} must be {example}, not {given!r}.")
+        if not (jit is True or jit is False or jit == "auto"):
+            raise TypeError(f"SVI: jit must be True, False or 'auto', not {jit!r}.")
+        if not isinstance(init_params, Mapping | None):
+            raise TypeError(f"SVI: init_params must be a dict by name, not {type(init_params).__name__}.")
         self.model, self.guide, self.optim, self.loss, self.progress = model, guide, optim, loss, progress
-        self._generator = np.random.default_rng(seed)
-        self._shares_generator = self._generator is seed
-        self._replayer = Replayer(self._step, model, jit=jit, reproducible=True)
+        self._jit, self._init_params = jit, dict(init_params or {})
+        self._first_generator = np.random.default_rng(seed)  # from the first step on, the state has it
+        self._shares_generator = self._first_generator is seed
         self._state: State | None = None  # None until the model has run, and shown its parameters
         self._previous: tuple[State, int] | None = None  # the state before this one, and the steps between them
         self._loaded: Checkpoint | None = None  # a file that was loaded before the model could be run
+        self._latents: Mapping[str, Any] = {}  # what the parameters of an automatic guide stand for
+        self._is_stepping = False
+        self._configure()
+
+    def _settings(self) -> tuple[Any, ...]:
+        """What a recorded step has built into it, and a user may assign to between steps."""
+        parts = self.optim, self.loss
+        return self.model, self.guide, *parts, *[each for part in parts for each in vars(part).values()]
+
+    def _configure(self) -> None:
+        """Take on the present settings, and forget any steps that were recorded under others."""
+        is_guide = callable(self.guide) and not isinstance(self.guide, type)
+        for name, fits, example in (
+            ("model", callable(self.model), "a function"),
+            ("guide", is_guide, "a function, or a guide such as AutoNormal(model)"),
+            ("optim", isinstance(self.optim, Optimizer), "an optimiser such as Adam(0.01)"),
+            ("loss", isinstance(self.loss, ELBO), "an objective such as Trace_ELBO()"),
+        ):
+            if not fits:
+                raise TypeError(f"SVI: {name} must be {example}, not {getattr(self, name)!r}.")
+        if self._state is not None and tuple(self._state.variables.slots) != tuple(self.optim.slots):
+            self._state, self._previous = self._state.with_slots(self.optim.slots), None
+        self._replayer = Replayer(self._take_step, self.model, jit=self._jit, reproducible=True)
+        self._configured = self._settings()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy shares no generator with this SVI, and records its steps afresh."""
+        state = self._resumable()
+        own: dict[str, Any] = {"_state": state and state.detached(), "_previous": None, "_is_stepping": False}
+        own |= copy.deepcopy({"_first_generator": self._first_generator, "_loaded": self._loaded})
+        return {name: value for name, value in (vars(self) | own).items() if name not in ("_replayer", "_configured")}
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        vars(self).update(attributes)
+        self._configure()
+
+    def _resumable(self) -> State | None:
+        """The state from which the next step would start."""
+        if self._state is not None and self._shares_generator and not self._is_stepping:  # the caller may have drawn
+            self._state = self._state._replace(bookmark=Bookmark(self._state.generator))
+        return self._state
 
     @property
     def params(self) -> dict[str, np.ndarray]:
@@ -108,34 +152,64 @@ class SVI:
             return float(self._commit(self._next_step(arguments))[0])
 
     def evaluate(self, /, *args: Any, **kwargs: Any) -> float:
-        """The loss that a step on these arguments would return. The fit is left as it was, its generator too."""
+        """The loss that a step on these arguments would return. The fit is left as it was, its generator too.
+
+        Batch normalisation uses its running statistics here, where a step would use those of the batch.
+        """
         arguments = Arguments(args, kwargs)
-        with self._working(arguments):
-            loss = float(self._next_step(arguments).results[0])
+        with self._working(arguments, is_training=False):
+            if self._current.layout.has_network_statistics:
+                loss = self._retrying(lambda: self._fitted_loss(arguments))
+            else:
+                loss = self._next_step(arguments).results[0]
             self._current.bookmark.rewind()
-        return loss
+        return float(loss)
 
     def run(self, /, num_steps: int, *args: Any, **kwargs: Any) -> SVIRunResult:
         """Take `num_steps` steps from the present state. After Ctrl-C or an error, the completed steps are kept."""
-        if not isinstance(num_steps, (int, np.integer)) or num_steps < 0:
-            raise ValueError(f"run takes the number of steps first, then the model's arguments; got {num_steps!r}.")
-        arguments, losses, done = Arguments(args, kwargs), np.empty(operator.index(num_steps)), 0
-        with self._working(arguments), Progress(len(losses), self.progress) as bar:
-            while done < len(losses):
-                try:
-                    for steps in self._replayer.run(len(losses) - done, self._current.variables.flat(), arguments):
-                        losses[done : done + steps.taken] = self._commit(steps)
-                        done += steps.taken
-                        bar.advance(
-                            steps.taken, f"loss {losses[max(done - 100, 0) : done].mean():.6g}" if bar.visible else ""
-                        )
-                except UnknownParameter as unknown:
-                    self._add_parameter(unknown.site)
+        losses = np.empty(_as_steps("run", num_steps))
+        with Progress(len(losses), self.progress) as bar:
+            self._fill(losses, Arguments(args, kwargs), bar)
         return SVIRunResult(self.params, losses)
+
+    def run_until(
+        self, /, max_steps: int, callback: Callable[[SVI], Any], *args: Any, every: int = EVERY, **kwargs: Any
+    ) -> SVIRunResult:
+        """As `run`, but call `callback(svi)` after every `every` steps, and stop when it returns true.
+
+        The callback may read, evaluate or save the fit, or assign it another optimiser.
+        """
+        left, every = _as_steps("run_until", max_steps), as_count("run_until: every", every)
+        if not callable(callback):
+            raise TypeError(f"run_until takes max_steps, a function of the SVI, then the arguments; got {callback!r}.")
+        refuse_shared_keywords("run_until", self.model, args, every=None if every == EVERY else every)
+        rounds = []
+        with Progress(left, self.progress) as bar:
+            while True:
+                rounds.append(losses := np.empty(min(every, left)))
+                self._fill(losses, Arguments(args, kwargs), bar)  # afresh, since the callback may have edited them
+                left -= len(losses)
+                if (len(losses) == every and callback(self)) or not left:
+                    return SVIRunResult(self.params, np.concatenate(rounds))
+
+    def _fill(self, losses: np.ndarray, arguments: Arguments, bar: Progress) -> None:
+        """Take a step for each entry of `losses`."""
+        done = 0
+
+        def take_the_rest() -> None:
+            nonlocal done
+            for steps in self._replayer.run(len(losses) - done, self._current.variables.flat(), arguments):
+                losses[done : done + steps.taken] = self._commit(steps)
+                done += steps.taken
+                bar.advance(steps.taken, f"loss {losses[max(done - 100, 0) : done].mean():.6g}" if bar.visible else "")
+
+        with self._working(arguments):
+            self._retrying(take_the_rest)
 
     def save(self, path: Path) -> None:
         """Write the parameters, the optimiser's state, the generator and the step count to one file, atomically."""
-        checkpoint = self._loaded if self._state is None else Checkpoint.of(self._state, self.optim, self._generator)
+        state = self._resumable()
+        checkpoint = self._loaded if state is None else Checkpoint.of(state, self.optim, self._latents)
         if checkpoint is None:
             raise RuntimeError("There is nothing to save yet: this SVI has taken no step.")
         checkpoint.save(path)
@@ -151,12 +225,10 @@ class SVI:
         if self._state is None:
             self._loaded = checkpoint
         else:
-            parameters, late = self._state.layout.parameters, self._state.late
-            self._resume(checkpoint, {name: each for name, each in parameters.items() if name not in late})
+            layout, late = self._state.layout, self._state.late
+            first = {name: each for name, each in layout.parameters.items() if name not in late}
+            self._state, self._previous = checkpoint.state(ParameterLayout(first, layout.ties), self._latents), None
         return self
-
-    def _resume(self, checkpoint: Checkpoint, declared: Mapping[str, Parameter]) -> None:
-        self._state, self._previous, self._generator = checkpoint.state(declared), None, checkpoint.generator
 
     @property
     def _current(self) -> State:
@@ -165,43 +237,73 @@ class SVI:
 
     def _start(self, arguments: Arguments) -> None:
         """Find the parameters, by running the guide and the model once."""
-        before = Bookmark(self._generator)
+        generator, before = self._first_generator, Bookmark(self._first_generator)
         try:
-            with using_generator(self._generator), no_grad(), naming_sites(), Discover() as discovery:
-                self.loss.surrogate(self.model, self.guide, *arguments.wrapped())
-            if all(name.startswith(RUNNING) for name in discovery.parameters):
-                raise ValueError("SVI found nothing to optimise: neither the guide nor the model calls probgrad.param.")
-            loaded, self._loaded = self._loaded, None
+            with using_generator(generator):
+                found = self._discover(arguments)
+            loaded, self._loaded, self._latents = self._loaded, None, found.latents
             if loaded is None:
-                slots: dict[str, Any] = {slot: {} for slot in self.optim.slots}
-                self._state = State.of(discovery.parameters, 0, discovery.starts, slots, Bookmark(self._generator))
+                self._state = State.of(
+                    found.layout, 0, found.starts, {slot: {} for slot in self.optim.slots}, generator
+                )
             else:
-                self._resume(loaded, discovery.parameters)
+                self._state = loaded.state(found.layout, found.latents)
+                self._configure()  # the optimiser may have been replaced since the file was loaded
         except BaseException:
             if self._state is None:
                 before.rewind()
             raise
 
+    def _discover(self, arguments: Arguments) -> Discover:
+        if (guide := learning_guide(self.guide)) is not None:
+            guide._train_on(arguments, is_new_fit=True)
+        with naming_sites(), Discover(init_params=self._init_params) as found:
+            _, loss = self.loss.surrogate(self.model, self.guide, *arguments.wrapped())
+        undeclared = (
+            "The loss depends on a network's parameters, or on a tensor with requires_grad=True, that no site "
+            "declares. SVI trains a network only through probgrad.module(name, net), in each function that calls it."
+        )
+        if all(parameter.is_statistic for parameter in found.parameters.values()):
+            message = "SVI found nothing to optimise: neither the guide nor the model calls probgrad.param."
+            raise ValueError(f"{message} {undeclared}" if loss.requires_grad else message)
+        if loss.requires_grad:
+            advice = "To hold it fixed on purpose, call net.with_parameters(net.state_dict()) in its place."
+            warnings.warn(f"{undeclared} {advice}", stacklevel=6)
+        names = [*found.parameters, *found.ties]
+        if unknown := [name for name in self._init_params if name not in names]:
+            raise ValueError(f"init_params has values for {unknown}, but the parameters are {names}.")
+        self._audit(arguments)
+        return found
+
+    def _audit(self, arguments: Arguments) -> None:
+        audit(self.model, *arguments.wrapped())
+
     @contextmanager
-    def _working(self, arguments: Arguments) -> Iterator[None]:
+    def _working(self, arguments: Arguments, is_training: bool = True) -> Iterator[None]:
         """The context of every step. After an error in it, the fit is at the end of its last good step."""
+        self._is_stepping, settings = False, self._settings()
+        if len(settings) != len(self._configured) or not all(map(operator.is_, settings, self._configured)):
+            self._configure()
         with setting(MODE, Mode()):
             if self._state is None:
                 self._start(arguments)
-            elif self._shares_generator:  # the caller may have drawn from it since
-                self._state = self._state._replace(bookmark=Bookmark(self._generator))
-            on_entry = self._state
-            with using_generator(self._generator):
-                try:
-                    yield
-                except BaseException as error:
-                    self._current.bookmark.rewind()
-                    if isinstance(error, (InvalidValueError, NonFiniteError)):
-                        self._undo_divergence(error, None if self._state is on_entry else arguments)
-                    raise
-                finally:
-                    if self._current.layout.bounds_move:
-                        self._refresh_bounds(arguments)
+            elif is_training and (guide := learning_guide(self.guide)) is not None:
+                guide._train_on(arguments, is_new_fit=False)
+            on_entry = self._resumable()
+            try:
+                self._is_stepping = True
+                with using_generator(self._current.generator):
+                    try:
+                        yield
+                    except BaseException as error:
+                        self._current.bookmark.rewind()
+                        if isinstance(error, (InvalidValueError, NonFiniteError)):
+                            self._undo_divergence(error, None if self._state is on_entry else arguments)
+                        raise
+            finally:
+                self._is_stepping, self._configured = False, self._settings()  # an objective may keep notes on itself
+                if self._current.layout.bounds_move:
+                    self._refresh_bounds(arguments)
 
     def _undo_divergence(self, error: Exception, arguments: Arguments | None) -> None:
         """If the last update sent a parameter out of range, go back to the step before it.
@@ -221,75 +323,48 @@ class SVI:
 
     def _refresh_bounds(self, arguments: Arguments) -> None:
         """Run the model and the guide, since only they know the constraints that go with the present parameters."""
-        run = partial(self.loss.surrogate, self.model, self.guide, *arguments.wrapped())
         with using_generator(0), no_grad(), deferred_checks(), suppress(UnknownParameter, *REFUSALS):
-            self._at(run, [wrap(block) for block in self._current.variables.params])
+            self._step_on(*arguments.wrapped()).particle_at(list(map(wrap, self._current.variables.params)))
+
+    def _fitted_loss(self, arguments: Arguments) -> Tensor:
+        with no_grad(), naming_sites():
+            return self._step_on(*arguments.wrapped()).fitted_loss(list(map(wrap, self._current.variables.params)))
 
     def _next_step(self, arguments: Arguments) -> Steps:
+        return self._retrying(lambda: self._replayer.step(self._current.variables.flat(), arguments))
+
+    def _retrying(self, attempt: Callable[[], Any]) -> Any:
+        """`attempt()`, again and again until the state has room for every parameter that it meets."""
         while True:
             try:
-                return self._replayer.step(self._current.variables.flat(), arguments)
+                return attempt()
             except UnknownParameter as unknown:
                 self._add_parameter(unknown.site)
 
+    def _add_parameter(self, site: Site) -> None:
+        found = Discover(self._current.layout)
+        found.declare(site)
+        self._current.bookmark.rewind()
+        self._state, self._previous = self._current.with_parameters(found.layout, found.starts), None
+
     def _commit(self, steps: Steps) -> np.ndarray:
         """Move on to the state after these steps, and return their losses."""
-        before = self._current
+        layout, variables, generator, _, late = before = self._current
         if steps.taken:
             self._previous = before, steps.taken
-        self._state = State(before.layout, before.variables.like(steps.state), Bookmark(self._generator), before.late)
+        self._state = State(layout, variables.like(steps.state), generator, Bookmark(generator), late)
         return steps.results
 
-    def _add_parameter(self, site: Site) -> None:
-        """Make room for a parameter that a step has just declared, so that the step can be taken again."""
-        self._state, self._previous = self._current.with_parameter(site.name, *declare(site)), None
-        self._state.bookmark.rewind()
+    def _step_on(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Step:
+        return Step(self.model, self.guide, self.optim, self.loss, self._current, args, kwargs)
 
-    def _step(self, flat: Sequence[Tensor], /, *args: Any, **kwargs: Any) -> tuple[list[Tensor], Tensor]:
-        """One step, as it is run eagerly and recorded."""
-        count, params, slots = self._current.variables.like(flat)
+    def _take_step(self, flat: Sequence[Tensor], /, *args: Any, **kwargs: Any) -> tuple[list[Tensor], Tensor]:
+        """The function that is recorded and replayed."""
+        variables, loss = self._step_on(args, kwargs).take(self._current.variables.like(flat))
+        return variables.flat(), loss
 
-        def differentiate(particle: Callable[[], Particle]) -> Estimate:
-            (_, loss), gradients = value_and_grad(partial(self._at, particle), has_aux=True)(tuple(params))
-            return loss, gradients
 
-        try:
-            loss, gradients = self.loss.estimate(differentiate, params, self.model, self.guide, args, kwargs)
-            require_between(loss, -math.inf, math.inf, NonFiniteError)
-            for each in gradients:
-                require_between(each, -largest_gradient(each.dtype), largest_gradient(each.dtype), NonFiniteError)
-        except (InvalidValueError, NonFiniteError) as error:
-            non_finite = isinstance(error, NonFiniteError)
-            particle = partial(self._at, partial(self.loss.surrogate, self.model, self.guide, args, kwargs))
-            raise self._explain(error, particle, params, (loss, gradients) if non_finite else None) from None
-        n = self._current.layout.optimised  # the blocks after these hold running statistics, which no optimiser sees
-        moved, *new_slots = self.optim.apply(count, params[:n], gradients[:n], [slot[:n] for slot in slots.values()])
-        statistics = [x - g for x, g in zip(params[n:], gradients[n:])]
-        slots = {name: [*new, *old[n:]] for (name, old), new in zip(slots.items(), new_slots)}
-        return Variables(count + 1.0, [*moved, *statistics], slots).flat(), loss
-
-    def _at(self, particle: Callable[[], Particle], blocks: Sequence[Tensor]) -> Particle:
-        with self._current.layout.supply(blocks):
-            return particle()
-
-    def _explain(
-        self, error: Exception, particle: Any, params: Sequence[Tensor], estimate: Estimate | None
-    ) -> Exception:
-        """Redo the failed step from the same draws, to name the site."""
-        self._current.bookmark.rewind()
-        stopped = f"SVI stopped at step {self.num_steps}, and keeps the parameters from before it"
-        try:
-            with recording(None):
-                found = find_non_finite(particle, params, self.loss.num_particles)
-        except InvalidValueError as located:
-            return InvalidValueError(f"{located} {stopped}.")
-        if estimate is None:
-            return InvalidValueError(f"{error} {stopped}.")
-        loss, gradients = estimate
-        by_name = self._current.layout.split([np.asarray(peek(each)) for each in gradients])
-        affected = [name for name, gradient in by_name.items() if not is_usable(gradient)]
-        return NonFiniteError(
-            f"{stopped}: {found or 'the loss or its gradient is out of range'}. The loss is {peek(loss)}"
-            + (f", and the gradient is not finite, or too large to square, for {affected}" if affected else "")
-            + ". Check the data and the supports; if the fit was diverging, try a smaller step size."
-        )
+def _as_steps(caller: str, count: Any) -> int:
+    if not isinstance(count, (int, np.integer)) or count < 0:
+        raise ValueError(f"{caller} takes the number of steps first, then the model's arguments; got {count!r}.")
+    return int(count)

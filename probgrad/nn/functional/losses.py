@@ -45,14 +45,24 @@ def _weighted(losses: Tensor, weight: Any) -> Tensor:
     return losses if weight is None else chain(broadcast_to(as_float(weight), losses.shape), losses)
 
 
-def l1_loss(input: Any, target: Any, *, reduction: str = "mean") -> Tensor:
-    """|x - target|."""
-    return _reduce(pointwise.l1(*_paired(input, target, "l1_loss")), reduction)
+def l1_loss(input: Any, target: Any, *, reduction: str = "mean", weight: Any = None) -> Tensor:
+    """|x - target|. Given a `weight` for each entry, the mean is a weighted one."""
+    return _reduce_weighted(pointwise.l1(*_paired(input, target, "l1_loss")), weight, reduction)
 
 
-def mse_loss(input: Any, target: Any, *, reduction: str = "mean") -> Tensor:
-    """(x - target)^2."""
-    return _reduce(pointwise.mse(*_paired(input, target, "mse_loss")), reduction)
+def mse_loss(input: Any, target: Any, *, reduction: str = "mean", weight: Any = None) -> Tensor:
+    """(x - target)^2. Given a `weight` for each entry, the mean is a weighted one."""
+    return _reduce_weighted(pointwise.mse(*_paired(input, target, "mse_loss")), weight, reduction)
+
+
+def _reduce_weighted(losses: Tensor, weight: Any, reduction: str) -> Tensor:
+    if weight is None:
+        return _reduce(losses, reduction)
+    weight = as_float(weight)
+    if weight.shape != losses.shape:
+        raise ValueError(f"weight must have the shape of the input, {losses.shape}, not {weight.shape}.")
+    losses = _weighted(losses, weight)
+    return _reduce(losses, "sum") / _reduce(weight, "sum") if reduction == "mean" else _reduce(losses, reduction)
 
 
 def smooth_l1_loss(input: Any, target: Any, *, reduction: str = "mean", beta: float = 1.0) -> Tensor:
@@ -163,6 +173,7 @@ def cross_entropy(
     if label_smoothing:
         check_probability(label_smoothing, "label_smoothing")
     if x.ndim and target.shape == x.shape:
+        _check_class_probabilities(x, target)
         return _reduce(_soft_cross_entropy(x, as_float(target), weight, label_smoothing), reduction)
     rows, labels = _rows_and_labels(x, target, "cross_entropy")
     if reduction == "mean" and weight is None and not label_smoothing:
@@ -173,6 +184,17 @@ def cross_entropy(
         uniform = _soft_cross_entropy(rows, as_float(1 / rows.shape[1]), weight, 0.0)
         losses = (1.0 - label_smoothing) * losses + label_smoothing * where(labels == ignored, 0.0, uniform)
     return _reduce_labelled(losses, labels, weights, ignored, reduction, target)
+
+
+def _check_class_probabilities(x: Tensor, target: Tensor) -> None:
+    """A target in the shape of the scores is read as probabilities, so labels in that shape must not pass for them."""
+    advice = "For one logit a row, use binary_cross_entropy_with_logits. For labels, give a score for each class."
+    if x.shape[min(1, x.ndim - 1)] == 1:
+        message = f"cross_entropy: scores and a target of shape {x.shape} have one class, so the loss is always 0."
+        warnings.warn(f"{message} {advice}", stacklevel=3)
+    elif x.ndim == 1 and target.dtype.kind != "f":
+        message = f"cross_entropy takes scores of shape {x.shape} as one row, so an integer target must be one-hot."
+        require((target >= 0).all() & (target.sum() == 1), lambda _: ValueError(f"{message} {advice}"))
 
 
 def _soft_cross_entropy(x: Tensor, target: Tensor, weight: Any, smoothing: float) -> Tensor:

@@ -21,6 +21,13 @@ def _moments(x: Tensor, axes: tuple[int, ...]) -> tuple[Tensor, Tensor, Tensor]:
     return centre, deviations, mean(deviations * deviations, axes, keepdims=True)
 
 
+def batch_statistics(x: Tensor) -> tuple[Tensor, Tensor]:
+    """The mean and the unbiased variance of each channel, as the running statistics average them."""
+    centre, _, variance = _moments(x, (0, *range(2, x.ndim)))
+    count = x.size // x.shape[1]
+    return centre.reshape(-1), variance.reshape(-1) * (count / (count - 1))
+
+
 def batch_norm(
     input: Any,
     running_mean: Any,
@@ -48,12 +55,11 @@ def batch_norm(
     if running_mean is not None:
         centre, variance = channelwise(running_mean, "running_mean"), channelwise(running_var, "running_var")
     if training:
-        count = math.prod((len(x), *x.shape[2:]))
-        if count < 2:
+        if math.prod((len(x), *x.shape[2:])) < 2:
             raise ValueError(f"batch_norm needs several values in each channel to train on, but got shape {x.shape}.")
         centre, deviations, variance = _moments(x, (0, *range(2, x.ndim)))
         if running_mean is not None:
-            _track((running_mean, running_var), (centre, variance * (count / (count - 1))), momentum)
+            _track((running_mean, running_var), batch_statistics(x), momentum)
     else:
         deviations = x - centre.astype(x.dtype)
     y = deviations * ((1.0 if weight is None else channelwise(weight, "weight")) / sqrt(variance.astype(x.dtype) + eps))
@@ -69,7 +75,7 @@ def _track(running: tuple[Any, ...], observed: tuple[Tensor, ...], momentum: flo
         )
         return
     for average, value in zip(running, observed):
-        average[...] = (1 - momentum) * average + momentum * value.numpy().reshape(-1)
+        average[...] = (1 - momentum) * average + momentum * value.numpy()
 
 
 def layer_norm(input: Any, normalized_shape: Sizes, weight: Any = None, bias: Any = None, eps: float = 1e-5) -> Tensor:

@@ -129,11 +129,57 @@ def test_create_plates_chooses_the_minibatch():
 
 
 @pytest.mark.parametrize("size", [None, 2])
-def test_a_guide_reused_on_other_rows_says_so(size):
+def test_a_guide_follows_a_new_fit_to_other_rows_but_not_the_same_fit(size):
     guide = AutoNormal(local)
-    guide(Y, size)
-    with pytest.raises(ValueError, match="data of another size needs a new one"):
-        SVI(local, guide, Adam(0.1), Trace_ELBO()).step(Y[:3], size)
+    SVI(local, guide, Adam(0.1), Trace_ELBO()).step(Y, size)
+    svi = SVI(local, guide, Adam(0.1), Trace_ELBO())
+    assert guide.median(svi.run(1, Y[:3], size).params)["z"].shape == (3,)
+    with pytest.raises(ValueError, match="data of another size needs a new fit"):
+        svi.step(Y, size)
+
+
+def bounded(high):
+    pg.sample("cutoff", dist.Uniform(0, high))
+
+
+def listed_whole(model, **options):
+    guide = AutoGuideList(model)
+    guide.append(AutoNormal(model, **options))
+    return guide
+
+
+@pytest.mark.parametrize("make", [AutoNormal, AutoMultivariateNormal, AutoDelta, listed_whole])
+@pytest.mark.parametrize("number", [float, int])
+def test_a_guide_answers_for_the_arguments_that_it_was_last_trained_on(make, number):
+    guide = make(bounded, init_loc_fn=infer.init_to_feasible)
+    for first, later in [(2, 4), (6, 10)]:  # the centre stays half way up
+        svi = SVI(bounded, pg.handlers.scale(guide, 1.0), Adam(0.0), Trace_ELBO(), seed=0)
+        assert_allclose(guide.median(svi.run(1, number(first)).params)["cutoff"], first / 2)
+        for _ in range(3):
+            svi.step(number(first))
+        svi.step(number(later))
+        assert_allclose(guide.median(svi.params)["cutoff"], later / 2)
+
+
+def test_prediction_from_a_laplace_guide_has_the_spread_that_the_training_data_leave():
+    def model(x, y=None):
+        w = pg.sample("w", dist.Normal(0.0, 1.0).expand([2]).to_event(1))
+        pg.sample("y", dist.Normal(pg.deterministic("mean", x @ w), pg.param("noise", 9.0)), obs=y)
+
+    guide, params = AutoLaplaceApproximation(model), {"auto_loc": MEAN, "noise": 0.5}
+    guide(X, Y)
+    for wrapped in (guide, block(guide, hide=[]), lambda x: guide(x)):
+        draws = infer.Predictive(model, guide=wrapped, params=params, num_samples=5000, seed=0)(np.eye(2))
+        assert_allclose(np.cov(draws["mean"].T), COVARIANCE, atol=0.02)
+
+
+def test_the_median_has_the_deterministic_sites_that_it_settles():
+    def model():
+        a = pg.sample("a", dist.Normal(0, 1))
+        pg.deterministic("random", a + pg.sample("z", dist.Bernoulli(0.5), infer={"enumerate": "parallel"}))
+        pg.deterministic("double", 2 * a)
+
+    assert AutoNormal(model).median({"a_auto_loc": 1.5, "a_auto_scale": 1.0}) == {"a": 1.5, "double": 3.0}
 
 
 def test_a_joint_guide_refuses_local_latents():

@@ -1,8 +1,10 @@
 """Saving and resuming an SVI, and the container that Fit uses too."""
 
+import copy
 import io
 import json
 import os
+import pickle
 import subprocess
 import sys
 import zipfile
@@ -18,7 +20,7 @@ from probgrad.distributions import constraints
 from probgrad.infer import SVI, FileFormatError, Trace_ELBO
 from probgrad.infer.archive import read_archive, write_archive
 from probgrad.infer.autoguide import AutoMultivariateNormal, AutoNormal
-from probgrad.optim import SGD, Adagrad, Adam, cosine_decay
+from probgrad.optim import SGD, Adagrad, Adam, cosine_decay, warmup
 
 Y = np.linspace(0, 3, 40)
 VERSION_1 = Path(__file__).parent / "data" / "svi_version_1.npz"  # svi_of() after 20 steps
@@ -154,6 +156,42 @@ def test_a_file_names_no_class_and_version_1_names_are_still_read(tmp_path):
     assert_array_equal(svi_under(**kinds).load(path).run(3).losses, svi.run(3).losses)
     with pytest.raises(FileFormatError, match=r"'a' has .* interval in the file, but .* custom here"):
         svi_under(**kinds | {"a": Doubled()}).load(path).step()
+
+
+def swapped(y):
+    sigma, mu = pg.sample("sigma", dist.HalfNormal(1)), pg.sample("mu", dist.Normal(0, 1))
+    pg.sample("y", dist.Normal(mu, sigma), obs=y)
+
+
+def positive_mean(y):
+    pg.sample("y", dist.Normal(pg.sample("mu", dist.HalfNormal(1)), pg.sample("sigma", dist.Gamma(1, 1))), obs=y)
+
+
+@pytest.mark.parametrize(("guide", "other"), [(AutoMultivariateNormal, swapped), (AutoNormal, positive_mean)])
+def test_parameters_of_the_same_shapes_that_stand_for_other_sites_are_refused(tmp_path, guide, other):
+    svi = svi_of(guide)
+    svi.step(Y), svi.save(tmp_path / "a")
+    with pytest.raises(FileFormatError, match=r"another model.*site 'mu'"):
+        SVI(other, guide(other), Adam(0.1), Trace_ELBO()).load(tmp_path / "a").step(Y)
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy, lambda svi: pickle.loads(pickle.dumps(svi))])
+def test_a_copy_carries_on_as_the_original_does_and_apart_from_it(duplicate):
+    svi = svi_of(optim=Adam(warmup(cosine_decay(0.05, 60), 5)))
+    for _ in range(2):  # before the first step, and after some
+        assert_array_equal(duplicate(svi).run(4, Y).losses, svi.run(4, Y).losses)
+
+
+def test_a_save_or_a_copy_in_the_middle_of_a_step_holds_the_step_before(tmp_path):
+    def interrupted(y):  # as a signal handler may, after the guide has drawn
+        if svi.num_steps == 3 and not copies:
+            svi.save(tmp_path / "a"), copies.append(copy.copy(svi))
+        model(y)
+
+    svi, copies = SVI(interrupted, AutoNormal(model), Adam(0.05), Trace_ELBO(), seed=0, jit=False), []
+    losses = svi.run(6, Y).losses
+    for resumed in (svi_of(jit=False).load(tmp_path / "a"), *copies):
+        assert_array_equal(resumed.run(3, Y).losses, losses[3:])
 
 
 LOC = "arrays/unconstrained/mu_auto_loc.npy"

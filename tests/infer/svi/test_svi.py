@@ -1,6 +1,7 @@
 """SVI against closed forms, and how it stops, continues and fails."""
 
 import signal
+import sys
 import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
@@ -15,7 +16,7 @@ import probgrad.distributions as dist
 from probgrad.distributions import constraints
 from probgrad.infer import SVI, NonFiniteError, Trace_ELBO
 from probgrad.infer.autoguide import AutoMultivariateNormal, AutoNormal
-from probgrad.optim import SGD, Adam, cosine_decay
+from probgrad.optim import SGD, Adam, ClippedAdam, cosine_decay
 
 Y = np.random.default_rng(0).normal(2, 1, 20)
 
@@ -151,6 +152,79 @@ def test_the_progress_bar_appears_only_when_wanted(capsys):
     assert "50/50" in shown and "loss" in shown
 
 
+class Logger:
+    def write(self, text):
+        return len(text)
+
+    def flush(self):
+        pass
+
+
+@pytest.mark.parametrize("stream", [None, Logger()])
+@pytest.mark.parametrize("progress", [None, True, False])
+def test_stderr_need_not_be_a_file(monkeypatch, stream, progress):
+    monkeypatch.setattr(sys, "stderr", stream)
+    assert len(svi_of(progress=progress).run(3, Y).losses) == 3
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda svi: setattr(svi, "optim", Adam(1e-4)),
+        lambda svi: setattr(svi, "optim", SGD(1e-3)),
+        lambda svi: setattr(svi.optim, "step_size", 1e-4),
+        lambda svi: setattr(svi.loss, "num_particles", 2),
+        lambda svi: setattr(svi, "model", pg.handlers.scale(model, 2.0)),
+    ],
+)
+def test_a_step_sees_settings_that_were_changed_since_the_last(change):
+    def losses(jit):
+        svi = svi_of(jit=jit)
+        before = [svi.step(Y) for _ in range(4)]
+        change(svi)
+        return before + [svi.step(Y) for _ in range(3)]
+
+    assert_allclose(losses(True), losses(False), rtol=1e-10)
+
+
+@pytest.mark.parametrize("optim", [SGD(0.5, max_norm=1), ClippedAdam(0.5)])
+def test_a_gradient_that_will_be_clipped_may_be_too_large_to_square(optim):
+    svi = svi_of(lambda: pg.factor("f", 1e200 * pg.param("x", 0.0)), no_guide, optim)
+    assert_allclose(svi.run(4).params["x"], 2.0)
+
+
+def test_init_params_replace_the_sites_own_starts():
+    assert_allclose(list(svi_of(init_params={"scale": 0.25}).run(0, Y).params.values()), [0, 0.25])
+    fitted = svi_of(guide=AutoNormal(model)).run(5, Y).params
+    again = svi_of(guide=AutoNormal(model), init_params=fitted, seed=1).run(0, Y).params
+    assert_allclose(list(again.values()), list(fitted.values()))
+
+
+@pytest.mark.parametrize(("stop_at", "calls", "taken"), [(8, [4, 8], 8), (99, [4, 8], 10), (4, [4], 4)])
+def test_run_until_calls_back_and_stops_without_changing_the_steps(stop_at, calls, taken):
+    seen = []
+
+    def callback(svi):
+        svi.evaluate(Y)
+        seen.append(svi.num_steps)
+        return svi.num_steps >= stop_at
+
+    result = svi_of().run_until(10, callback, Y, every=4, batch=5)
+    assert seen == calls
+    np.testing.assert_equal(tuple(result), tuple(svi_of().run(taken, Y, batch=5)))
+
+
+def test_a_models_delta_needs_no_site_in_the_guide():
+    def shifted(y):
+        pg.sample("y", dist.Normal(pg.sample("d", dist.Delta(pg.sample("mu", dist.Normal(0, 1)))), 1), obs=y)
+
+    assert_allclose(svi_of(shifted).run(3, Y).losses, svi_of().run(3, Y).losses)
+
+
+def twice(*again):
+    return svi_of(lambda: (pg.param("a", 1.0), pg.param("a", *again)), no_guide).step()
+
+
 def test_ctrl_c_stops_a_long_run_and_the_fit_carries_on_exactly():
     svi, finished = svi_of(particles=50), threading.Event()
 
@@ -220,6 +294,12 @@ def test_an_invalid_parameter_names_the_step_and_the_site_with_a_shared_generato
     ("call", "message"),
     [
         (lambda: svi_of(optim=Adam), "optim must be"),
+        (lambda: twice(np.ones(3)), r"'a' is declared with shape \(\), and again with shape \(3,\)"),
+        (lambda: twice(1.0, constraints.positive), "'a' is declared with the constraint real, and again with positive"),
+        (lambda: svi_of(init_params={"lock": 1.0}).step(Y), r"values for \['lock'\]"),
+        (lambda: svi_of(init_params={"loc": [1.0, 2.0]}).step(Y), r"'loc' shape \(2,\)"),
+        (lambda: svi_of(init_params={"scale": -1.0}).step(Y), "'scale' must start strictly"),
+        (lambda: svi_of().run_until(5, Y), "a function of the SVI"),
         (lambda: svi_of().run(Y), "number of steps first"),
         (lambda: svi_of(no_guide, no_guide).step(), "nothing to optimise"),
         (lambda: svi_of(lambda: pg.param("s", 0.0, constraints.positive), no_guide).step(), "'s' must start strictly"),

@@ -1,0 +1,158 @@
+"""Networks under SVI: which weights are trained and shared, and batch normalisation's statistics."""
+
+import copy
+import warnings
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import probgrad as pg
+import probgrad.distributions as dist
+from probgrad import nn
+from probgrad.infer import SVI, Predictive, Trace_ELBO
+from probgrad.optim import SGD
+
+ONE = np.ones((1, 1))
+X = np.random.default_rng(0).normal([2, -5], [3, 0.5], (40, 2))
+
+
+def svi_of(model, guide=lambda *args: None, step_size=0.1, particles=1, **options):
+    return SVI(model, guide, SGD(step_size), Trace_ELBO(particles), **{"seed": 0, "jit": True} | options)
+
+
+def pull(name, value, target):
+    pg.factor(name, -np.sum((value - target) ** 2))
+
+
+def weight():
+    return nn.Linear(1, 1, bias=False, rng=0)
+
+
+@pytest.mark.parametrize("only_the_weight", [False, True])
+def test_what_two_networks_share_stays_one_parameter_under_both_names(tmp_path, only_the_weight):
+    left = nn.Sequential(weight())
+    right = nn.Sequential(weight() if only_the_weight else left[0])
+    right[0].weight = left[0].weight
+
+    def model():
+        pull("u", pg.module("left", left)(ONE), 1.0)
+        pull("v", pg.module("right", right)(ONE), 3.0)
+
+    svi = svi_of(model)
+    params = svi.run(60).params
+    assert_allclose([right.with_parameters(params, "right")(ONE), params["left.0.weight"]], 2.0)
+    svi.save(tmp_path / "a")
+    resumed = svi_of(model).load(tmp_path / "a")
+    assert resumed.params.keys() == params.keys()
+    np.testing.assert_equal(tuple(resumed.run(2)), tuple(svi.run(2)))
+
+
+def test_one_network_under_two_names_and_two_under_one_are_reported():
+    net = weight()
+
+    def fit(name, second):
+        return svi_of(lambda: pull("u", pg.module(name, second)(ONE), 1), lambda: pg.module("a", net)).step()
+
+    with pytest.warns(UserWarning, match="Two networks .* 'a.weight'"):
+        fit("a", weight())
+    with pytest.warns(UserWarning, match="One network .* 'a.weight' and 'b.weight'"):
+        fit("b", net)
+    with warnings.catch_warnings(action="error"):
+        fit("a", net), fit("b", copy.deepcopy(net))
+
+
+class Many(nn.Module):
+    def __init__(self):
+        self.own, self.late = nn.Parameter(0.0), []
+        self.pair = (nn.Parameter(0.0), [nn.Parameter(0.0), np.tanh])
+        self.named = {"forward": nn.Parameter(0.0), 7: weight()}
+        self.listed, self.keyed = nn.ParameterList([np.zeros(())]), nn.ParameterDict({"a": np.zeros(())})
+        self.late.append(nn.Parameter(0.0))
+
+    def model(self):
+        with pg.handlers.scale(scale=1.0):
+            pg.module("m", self)
+        held = [
+            self.own,
+            self.late[0],
+            self.pair[0],
+            self.pair[1][0],
+            self.named["forward"],
+            self.named[7].weight.sum(),
+        ]
+        pull("u", np.stack([*held, *self.listed, *self.keyed.values()]), np.arange(8.0))
+
+
+def test_a_modules_own_parameters_are_trained_wherever_it_keeps_them():
+    net = Many()
+    params = svi_of(net.model, step_size=0.5).run(3).params
+    names = ["own", "late.0", "pair.0", "pair.1.0", "named.forward", "named.7.weight", "listed.0", "keyed.a"]
+    assert_allclose([params.pop(f"m.{name}").item() for name in names], np.arange(8.0))
+    assert not params and net.own.item() == 0 and sorted(net.state_dict()) == sorted(names)
+
+
+@pytest.mark.parametrize("particles", [1, 3])
+def test_a_network_that_no_site_declares_is_reported_and_held_fixed(particles):
+    net = weight()
+
+    def fit(function):
+        return svi_of(lambda: pull("u", pg.param("a", 0.0), function(ONE)), step_size=0.5, particles=particles).run(4)
+
+    with pytest.warns(UserWarning, match=r"probgrad\.module"):
+        assert_allclose(fit(net).params["a"], net.weight.item())
+    with warnings.catch_warnings(action="error"):
+        fit(net.with_parameters(net.state_dict()))
+    with pytest.raises(ValueError, match=r"nothing to optimise.*probgrad\.module"):
+        svi_of(lambda: pull("u", net(ONE), 0.0)).step()
+
+
+def normalised(net):
+    def model(x):
+        pg.module("f", net)
+        pg.sample("y", dist.Normal(pg.deterministic("out", net(x)), 1), obs=np.zeros(x.shape))
+
+    return model
+
+
+@pytest.mark.parametrize("momentum", [0.3, None])
+@pytest.mark.parametrize(("jit", "particles"), [(True, 1), (True, 3), (False, 1)])
+def test_batch_norm_tracks_its_statistics_under_svi(momentum, jit, particles):
+    net = nn.Sequential(nn.BatchNorm1d(2, momentum=momentum))
+    svi, mean, variance = svi_of(normalised(net), step_size=0.0, particles=particles, jit=jit), 0.0, 1.0
+    for count, batch in enumerate(np.split(X, 5), 1):
+        svi.step(batch), svi.evaluate(X)
+        share = momentum or 1 / count
+        mean, variance = mean + share * (batch.mean(0) - mean), variance + share * (batch.var(0, ddof=1) - variance)
+    assert_allclose([svi.params["f.0.running_mean"], svi.params["f.0.running_var"]], [mean, variance])
+    assert_array_equal(net[0].running_mean, 0)
+
+    expected = (X[:1] - mean) / np.sqrt(variance + 1e-5)
+    assert_allclose(net.with_parameters(svi.params, "f").eval()(X[:1]), expected)
+    for mode in (True, False):
+        net.train(mode)
+        assert_allclose(Predictive(svi.model, params=svi.params, num_samples=3)(X[:1])["out"][2], expected)
+        assert_allclose(svi.evaluate(X[:1]), np.sum(expected**2) / 2 + np.log(2 * np.pi))
+
+
+def test_batch_norms_statistics_resume_from_a_file_and_are_optional_in_params(tmp_path):
+    model = normalised(nn.BatchNorm1d(2))
+    svi = svi_of(model, step_size=0.001)
+    svi.run(3, X), svi.save(tmp_path / "a")
+    resumed = svi_of(model, step_size=0.001).load(tmp_path / "a")
+    np.testing.assert_equal(tuple(resumed.run(3, X)), tuple(svi.run(3, X)))
+    out = Predictive(model, params={"f.weight": np.ones(2), "f.bias": np.zeros(2)}, num_samples=1)(X)["out"]
+    assert_allclose(out[0].std(0), 1, rtol=1e-4)
+
+
+def test_batch_norm_in_a_scan_refuses_statistics_that_it_could_not_track():
+    net = nn.BatchNorm1d(2)
+
+    def model(x):
+        pg.module("f", net)
+        pull("u", pg.scan(lambda carry, batch: (carry, net(batch)), 0.0, x.reshape(4, 10, 2))[1], 1.0)
+
+    trained = net.with_parameters(svi_of(model, step_size=0.01).run(3, X).params, "f")
+    assert np.all(trained.bias.numpy() > 0.5)
+    with pytest.raises(RuntimeError, match="calibrated"):
+        trained.eval()(X)
