@@ -3,11 +3,16 @@
 Other packages use only the names below. docs/architecture.md says what each folder does.
 """
 
+from probgrad.replay.analysis.bending import bent_inputs
 from probgrad.replay.analysis.rows import Fault, RowFault, RowTracker
 from probgrad.replay.analysis.sources import find_sources
+from probgrad.replay.analysis.sparsity import jacobian_pattern
+from probgrad.replay.control.cond import cond
 from probgrad.replay.control.loop import fold
-from probgrad.replay.control.scan import scan
-from probgrad.replay.ir.graph import Value
+from probgrad.replay.control.scan import scan, scan_length
+from probgrad.replay.control.tracing import enclosing_construct, evaluate, inside
+from probgrad.replay.control.while_loop import while_loop
+from probgrad.replay.ir.graph import Graph, Value
 from probgrad.replay.ir.obstacles import LIBRARIES, ReplayWarning
 from probgrad.replay.ir.recorder import Recorder
 from probgrad.replay.program.threads import WORTH_SHARING, get_num_threads, set_num_threads, share
@@ -21,6 +26,7 @@ __all__ = [
     "LIBRARIES",
     "WORTH_SHARING",
     "Fault",
+    "Graph",
     "Mapped",
     "Opened",
     "Recorder",
@@ -30,11 +36,19 @@ __all__ = [
     "RowTracker",
     "Steps",
     "Value",
+    "bent_inputs",
+    "cond",
+    "enclosing_construct",
+    "evaluate",
     "find_sources",
     "fold",
     "get_num_threads",
+    "inside",
+    "jacobian_pattern",
     "jit",
     "scan",
+    "scan_length",
     "set_num_threads",
     "share",
+    "while_loop",
 ]

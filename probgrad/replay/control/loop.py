@@ -1,107 +1,103 @@
-"""The loop op: a traced body that the executor runs, in eager code as in a program."""
+"""A loop over rows, for `scan` and for derivatives: traced once if it can be, and otherwise run in Python."""
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache
-from typing import Any, NamedTuple
+from functools import reduce
+from typing import Any
 
 import numpy as np
 
-from probgrad._kernels import current_variant
-from probgrad.autograd.context import MODE, Bookmark, current_generator, recording, taping
-from probgrad.autograd.op import Effect
+from probgrad.autograd.context import MODE, Bookmark, current_generator, taping
+from probgrad.autograd.primitives import add
+from probgrad.autograd.sweep import zeros_like
 from probgrad.autograd.tensor import Tensor, as_tensor, wrap
 from probgrad.autograd.tree import flatten, flatten_like, unflatten
-from probgrad.ops.checks import InvalidValueError
-from probgrad.replay.ir.graph import Graph, LoopOp, Node, Value
-from probgrad.replay.ir.obstacles import Obstacle
-from probgrad.replay.ir.recorder import Recorder
-from probgrad.replay.lowering.lower import lower
-from probgrad.replay.program.machine import Machine
+from probgrad.ops.checks import immediate_checks
+from probgrad.ops.shape import concatenate, stack
+from probgrad.replay.control.execute import RegionFailure, run_region
+from probgrad.replay.control.split import Split
+from probgrad.replay.control.totals import Totals
+from probgrad.replay.control.tracing import Body, Traced, keeping_kinds, trace_body, trace_step
+from probgrad.replay.ir.graph import Graph, Value
+from probgrad.replay.ir.recorder import Runs
+from probgrad.replay.ir.regions import Loop
 
 
-class LoopFailure(InvalidValueError):
-    """A check failed in some round. The caller runs the loop again in Python, to raise the real error."""
+def run_steps(
+    step: Body,
+    carry: list[Tensor],
+    stacks: Sequence[Tensor],
+    length: int,
+    reverse: bool,
+    *,
+    count: Tensor | None = None,
+    summed: int = 0,
+) -> list[Tensor]:
+    """Run `step`, from (carry..., rows...) to (carry..., ys...), on each row. Return the last carry and the stacked ys.
+
+    The last `summed` of the ys are added up, not stacked. With `count`, only that many rows are real, as in `Loop`.
+    """
+    first = length - 1 if reverse and count is None else 0
+    rows = [wrap(x._array[first, ...] if length else np.zeros(x.shape[1:], x.dtype)) for x in stacks]
+    carry, traced = trace_step("scan", step, carry, rows, Runs.ALWAYS, dry=length == 0 or count is not None)
+    if length and traced.obstacle is None:
+        start = Bookmark(current_generator()) if traced.graph.effect else None
+        try:
+            with immediate_checks():
+                return _run_traced(traced, carry, stacks, length, reverse, count, summed)
+        except RegionFailure:  # only the Python of the step that failed can say which check it was, and why
+            if start and start.has_drawn:
+                start.rewind()
+
+    positions = range(length if count is None else int(count))
+    ys = {}
+    for position in reversed(positions) if reverse else positions:
+        outputs = keeping_kinds(step, carry)([*carry, *(x[position] for x in stacks)])
+        carry, ys[position] = outputs[: len(carry)], outputs[len(carry) :]
+    kinds = [zeros_like(y) for y in traced.outputs[len(carry) :]]
+    columns = [[ys[position][k] for position in positions] for k in range(len(kinds))]
+    stacked = len(kinds) - summed
+    return [
+        *carry,
+        *(_stacked(column, kind, length) for column, kind in zip(columns[:stacked], kinds)),
+        *(reduce(add, column, kind) for column, kind in zip(columns[stacked:], kinds[stacked:])),
+    ]
 
 
-@lru_cache(maxsize=32)
-def _machine(op: LoopOp, shapes: tuple[Any, ...], params: tuple[Any, ...], variant: str) -> Machine:
-    options = dict(params)
-    body, carried = options["body"], options["carried"]
-    inputs = tuple(Value(shape, value.dtype, True) for shape, value in zip(shapes, body.inputs))
-    stacks = [(options["length"], *y.shape) for y in body.outputs[carried:]]
-    shapes = (*(value.shape for value in body.outputs[:carried]), *stacks)
-    outputs = tuple(Value(shape, value.dtype, True) for shape, value in zip(shapes, body.outputs))
-    return Machine(lower(Graph(inputs, [Node(op, inputs, options, outputs)], outputs), [None] * len(inputs)))
+def _stacked(rows: list[Tensor], kind: Tensor, length: int) -> Tensor:
+    """The rows, and then zeros up to `length`."""
+    padding = wrap(np.zeros((length - len(rows), *kind.shape), kind.dtype))
+    return padding if not rows else concatenate([stack(rows), padding]) if len(padding) else stack(rows)
 
 
-def _execute(*arrays: np.ndarray, **params: Any) -> tuple[np.ndarray, ...]:
-    op = LOOPS[params["body"].effect]
-    machine = _machine(op, tuple(array.shape for array in arrays), tuple(params.items()), current_variant())
-    arguments = [np.require(array, requirements=["C", "A"]) for array in arrays]
-    if rounds := list(machine.run(1, arguments, current_generator())):
-        return tuple(rows[0, ...] for rows in rounds[0].results)
-    raise LoopFailure("a check failed inside a loop")
+def _run_traced(
+    traced: Traced,
+    carry: list[Tensor],
+    stacks: Sequence[Tensor],
+    length: int,
+    reverse: bool,
+    count: Tensor | None,
+    summed: int,
+) -> list[Tensor]:
+    loop = Loop(traced.graph, len(traced.captured), len(carry), length, reverse)
+    totals = Totals(loop, summed, may_stack=count is None)
+    carry = [*carry, *totals.initial]
+    if count is None:
+        outputs = Split(totals.loop, traced.captured, carry, stacks).run()
+    else:  # work on all the rows at once would take as long as the bound, however few are real
+        outputs = list(run_region(counted(totals.loop), [count, *traced.captured, *carry, *stacks]))
+    return totals.finish(outputs)
 
 
-# `scan` gives the first two their derivative, since that is itself a scan.
-LOOPS = {
-    None: LoopOp("loop", _execute, registered=False),
-    Effect.CHECK: LoopOp("checked_loop", _execute, effect=Effect.CHECK, registered=False),
-    Effect.DRAW: LoopOp("drawing_loop", _execute, effect=Effect.DRAW, registered=False),
-}
-
-
-def run_loop(
-    body: Graph,
-    fixed: Sequence[Tensor],
-    carry: Sequence[Tensor],
-    xs: Sequence[Tensor],
-    length: int | None,
-    reverse: bool = False,
-) -> tuple[Tensor, ...]:
-    params = {"body": body, "fixed": len(fixed), "carried": len(carry), "length": length, "reverse": reverse}
-    return LOOPS[body.effect].apply((*fixed, *carry, *xs), params)
-
-
-def evaluate(graph: Graph, inputs: Sequence[Tensor]) -> list[Tensor]:
-    """Run a graph's ops on tensors, as the traced code did. Its checks have passed once, and are left out."""
-    known = dict(zip(graph.inputs, inputs))
-
-    def tensor(value: Value) -> Tensor:
-        return known[value] if value.array is None else wrap(value.array)
-
-    for op, operands, params, outputs in graph.nodes:
-        if outputs:
-            results = op.apply(tuple(map(tensor, operands)), params)
-            known.update(zip(outputs, results if type(results) is tuple else (results,)))
-    return [tensor(value) for value in graph.outputs]
-
-
-class Traced(NamedTuple):
-    graph: Graph  # its inputs are the captured tensors' and then the examples'
-    captured: list[Tensor]
-    outputs: list[Tensor]
-    obstacle: Obstacle | None
-
-
-def trace_body(
-    function: Callable[[list[Tensor]], Sequence[Any]], examples: Sequence[Tensor], no_draws: str | None = None
-) -> Traced:
-    """Run `function` once, on stand-ins with the values of `examples`."""
-    recorder = Recorder(is_body=True, no_draws=no_draws)
-    with recording(recorder):
-        inputs = [recorder.input(example._array, True, example._weak) for example in examples]
-        outputs = [as_tensor(output) for output in function(inputs)]
-    graph = recorder.finish(outputs)
-    if recorder.obstacle is not None and recorder.parent is not None:
-        recorder.parent.obstruct(recorder.obstacle)
-    return Traced(graph, [tensor for tensor, _ in recorder.captured.values()], outputs, recorder.obstacle)
+def counted(loop: Loop) -> Loop:
+    """The same loop, with the number of its rounds as a new first input."""
+    body = Graph([Value((), np.dtype(np.int64)), *loop.body.inputs], loop.body.nodes, loop.body.outputs)
+    return Loop(body, loop.fixed + 1, loop.carried, loop.length, loop.reverse, counted=True)
 
 
 def fold(function: Callable[[Any], Any], initial: Any, count: int | Tensor) -> Any:
     """Apply `function` to a nest of tensors `count` times over, keeping their shapes and dtypes.
 
-    It may draw, and no gradient flows through it. In eager code this is a Python loop; a recording gets one loop op.
+    It may draw, and no gradient flows through it. In eager code this is a Python loop; a recording gets one node.
     """
     leaves, structure = flatten(initial)
 
@@ -110,18 +106,16 @@ def fold(function: Callable[[Any], Any], initial: Any, count: int | Tensor) -> A
 
     carry = [as_tensor(leaf) for leaf in leaves]
     with taping(False):
-        recorder: Any = MODE.get().recorder
-        if recorder is not None:
-            start = Bookmark(current_generator())
-            counter = [as_tensor(count)] if isinstance(count, Tensor) else []
+        if MODE.get().recorder is not None:
             graph, captured, _, obstacle = trace_body(step, carry)
-            start.rewind()
             if obstacle is None:
-                body = Graph([*(Value((), each.dtype) for each in counter), *graph.inputs], graph.nodes, graph.outputs)
+                start, inputs = Bookmark(current_generator()), [*captured, *carry]
+                loop = Loop(graph, len(captured), len(carry), None if isinstance(count, Tensor) else count)
                 try:
-                    length = None if isinstance(count, Tensor) else count
-                    return unflatten(structure, run_loop(body, counter + captured, carry, (), length))
-                except LoopFailure:
+                    if isinstance(count, Tensor):
+                        return unflatten(structure, run_region(counted(loop), [count, *inputs]))
+                    return unflatten(structure, run_region(loop, inputs))
+                except RegionFailure:
                     start.rewind()
         for _ in range(count):  # type: ignore[arg-type]
             carry = step(carry)

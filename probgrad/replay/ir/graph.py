@@ -14,9 +14,9 @@ Four words, used throughout `replay`, say how often a value changes:
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -24,6 +24,9 @@ from probgrad.autograd.convert import BORROW_FROM
 from probgrad.autograd.op import Effect, Op, Params
 from probgrad.autograd.tensor import Shape
 from probgrad.inputs import is_addressable
+
+if TYPE_CHECKING:
+    from probgrad.replay.ir.regions import Region
 
 
 class Value:
@@ -84,9 +87,9 @@ class Node(NamedTuple):
     outputs: tuple[Value, ...]
 
     @property
-    def region(self) -> Loop | None:
-        """The graphs that it runs and how it runs them, if it is a loop."""
-        return Loop(**self.params) if isinstance(self.op, LoopOp) else None
+    def region(self) -> Region | None:
+        """The graphs that it runs and how it runs them, if it is a loop, a branch or a run of tiles."""
+        return self.params.get("region")
 
     @property
     def varies(self) -> bool:
@@ -102,8 +105,7 @@ class Graph:
 
     @cached_property
     def effect(self) -> Effect | None:
-        effects = {node.op.effect for node in self.nodes}
-        return next((effect for effect in (Effect.DRAW, Effect.CHECK) if effect in effects), None)
+        return strongest_effect(node.op.effect for node in self.nodes)
 
     @cached_property
     def key(self) -> tuple[Any, ...]:
@@ -148,27 +150,7 @@ class Graph:
         return readers
 
 
-class LoopOp(Op):
-    """Runs the graph in its `body` param several times.
-
-    The op's inputs and the body's are (fixed..., carry..., xs...); its outputs and the body's are (carry..., ys...).
-    The params `fixed` and `carried` count the first two groups. `length` is the number of rounds, or None to read
-    it from the first fixed input. With `reverse`, xs are read and ys written from the last row to the first.
-    """
-
-
-class Loop(NamedTuple):
-    body: Graph
-    fixed: int
-    carried: int
-    length: int | None
-    reverse: bool
-
-    def groups(self, items: Sequence[Any]) -> tuple[Sequence[Any], Sequence[Any], Sequence[Any]]:
-        return loop_groups(items, self._asdict())
-
-
-def loop_groups(items: Sequence[Any], params: Params) -> tuple[Sequence[Any], Sequence[Any], Sequence[Any]]:
-    """A loop's inputs, or anything in step with them, as (fixed, carry, xs)."""
-    fixed, end = params["fixed"], params["fixed"] + params["carried"]
-    return items[:fixed], items[fixed:end], items[end:]
+def strongest_effect(effects: Iterable[Effect | None]) -> Effect | None:
+    """The effect of a whole that has parts with these: a draw if any of them draws, or else a check if any checks."""
+    present = set(effects)
+    return next((effect for effect in (Effect.DRAW, Effect.CHECK) if effect in present), None)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from enum import Enum, auto
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,10 @@ _GENERAL_ADVICE = (
     "Keep it a tensor. To index an ndarray by it, pass that array as an argument, wrap it in probgrad.Tensor, "
     "or use probgrad.subsample."
 )
+_LEAKED = (
+    "A value that was computed inside cond or while_loop is used outside it, perhaps from a cache. Return it from the "
+    "branch or the body, or compute it beforehand."
+)
 
 
 class Guard(Op):
@@ -35,6 +40,14 @@ class Guard(Op):
 guard = Guard("guard", lambda seen, expected: (), effect=Effect.CHECK, registered=False)
 
 
+class Runs(Enum):
+    """How often a body runs. That decides which of its ops may be done before it, by the enclosing recording."""
+
+    ALWAYS = auto()  # a scan's: any op that does not need the body's own inputs
+    PERHAPS_OFTEN = auto()  # a while loop's: not a check, which could fail where the body would not have run
+    PERHAPS_ONCE = auto()  # a branch: nor any work on values that change, which would be wasted if it is not taken
+
+
 class Recorder:
     """Builds a graph from the ops that touch its inputs or draw.
 
@@ -42,10 +55,11 @@ class Recorder:
     that the body captures. So constants are folded and loop invariants hoisted without a pass.
     """
 
-    def __init__(self, *, is_body: bool = False, data_changes: bool = False, no_draws: str | None = None) -> None:
+    def __init__(self, *, is_body: bool = False, data_changes: bool = False, runs: Runs = Runs.ALWAYS) -> None:
         self.parent: Any = MODE.get().recorder if is_body else None
-        self.is_body, self.data_changes = is_body, data_changes
-        self.no_draws = no_draws or getattr(self.parent, "no_draws", None)  # the error to raise at a draw
+        self.is_body, self.data_changes, self.runs = is_body, data_changes, runs
+        # The owners of values that were made in bodies which may not run, and have ended. All the bodies share it.
+        self._ended: set[object] = getattr(self.parent, "_ended", set())
         self.inputs: list[Value] = []
         self.nodes: list[Node] = []
         self.captured: dict[int, tuple[Tensor, Value]] = {}
@@ -74,10 +88,14 @@ class Recorder:
                 mine = True
                 varying = varying or value.varying
             else:
+                if value is not None and value.owner in self._ended:
+                    self.obstruct(_LEAKED)
                 value = None
             values.append(value)
         if op.effect is Effect.DRAW:
             self._note_draw()
+        elif not mine and self._must_keep(op, inputs):
+            varying = True
         elif not mine:
             if self.parent is not None:
                 self.parent.record(op, inputs, params, outputs)
@@ -126,11 +144,17 @@ class Recorder:
     def finish(self, outputs: Iterable[Tensor]) -> Graph:
         """The graph, whose inputs are the captured values and then the declared ones."""
         values = [tensor._node if self.owns(tensor) else self._outside(tensor) for tensor in outputs]
+        if self.runs is not Runs.ALWAYS:
+            self._ended.add(self._token)
         return Graph([*(value for _, value in self.captured.values()), *self.inputs], self.nodes, values)
 
+    def _must_keep(self, op: Op, inputs: Sequence[Tensor]) -> bool:
+        """Whether an op that does not need this body's own values has to stay inside it even so."""
+        if self.runs is Runs.ALWAYS:
+            return False
+        return op.effect is not None or (self.runs is Runs.PERHAPS_ONCE and any(map(self.changes, inputs)))
+
     def _note_draw(self) -> None:
-        if self.no_draws:
-            raise RuntimeError(self.no_draws)
         generator = current_generator()
         if generator is not (self.generator or (self.ambient if self.is_body else generator)):
             self.obstruct("It draws from more than one random generator. Leave out `rng=` and `seed` here.")
@@ -142,6 +166,8 @@ class Recorder:
 
     def _outside(self, tensor: Tensor) -> Value:
         array = tensor._array
+        if tensor._node is not None and tensor._node.owner in self._ended:
+            self.obstruct(_LEAKED)
         if self.is_body and not is_constant(tensor):
             if id(tensor) not in self.captured:
                 self.captured[id(tensor)] = tensor, Value(array.shape, array.dtype)

@@ -9,7 +9,7 @@ import numpy as np
 
 from probgrad._kernels import Kernel, kernel
 from probgrad.autograd.tensor import Shape
-from probgrad.replay.program.instructions import Call, Callback, Instruction, Loop, may_share, work
+from probgrad.replay.program.instructions import Call, Callback, Exit, Instruction, Loop, may_share, work
 from probgrad.replay.program.layout import (
     SHORT_RUN,
     Buffer,
@@ -48,13 +48,28 @@ class Emitter:
             self.code, self.in_prologue = outer
 
     @contextmanager
-    def loop(self, count: int | Ref, independent: bool = False) -> Iterator[Rounds]:
-        """Threads may share the rounds if they are `independent`: each writes only rows of its own, and scratch."""
-        loop = Loop(Rounds(None), (count,)) if isinstance(count, Ref) else Loop(Rounds(count))
+    def loop(
+        self, length: int | None, count: Ref | None = None, from_end: bool = False, independent: bool = False
+    ) -> Iterator[Rounds]:
+        """At most `length` rounds. Threads may share `independent` ones, which write only their own rows."""
+        loop = Loop(Rounds(length), () if count is None else (count,), from_end=from_end)
         with self.into(loop.body):
             yield loop.rounds
         loop.parallel = independent and may_share(loop.body) and work([loop]) >= WORTH_SHARING
         self.code.append(loop)  # last, so that what the body asked of the prologue comes before it
+
+    def exit(self, condition: Ref, when: bool) -> None:
+        self.code.append(Exit((condition,), when))
+
+    @contextmanager
+    def changing(self, refs: Sequence[Ref]) -> Iterator[None]:
+        """For what a region writes as it runs. Even in the prologue, nothing can be made from that beforehand."""
+        were_steady = [(ref.buffer, ref.buffer.steady) for ref in refs]
+        for buffer, _ in were_steady:
+            buffer.steady = False
+        yield
+        for buffer, steady in were_steady:
+            buffer.steady = steady
 
     @contextmanager
     def each(self, refs: Sequence[Ref], axes: int) -> Iterator[list[Ref]]:

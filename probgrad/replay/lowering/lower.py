@@ -1,39 +1,43 @@
-"""From a graph to a program: which section each node goes in, where its outputs live, and loops."""
+"""From a graph to a program: which section each node goes in, and where its outputs live."""
+
+from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import nullcontext
 
-from probgrad.autograd.kinds import ArrayKernel, Elementwise, View
+from probgrad.autograd.kinds import Elementwise, View
 from probgrad.autograd.op import Effect
 from probgrad.autograd.primitives import reshape_op
 from probgrad.autograd.tensor import Shape
 from probgrad.ops.packing import pack_op, unpack_op
 from probgrad.ops.shape import concatenate_op
-from probgrad.replay.ir.graph import Graph, LoopOp, Node, Value, loop_groups
+from probgrad.replay.ir.graph import Graph, Node, Value
+from probgrad.replay.ir.regions import Tiles
 from probgrad.replay.lowering import lower_ops
 from probgrad.replay.lowering.emit import Emitter
-from probgrad.replay.lowering.lower_ops import places, put
+from probgrad.replay.lowering.lower_ops import places
+from probgrad.replay.lowering.lower_regions import lower_region
 from probgrad.replay.passes.pipeline import optimise
-from probgrad.replay.passes.tiling import tiled
 from probgrad.replay.program.instructions import Program
-from probgrad.replay.program.layout import Ref, Rounds, Storage, dense_strides, external, innermost, run_axis
-
-Order = Sequence[int] | None  # of the axes in memory, outermost first; None is C order
+from probgrad.replay.program.layout import Ref, Storage, dense_strides, external
 
 
 def lower(graph: Graph, strides: Sequence[Shape | None], carried: int = 0) -> Program:
     """The graph's inputs are (arguments..., state..., feeds...) and its outputs (state..., results...).
 
-    `strides` has an entry for each argument, None if it is dense, and `carried` counts the state.
+    `strides` has an entry for each argument, None if it is dense, and `carried` counts the state. An argument that is
+    varying is read afresh in every step, and not by the prologue.
     """
     graph, e = optimise(graph), Emitter()
     arguments = [
         external(Storage.ARGUMENT, value.shape, steps or dense_strides(value.shape, value.dtype.itemsize), value.dtype)
         for value, steps in zip(graph.inputs, strides)
     ]
+    for value, ref in zip(graph.inputs, arguments):
+        ref.buffer.steady = not value.varying
     own = [e.new(value.shape, value.dtype) for value in graph.inputs[len(arguments) :]]
     state, feeds = own[:carried], own[carried:]
-    scope = _Scope(e, graph, [*arguments, *own])
+    scope = Scope(e, graph, [*arguments, *own])
     scope.update_in_place(graph.inputs[len(arguments) :][:carried], graph.outputs[:carried])
     scope.lower_nodes()
     overwritten = {ref.buffer for ref in state}
@@ -48,16 +52,19 @@ def _is_view(node: Node) -> bool:
 
 
 def _works_in_place(node: Node, value: Value) -> bool:
-    if node.op is tiled:  # its own scope sees to the order within a tile
-        return all(axis is not None for each, axis in zip(node.inputs, node.params["axes"]) if each is value)
+    if isinstance(node.region, Tiles):  # its own scope sees to the order within a tile
+        return all(axis is not None for each, axis in zip(node.inputs, node.region.axes) if each is value)
     return isinstance(node.op, Elementwise)
 
 
-class _Scope:
-    """One graph on its way into the emitter: the whole step, or a loop's body."""
+class Scope:
+    """One graph on its way into the emitter: the whole step, or a graph of a region.
 
-    def __init__(self, e: Emitter, graph: Graph, inputs: Sequence[Ref]) -> None:
-        self.e, self.graph = e, graph
+    Its steady work goes to the prologue, unless it `may_not_run`: a check there could fail for code never reached.
+    """
+
+    def __init__(self, e: Emitter, graph: Graph, inputs: Sequence[Ref], may_not_run: bool = False) -> None:
+        self.e, self.graph, self.may_not_run = e, graph, may_not_run
         self.refs = dict(zip(graph.inputs, inputs))
         self.producers = graph.producers()
         self.homes: dict[Value, Ref] = {}
@@ -66,6 +73,9 @@ class _Scope:
             if self._in_prologue(node):
                 self.steady.update(node.outputs)
 
+    def inner(self, graph: Graph, inputs: Sequence[Ref], may_not_run: bool = False) -> Scope:
+        return Scope(self.e, graph, inputs, self.may_not_run or may_not_run)
+
     def ref(self, value: Value) -> Ref:
         if value not in self.refs:
             assert value.array is not None
@@ -73,7 +83,9 @@ class _Scope:
         return self.refs[value]
 
     def _in_prologue(self, node: Node) -> bool:
-        return node.op.effect is not Effect.DRAW and all(v in self.steady or v.array is not None for v in node.inputs)
+        if self.may_not_run or node.op.effect is Effect.DRAW:
+            return False
+        return all(v in self.steady or v.array is not None for v in node.inputs)
 
     def want(self, value: Value, home: Ref) -> None:
         """Have `value` computed straight into `home` if it can be, to spare a copy."""
@@ -101,6 +113,20 @@ class _Scope:
             if safe and aliases.isdisjoint(self.graph.outputs):
                 self.want(new, self.refs[old])
 
+    def aim(self, values: Sequence[Value], targets: Sequence[Ref]) -> None:
+        """Have values computed straight into their targets where that is safe. A target may be an input's own place."""
+        for value, target in zip(values, targets):
+            if olds := [old for old in self.graph.inputs if self.refs[old] == target]:
+                self.update_in_place(olds, [value])
+            else:
+                self.want(value, target)
+
+    def lower_into(self, targets: Sequence[Ref]) -> None:
+        """Lower the whole graph, and leave its outputs at `targets`."""
+        self.aim(self.graph.outputs, targets)
+        self.lower_nodes()
+        self.store(self.graph.outputs, targets)
+
     def store(self, values: Sequence[Value], targets: Sequence[Ref]) -> None:
         """Put values in their places all at once: one may be read from where another is going."""
         overwritten = {target.buffer for target in targets}
@@ -127,104 +153,8 @@ class _Scope:
 
     def _lower(self, node: Node) -> Sequence[Ref]:
         inputs = [self.ref(value) for value in node.inputs]
-        if isinstance(node.op, LoopOp):
-            return _lower_loop(self.e, node, inputs)
         homes = [self.homes.get(value) for value in node.outputs]
-        if node.op is tiled:
-            return _lower_tiled(self.e, node, inputs, homes, self._tiled_orders(node))
+        if node.region is not None:
+            return lower_region(self, node, inputs, homes)
         rule = lower_ops.view if isinstance(node.op, View) else lower_ops.rule_for(node.op)
         return rule(self.e, node, inputs, homes)
-
-    def _tiled_orders(self, node: Node) -> Sequence[Order]:
-        """The layout of each output: its long axis innermost, unless an op that needs C order makes or reads it."""
-        body = node.params["tile"]
-        makers, orders = body.producers(), []
-        for whole, part in zip(node.outputs, body.outputs):
-            ops = [makers[part].op, *(each.op for each in self.graph.nodes if whole in each.inputs)]
-            fixed = not whole.shape or any(isinstance(op, ArrayKernel) or op is reshape_op for op in ops)
-            orders.append(None if fixed else innermost(run_axis(whole.shape), len(whole.shape)))
-        return orders
-
-
-def _lower_tiled(
-    e: Emitter, node: Node, inputs: Sequence[Ref], homes: Sequence[Ref | None], orders: Sequence[Order]
-) -> Sequence[Ref]:
-    rows, size, axes, combine = (node.params[name] for name in ("rows", "size", "axes", "combine"))
-    count, left = divmod(rows, size)
-    outputs = [
-        e.new((count + bool(left), *value.shape), value.dtype) if op else home or e.new(value.shape, value.dtype, order)
-        for value, home, op, order in zip(node.outputs, homes, combine, orders)
-    ]
-
-    def lower_tile(body: Graph, start: int, length: int, loop: Rounds | None) -> None:
-        refs = []
-        for position, (ref, axis) in enumerate(zip((*inputs, *outputs), axes)):
-            if axis is not None:
-                step = ((loop, size * ref.strides[axis]),) if loop and ref.strides[axis] else ()
-                ref = ref.slice(axis, start, length)._replace(steps=ref.steps + step)
-            elif position >= len(inputs):
-                ref = ref.along(loop) if loop else ref.row(count)
-            refs.append(ref)
-        scope, targets = _Scope(e, body, refs[: len(inputs)]), refs[len(inputs) :]
-        for new, target in zip(body.outputs, targets):
-            if olds := [old for old in body.inputs if scope.refs[old] == target]:
-                scope.update_in_place(olds, [new])
-            else:
-                scope.want(new, target)
-        scope.lower_nodes()
-        scope.store(body.outputs, targets)
-
-    with e.loop(count, independent=True) as loop:
-        lower_tile(node.params["tile"], 0, size, loop)
-    if left:
-        lower_tile(node.params["tail"], count * size, left, None)
-    return [lower_ops.reduce(e, op, [ref], (0,), home) if op else ref for ref, home, op in zip(outputs, homes, combine)]
-
-
-def _lower_loop(e: Emitter, node: Node, inputs: Sequence[Ref]) -> Sequence[Ref]:
-    body, length, carried = optimise(node.params["body"]), node.params["length"], node.params["carried"]
-    fixed, initial, xs = loop_groups(inputs, node.params)
-    olds, news, ys = loop_groups(body.inputs, node.params)[1], body.outputs[:carried], body.outputs[carried:]
-
-    def in_order(stack: Ref) -> Ref:
-        return stack.slice(0, stack.shape[0] - 1, stack.shape[0], -1) if node.params["reverse"] else stack
-
-    # A carry that is also stacked lives in its own history: it is read from row i and written to row i + 1.
-    stacks: dict[Value, Ref] = {}
-    befores, afters, finals = [], [], []
-    for old, new, first in zip(olds, news, initial):
-        if length and (old in ys or new in ys):
-            history = in_order(e.new((length + 1, *old.shape), old.dtype))
-            before, after = history.slice(0, 0, length), history.slice(0, 1, length)
-            stacks[old], stacks[new] = before, after
-            finals.append(history.row(length))
-        else:
-            finals.append(e.new(old.shape, old.dtype))
-            before = after = finals[-1].broadcast((1, *old.shape))
-        e.copy(first, before.row(0))
-        befores.append(before)
-        afters.append(after)
-    stacks = {y: stacks[y] for y in ys if y in stacks}
-    others = {y: in_order(e.new((length, *y.shape), y.dtype)) for y in ys if y not in stacks}
-
-    for ref in finals:
-        ref.buffer.steady = False  # even in the prologue, a carry changes while its loop runs
-    if length != 0:
-        with e.loop(e.dense(fixed[0]) if length is None else length, independent=not carried) as loop:
-            rows = [ref.along(loop) for ref in (*befores, *map(in_order, xs))]
-            scope = _Scope(e, body, [*fixed, *rows])
-            targets = [ref.along(loop) for ref in afters]
-            for old, new, target in zip(olds, news, targets):
-                if target != scope.refs[old]:
-                    scope.want(new, target)
-                else:
-                    scope.update_in_place([old], [new])
-            for y, stack in others.items():
-                scope.want(y, stack.along(loop))
-            scope.lower_nodes()
-            for y, stack in others.items():
-                put(e, scope.ref(y), stack.along(loop))
-            scope.store(news, targets)
-    for ref in finals:
-        ref.buffer.steady = e.code is e.prologue
-    return [*finals, *(in_order(stacks.get(y) or others[y]) for y in ys)]

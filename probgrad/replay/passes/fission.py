@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Sequence
 
 from probgrad.autograd.op import Effect
-from probgrad.replay.ir.graph import Graph, LoopOp, Node, Value, loop_groups
+from probgrad.replay.ir.graph import Graph, Node, Value
+from probgrad.replay.ir.regions import Loop
 
 WORTH_SPLITTING = 1 << 20  # elements of work in the whole loop
 MAX_STACKED = 1 << 23  # elements handed from one part to the next
@@ -16,11 +17,12 @@ def split_loops(graph: Graph) -> Graph:
     return Graph(graph.inputs, [part for node in graph.nodes for part in _split(node) or [node]], graph.outputs)
 
 
-def _split(loop: Node) -> list[Node] | None:
-    if not isinstance(loop.op, LoopOp) or loop.op.effect is not Effect.DRAW or not loop.params["length"]:
+def _split(whole: Node) -> list[Node] | None:
+    loop = whole.region
+    if not isinstance(loop, Loop) or loop.effect is not Effect.DRAW or loop.counted or not loop.length:
         return None
-    body, length = loop.params["body"], loop.params["length"]
-    fixed, carry, xs = loop_groups(body.inputs, loop.params)
+    body, length = loop.body, loop.length
+    fixed, carry, xs = loop.groups(body.inputs)
     part: dict[int, int] = {}  # by the id of a node
     needed: set[Value] = set()
     drawing = False
@@ -39,7 +41,7 @@ def _split(loop: Node) -> list[Node] | None:
     if xs or not needed.isdisjoint(carry) or length * shareable < WORTH_SPLITTING or shareable < serial:
         return None
 
-    outer = dict(zip(fixed, loop.inputs))
+    outer = dict(zip(fixed, whole.inputs))
     stacks: dict[Value, Value] = {}
     loops = []
     for number, nodes in enumerate(parts):
@@ -47,13 +49,12 @@ def _split(loop: Node) -> list[Node] | None:
         read = _reads(nodes, body.outputs if last else ())
         later = _reads([node for rest in parts[number + 1 :] for node in rest], body.outputs)
         shared, rows = [v for v in fixed if v in read], [v for v in stacks if v in read]
-        state = (carry, loop_groups(loop.inputs, loop.params)[1]) if last else ((), ())
+        state = (carry, loop.groups(whole.inputs)[1]) if last else ((), ())
         ys = body.outputs if last else [v for node in nodes for v in node.outputs if v in later]
-        outputs = loop.outputs if last else tuple(Value((length, *v.shape), v.dtype, True) for v in ys)
-        params = {**loop.params, "body": Graph([*shared, *state[0], *rows], nodes, ys)}
-        params |= {"fixed": len(shared), "carried": len(state[0])}
+        outputs = whole.outputs if last else tuple(Value((length, *v.shape), v.dtype, True) for v in ys)
+        region = Loop(Graph([*shared, *state[0], *rows], nodes, ys), len(shared), len(state[0]), length, loop.reverse)
         inputs = (*(outer[v] for v in shared), *state[1], *(stacks[v] for v in rows))
-        loops.append(Node(loop.op, inputs, params, outputs))
+        loops.append(Node(whole.op, inputs, {"region": region}, outputs))
         stacks.update(() if last else zip(ys, outputs))
     return loops if sum(stack.size for stack in stacks.values()) <= MAX_STACKED else None
 

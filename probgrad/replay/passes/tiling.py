@@ -17,6 +17,7 @@ from probgrad.ops.checks import Check
 from probgrad.ops.products import matmul_op
 from probgrad.replay.analysis.axes import axes_of
 from probgrad.replay.ir.graph import Graph, Node, Value
+from probgrad.replay.ir.regions import Tiles
 from probgrad.replay.passes.fuse import SumOfProducts
 from probgrad.replay.program.layout import is_slender
 
@@ -26,8 +27,7 @@ WORTH_TILING = 1 << 16  # bytes in the largest array
 MIN_ROWS = 64
 MAX_PARTIAL = 256  # entries in a result of which each tile leaves its own part
 
-# Its inputs and outputs are those of the `tile` and `tail` graphs in its params; `tail` is None if no rows are left.
-# `axes` has the row axis of each input and then each output, or None. An output with none is reduced by `combine`.
+# The op of a `Tiles` region. It counts as a check because it may hold some.
 tiled = Op("tiled", lambda: None, effect=Effect.CHECK, registered=False)
 
 
@@ -182,15 +182,15 @@ def _group(nodes: list[Node], roles: list[_Role], rows: int, needed: set[Value])
     pairs = (pair for node, role in zip(nodes, roles) for pair in zip(node.inputs, role.sliced))
     inputs = list(dict.fromkeys(pair for pair in pairs if pair[0] not in made))
     outputs = [value for value in made if value in needed]
-    params = {
-        "tile": _resized(nodes, roles, inputs, outputs, rows, size),
-        "tail": _resized(nodes, roles, inputs, outputs, rows, rows % size) if rows % size else None,
-        "rows": rows,
-        "size": size,
-        "axes": [_axis(value, rows) if cut else None for value, cut in inputs] + [_axis(v, rows) for v in outputs],
-        "combine": [made[value].combine for value in outputs],
-    }
-    return [Node(tiled, tuple(value for value, _ in inputs), params, tuple(outputs)), *reversed(views)]
+    region = Tiles(
+        tile=_resized(nodes, roles, inputs, outputs, rows, size),
+        tail=_resized(nodes, roles, inputs, outputs, rows, rows % size) if rows % size else None,
+        rows=rows,
+        size=size,
+        axes=(*(_axis(value, rows) if cut else None for value, cut in inputs), *(_axis(v, rows) for v in outputs)),
+        combine=tuple(made[value].combine for value in outputs),
+    )
+    return [Node(tiled, tuple(value for value, _ in inputs), {"region": region}, tuple(outputs)), *reversed(views)]
 
 
 def _resized(

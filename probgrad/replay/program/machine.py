@@ -16,6 +16,7 @@ from probgrad.replay.program.workspace import Workspace
 
 SLICE_SECONDS = 0.1  # how long a run stays out of Python, where Ctrl-C is heard and progress is shown
 _FIRST_SLICE_WORK = 1 << 21  # elements, or about a millisecond; later slices are sized by the measured speed
+_SLICE_BYTES = 1 << 22  # of results, which the caller is likely to copy
 _LARGE_ARENA = 1 << 25  # bytes; threads then share each round's own loops, which needs no second workspace
 
 Arrays = Sequence[np.ndarray]
@@ -40,6 +41,9 @@ class Machine:
         self._prologue_once = prologue_once
         self._idle: list[Workspace] = []
         self.work = max(work(program.body), 1)  # of one round
+        self._longest_slice = _SLICE_BYTES // max(sum(ref.size * ref.dtype.itemsize for ref in program.results), 1)
+        if not all(ref.buffer.steady for ref in program.arguments):
+            self._longest_slice = 1  # the caller may edit a varying argument between any two rounds
         self._rounds_are_shareable = (
             not program.state and may_share(program.body) and self.assembly.arena_bytes < _LARGE_ARENA
         )
@@ -63,6 +67,13 @@ class Machine:
         except IndexError:
             return Workspace(self.assembly)
 
+    def once(self, arguments: Arrays, generator: np.random.Generator) -> tuple[int, list[np.ndarray]]:
+        """One round of a program whose arguments are all varying, and which has no state: its status and results."""
+        results = [np.empty((1, *ref.shape), ref.dtype) for ref in self.program.results]
+        with self.workspaces(1, arguments, generator) as prepared:
+            status = Status.INVALID if prepared is None else prepared[0].run(1, (), results, threaded=True)[1]
+        return status, [rows[0, ...] for rows in results]
+
     def run(
         self,
         count: int,
@@ -83,7 +94,7 @@ class Machine:
                 return
             done, size = 0, 1 if self.assembly.callbacks else _FIRST_SLICE_WORK // self.work
             while done < count:
-                size = min(max(size, len(workspaces)), count - done)
+                size = min(max(min(size, self._longest_slice), len(workspaces)), count - done)
                 rows, began = slice(done, done + size), time.perf_counter()
                 batch = _Batch(self.program, size, [x[rows] for x in feeds], None if invalid is None else invalid[rows])
                 if len(workspaces) > 1:

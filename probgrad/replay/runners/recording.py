@@ -73,10 +73,12 @@ class RecordedStep:
         self.guards = list(recorder.guarded.values())
         self.uses = 1
         self._watched = [(read, read()) for read in recorder.watched]
+        self._answers = arguments.answers()  # what Python learned from frames, by calling their library
         self._strides, self._carried = arguments.strides, len(outputs.state)
 
     def matches(self, other: RecordedStep) -> bool:
-        return self.generator is other.generator and self.nest == other.nest and self.graph == other.graph
+        same_setting = self.generator is other.generator and self._answers == other._answers
+        return same_setting and self.nest == other.nest and self.graph == other.graph
 
     @cached_property
     def machine(self) -> Machine:
@@ -84,7 +86,7 @@ class RecordedStep:
 
     def fits(self, arguments: Arguments) -> bool:
         """Whether Python would see now what it saw while this was recorded."""
-        if any(read() != seen for read, seen in self._watched):
+        if not arguments.would_answer(self._answers) or any(read() != seen for read, seen in self._watched):
             return False
         if not self.guards:
             return True

@@ -1,9 +1,13 @@
+from functools import partial
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
 import probgrad as pg
 import probgrad.distributions as dist
+from probgrad.autograd.context import using_generator
+from probgrad.autograd.op import REGISTRY
 from probgrad.special import logsumexp
 
 
@@ -193,8 +197,6 @@ def test_branching_on_the_carry_runs_in_python():
 @pytest.mark.parametrize(
     ("f", "xs", "message"),
     [
-        (lambda c, x: (pg.sample("z", dist.Normal(c, 1.0)), None), np.ones(3), "'z' is inside a scan.*beforehand"),
-        (lambda c, x: (dist.Normal(c, 1.0).sample(), None), np.ones(3), "cannot draw"),
         (lambda c, x: c + x, np.ones(3), r"must return \(carry, y\)"),
         (lambda c, x: (np.concatenate([c, c]), None), np.ones(3), "must keep its shapes"),
         (lambda c, x: ((c, c), None), np.ones(3), "must keep its shapes"),
@@ -230,3 +232,57 @@ def test_a_bad_index_into_a_small_carry_is_reported():
     for function in (total, jitted):
         with pytest.raises(IndexError):
             function(np.array([0, 3]))
+
+
+def random_walk(c, w):
+    return np.sin(c) * w + dist.Normal(0.0, w).rsample() * dist.Uniform(0.0, 1.0).sample()
+
+
+def gamma_chain(c, w):
+    return dist.Gamma(2 + np.sin(c), w).rsample() * (1 + dist.Poisson(2 + np.sin(c)).sample()) / 9
+
+
+def drawing_twice_over(c, w):
+    return pg.scan(lambda c, _: (gamma_chain(c, w), None), c, length=2)[0] + dist.Normal(0.0, w).rsample()
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.parametrize("move", [random_walk, gamma_chain, drawing_twice_over])
+def test_a_body_may_draw_and_has_the_derivative_of_a_python_loop(move, reverse):
+    def results(scan, wrapper):
+        def total(w):
+            return np.sum(scan(lambda c, x: (move(c, w) + x,) * 2, w, np.linspace(0, 1, 5), reverse=reverse)[1] ** 2)
+
+        function = wrapper(pg.value_and_grad(total))
+        with using_generator(0):
+            return [function(0.8) for _ in range(3)]
+
+    assert_allclose(results(pg.scan, pg.jit), results(python_scan, lambda f: f), rtol=1e-10)
+
+
+def test_noise_is_drawn_first_so_that_an_autoregression_is_one_kernel():
+    jitted = pg.jit(lambda w: pg.scan(lambda c, _: (dist.Normal(w * c, 1.0).rsample(),) * 2, 0.0, length=50)[1])
+    jitted(0.5)
+    assert "recurrence(" in jitted.program
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_a_carry_of_previous_rows_needs_no_loop(reverse):
+    def total(scan, w, xs):
+        def step(carry, x):
+            last, before, same = carry
+            return (np.exp(x), last, same), np.tanh(w * last * before + same)
+
+        (last, before, _), ys = scan(step, (w, 1.0, w), xs, reverse=reverse)
+        return np.sum(ys * np.arange(6)) + last * before
+
+    xs, jitted = np.linspace(-1, 1, 6), pg.jit(pg.grad(partial(total, pg.scan), (0, 1)))
+    for got, expected in zip(jitted(0.3, xs), pg.grad(partial(total, python_scan), (0, 1))(0.3, xs)):
+        assert_allclose(got, expected)
+    assert "repeat" not in jitted.program
+
+
+def test_a_fault_in_a_batch_rule_is_not_hidden_by_running_in_python(monkeypatch):
+    monkeypatch.setattr(REGISTRY["exp"], "batch", lambda *args: np.ones(2)[5])
+    with pytest.raises(IndexError, match="index 5"):
+        pg.scan(lambda c, x: (c, np.exp(x)), 0.0, np.ones(3))

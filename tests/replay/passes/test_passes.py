@@ -13,10 +13,10 @@ from probgrad.replay.lowering.lower import lower
 from probgrad.replay.passes import pipeline
 from probgrad.replay.passes.fission import split_loops
 from probgrad.replay.passes.fuse import fuse_products, merge_siblings, merge_sums
-from probgrad.replay.passes.pipeline import drop_unused
 from probgrad.replay.passes.simplify import simplify
 from probgrad.replay.passes.sorted_indices import use_runs
 from probgrad.replay.passes.tiling import tile
+from probgrad.replay.passes.unused import drop_unused
 from probgrad.replay.program.machine import Machine
 
 RNG = np.random.default_rng(0)
@@ -113,7 +113,7 @@ def test_split_loops_takes_the_draws_and_the_total_out_of_the_heavy_part(apply):
 
     before, after = apply(split_loops, f, LONG)
     assert len(before.nodes) == 1
-    draws, heavy, total = (names(node.params["body"]) for node in after.nodes)
+    draws, heavy, total = (names(node.region.body) for node in after.nodes)
     assert (draws, heavy[-3:], total) == (["standard_normal"], ["exp", "sin", "sum"], ["add"])
 
 
@@ -121,7 +121,7 @@ def test_tile_runs_a_chain_on_long_arrays_in_one_loop(apply):
     before, after = apply(tile, lambda x: np.log(np.exp(x).sum()), LONG)
     assert names(before) == ["exp", "sum", "log"]
     assert names(after) == ["tiled", "log"]
-    assert names(after.nodes[0].params["tile"]) == ["exp", "sum"]
+    assert names(after.nodes[0].region.tile) == ["exp", "sum"]
 
 
 def test_tile_leaves_a_check_on_its_side_of_a_draw(apply):
