@@ -40,8 +40,11 @@ _LAZY = {
         "MixtureOfDiagNormalsSharedCovariance",
     ),
     "multivariate.pathwise_normals": ("AVFMultivariateNormal", "OMTMultivariateNormal", "SelfScoringAVF"),
-    "multivariate.random_walk": ("GaussianRandomWalk",),
     "multivariate.student_t": ("MultivariateStudentT",),
+    "sequences.discrete_hmm": ("DiscreteHMM",),
+    "sequences.filters": ("chain_draw", "chain_log_total"),
+    "sequences.gaussian_hmm": ("GaussianHMM",),
+    "sequences.random_walk": ("GaussianRandomWalk",),
 }
 
 if TYPE_CHECKING:
@@ -63,8 +66,12 @@ if TYPE_CHECKING:
     )
     from probgrad.distributions.multivariate.pathwise_normals import AVFMultivariateNormal, OMTMultivariateNormal
     from probgrad.distributions.multivariate.pathwise_normals import SelfScoringAVF as SelfScoringAVF
-    from probgrad.distributions.multivariate.random_walk import GaussianRandomWalk
     from probgrad.distributions.multivariate.student_t import MultivariateStudentT
+    from probgrad.distributions.sequences.discrete_hmm import DiscreteHMM
+    from probgrad.distributions.sequences.filters import chain_draw as chain_draw
+    from probgrad.distributions.sequences.filters import chain_log_total as chain_log_total
+    from probgrad.distributions.sequences.gaussian_hmm import GaussianHMM
+    from probgrad.distributions.sequences.random_walk import GaussianRandomWalk
 else:
 
     def __getattr__(name: str) -> object:
@@ -91,11 +98,13 @@ __all__ = [
     "Delta",
     "Dirichlet",
     "DirichletMultinomial",
+    "DiscreteHMM",
     "Distribution",
     "ExpandedDistribution",
     "Exponential",
     "Gamma",
     "GammaPoisson",
+    "GaussianHMM",
     "GaussianRandomWalk",
     "GaussianScaleMixture",
     "Geometric",

@@ -13,7 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from probgrad.autograd.tensor import Tensor, as_float, wrap
+from probgrad.autograd.tensor import Shape, Tensor, as_float, as_tensor, is_constant, wrap
+from probgrad.distributions.equality import EqualByContent
 from probgrad.ops import checks
 
 __all__ = [
@@ -53,16 +54,21 @@ __all__ = [
 Bound = float | Tensor
 
 
-class Constraint:
-    """A set of arrays with `event_dim` axes each. A subclass defines `check`."""
+class Constraint(EqualByContent):
+    """A set of arrays with `event_dim` axes each. A subclass defines `check`, or `__call__` as in NumPyro."""
 
     event_dim = 0
     is_discrete = False
     name = ""  # in this module, if it is one of the constants
+    # For a set with fewer dimensions than entries, such as the simplex: given an event's shape, which entries are
+    # free. Densities on the set are taken over those.
+    _free_entries: Callable[[Shape], np.ndarray] | None = None
 
     def check(self, value: Any) -> Tensor:
         """For each event in `value`, whether it belongs to the set."""
-        raise NotImplementedError
+        if type(self).__call__ is Constraint.__call__:
+            raise NotImplementedError(f"{type(self).__name__} must define check(value).")
+        return as_tensor(self(as_float(value)))
 
     def __call__(self, value: Any) -> Tensor:
         return self.check(value)
@@ -95,9 +101,9 @@ def _as_bound(bound: Any) -> Bound:
     return float(bound) if isinstance(bound, (int, float, np.number)) else as_float(bound)
 
 
-def _holds_infinity(bound: Any) -> bool:
-    """Whether this is a plain array with an infinite entry. A tensor's entries may change under replay."""
-    return isinstance(bound, np.ndarray) and bool(np.isinf(bound).any())
+def _may_be_infinite(bound: Bound) -> bool:
+    """Whether this is a tensor with an infinite entry, or one whose entries may change under replay."""
+    return isinstance(bound, Tensor) and (not is_constant(bound) or bool(np.isinf(checks.peek(bound)).any()))
 
 
 def _show(bound: Bound) -> str:
@@ -109,19 +115,22 @@ def _show(bound: Bound) -> str:
 class Interval(Constraint):
     """The numbers between two bounds, which may be tensors. `closed` is "neither", "low", "high" or "both".
 
-    A bound that is a tensor is taken to be finite, unless `open_ended` is set, which makes the bijection dearer.
+    A bound that is computed may turn out infinite, which makes the bijection dearer. `finite` promises that it won't.
     """
 
     def __init__(
-        self, lower_bound: Any, upper_bound: Any, closed: str = "both", *, open_ended: bool = False, name: str = ""
+        self, lower_bound: Any, upper_bound: Any, closed: str = "both", *, finite: bool = False, name: str = ""
     ) -> None:
         self.lower_bound, self.upper_bound = _as_bound(lower_bound), _as_bound(upper_bound)
         self.closed, self.name = closed, name
         self.has_low, self.has_high = closed in ("low", "both"), closed in ("high", "both")
         self.is_fixed = isinstance(self.lower_bound, float) and isinstance(self.upper_bound, float)
-        self.open_ended = not self.is_fixed and (open_ended or any(map(_holds_infinity, (lower_bound, upper_bound))))
+        self.open_ended = not finite and (_may_be_infinite(self.lower_bound) or _may_be_infinite(self.upper_bound))
         self.bounded_below = isinstance(self.lower_bound, Tensor) or self.lower_bound > -math.inf
         self.bounded_above = isinstance(self.upper_bound, Tensor) or self.upper_bound < math.inf
+
+    def _content(self) -> Any:
+        return self.lower_bound, self.upper_bound, self.closed, self is softplus_positive  # which has its own bijection
 
     def _contains(self, x: Any) -> Any:
         above = x >= self.lower_bound if self.has_low else x > self.lower_bound
@@ -197,6 +206,9 @@ class IndependentConstraint(Constraint):
         self.event_dim = base_constraint.event_dim + reinterpreted_batch_ndims
         self.is_discrete, self.name = base_constraint.is_discrete, name
 
+    def _content(self) -> Any:
+        return self.base_constraint, self.reinterpreted_batch_ndims
+
     def check(self, value: Any) -> Tensor:
         inside = self.base_constraint.check(value)
         return _all(inside, min(self.reinterpreted_batch_ndims, inside.ndim))
@@ -215,8 +227,16 @@ class IndependentConstraint(Constraint):
 class Structured(Constraint):
     """A set of vectors or matrices, given by a test."""
 
-    def __init__(self, name: str, event_dim: int, words: str, test: Callable[[Any], Tensor]) -> None:
+    def __init__(
+        self,
+        name: str,
+        event_dim: int,
+        words: str,
+        test: Callable[[Any], Tensor],
+        free_entries: Callable[[Shape], np.ndarray] | None = None,
+    ) -> None:
         self.name, self.event_dim, self._words, self._test = name, event_dim, words, test
+        self._free_entries = free_entries
 
     def check(self, value: Any) -> Tensor:
         return self._test(self._shaped(as_float(value)))
@@ -235,7 +255,7 @@ class LowerCholesky(Structured):
     """Cholesky factors, which as parameters are validated in one instruction."""
 
     def __init__(self, name: str) -> None:
-        super().__init__(name, 2, _FACTOR, _is_lower_cholesky)
+        super().__init__(name, 2, _FACTOR, _is_lower_cholesky, _lower_triangle)
 
     def require(self, value: Tensor, explain: checks.Explain) -> None:
         checks.require_lower_cholesky(self._shaped(value), explain)
@@ -245,7 +265,7 @@ class Simplex(Structured):
     """Shares, which as parameters are validated in two passes that write nothing but their sums."""
 
     def __init__(self) -> None:
-        super().__init__("simplex", 1, "a vector of non-negative numbers that sum to 1", _is_simplex)
+        super().__init__("simplex", 1, "a vector of non-negative numbers that sum to 1", _is_simplex, _all_but_last)
 
     def require(self, value: Tensor, explain: checks.Explain) -> None:
         checks.require_between(self._shaped(value), 0.0, math.inf, lambda index: explain(index[:-1]), "low")
@@ -331,6 +351,19 @@ def _slack(x: Tensor) -> float:
     return 1e-6 if x.dtype == np.float64 else 1e-4
 
 
+def _all_but_last(shape: Shape) -> np.ndarray:
+    """The entries that are last along none of the axes."""
+    return np.pad(np.ones([size - 1 for size in shape], bool), (0, 1))
+
+
+def _lower_triangle(shape: Shape) -> np.ndarray:
+    return np.tri(shape[-1], dtype=bool)
+
+
+def _below_diagonal(shape: Shape) -> np.ndarray:
+    return np.tri(shape[-1], k=-1, dtype=bool)
+
+
 def _is_simplex(x: Any) -> Tensor:
     return _all(x >= 0.0, 1) & (abs(x.sum(-1) - 1.0) <= _slack(x))
 
@@ -394,6 +427,8 @@ _FACTOR = "a lower triangular matrix with a positive diagonal"
 lower_cholesky = LowerCholesky("lower_cholesky")
 softplus_lower_cholesky = LowerCholesky("softplus_lower_cholesky")
 scaled_unit_lower_cholesky = LowerCholesky("scaled_unit_lower_cholesky")
-corr_cholesky = Structured("corr_cholesky", 2, f"{_FACTOR} and rows of unit length", _is_corr_cholesky)
-positive_definite = Structured("positive_definite", 2, "a symmetric, positive definite matrix", _is_positive_definite)
-corr_matrix = Structured("corr_matrix", 2, "a correlation matrix", _is_corr_matrix)
+corr_cholesky = Structured("corr_cholesky", 2, f"{_FACTOR} and rows of unit length", _is_corr_cholesky, _below_diagonal)
+positive_definite = Structured(
+    "positive_definite", 2, "a symmetric, positive definite matrix", _is_positive_definite, _lower_triangle
+)
+corr_matrix = Structured("corr_matrix", 2, "a correlation matrix", _is_corr_matrix, _below_diagonal)

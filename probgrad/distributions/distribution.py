@@ -14,13 +14,15 @@ from probgrad.autograd.primitives import as_shape, broadcast_to, reshape
 from probgrad.autograd.tensor import Shape, Tensor, as_float, as_tensor, is_taped
 from probgrad.distributions import constraints
 from probgrad.distributions.constraints import Constraint
+from probgrad.distributions.intermediates import origin_of, rearranged
 from probgrad.distributions.matrices import broadcast_shapes, sum_rightmost
-from probgrad.distributions.parameters import as_probability, invalid_parameter, show
+from probgrad.distributions.parameters import as_flags, invalid_parameter, show
+from probgrad.distributions.tails import Tails
 from probgrad.ops.checks import InvalidValueError
 from probgrad.ops.logic import where
 
 
-class Distribution:
+class Distribution(Tails):
     """A batch of distributions of one family. A draw has shape `sample_shape + batch_shape + event_shape`.
 
     A family states `arg_constraints` and `support`, hands its parameters to this constructor by name, and defines
@@ -33,6 +35,7 @@ class Distribution:
     support: Any = constraints.real  # a Constraint, or a property that returns one
     has_rsample: Any = False  # whether gradients flow through `draw`
     has_enumerate_support: Any = False
+    _unvalidated = False
 
     batch_shape: Shape
     event_shape: Shape
@@ -47,6 +50,8 @@ class Distribution:
     ) -> None:
         if not parameters:  # they may have been assigned beforehand, as in NumPyro
             parameters = {name: vars(self)[name] for name in self.arg_constraints if name in vars(self)}
+        if validate_args is False:
+            self._unvalidated = True
         common: Shape = ()
         for name, given in parameters.items():
             constraint = self.arg_constraints[name]
@@ -169,28 +174,9 @@ class Distribution:
         """The entropy in nats, of shape `batch_shape`."""
         raise self._lacks("entropy")
 
-    def cdf(self, value: Any) -> Tensor:
-        """The probability of a draw no greater than `value`."""
-        raise self._lacks("cdf")
-
-    def icdf(self, q: Any) -> Tensor:
-        """The quantile function; NaN outside [0, 1]."""
-        raise self._lacks("icdf")
-
-    def sf(self, value: Any) -> Tensor:
-        """The survival function, 1 - cdf. A family that can keep the digits of its upper tail overrides this."""
-        return 1.0 - self.cdf(value)
-
-    def isf(self, q: Any) -> Tensor:
-        """The inverse of `sf`."""
-        return self.icdf(1.0 - as_probability(q))
-
     def enumerate_support(self, expand: bool = True) -> Tensor:
         """Every value of a finite support, along a new first axis. Without `expand`, the batch axes have size 1."""
         raise self._lacks("finite support to enumerate")
-
-    def _lacks(self, what: str) -> NotImplementedError:
-        return NotImplementedError(f"{type(self).__name__} has no {what}.")
 
     def _per_batch(self, x: Any) -> Tensor:
         """A statistic such as the entropy, in the batch shape and the precision of the parameters."""
@@ -281,17 +267,28 @@ class Wrapper(Distribution):
     def entropy(self) -> Tensor:
         return self._over_batch(self.base_dist.entropy())
 
-    def cdf(self, value: Any) -> Tensor:
-        return super().cdf(value) if self.event_shape else self._over_batch(self.base_dist.cdf(value))
+    def _tail(self, method: str, x: Any) -> Tensor:
+        if self.event_shape:
+            raise self._lacks(method)
+        return self._over_batch(getattr(self.base_dist, method)(x))
 
-    def icdf(self, q: Any) -> Tensor:
-        return super().icdf(q) if self.event_shape else self._over_batch(self.base_dist.icdf(q))
+    def cdf(self, value: Any) -> Tensor:
+        return self._tail("cdf", value)
 
     def sf(self, value: Any) -> Tensor:
-        return super().sf(value) if self.event_shape else self._over_batch(self.base_dist.sf(value))
+        return self._tail("sf", value)
+
+    def log_cdf(self, value: Any) -> Tensor:
+        return self._tail("log_cdf", value)
+
+    def log_sf(self, value: Any) -> Tensor:
+        return self._tail("log_sf", value)
+
+    def icdf(self, q: Any) -> Tensor:
+        return self._tail("icdf", q)
 
     def isf(self, q: Any) -> Tensor:
-        return super().isf(q) if self.event_shape else self._over_batch(self.base_dist.isf(q))
+        return self._tail("isf", q)
 
 
 def core_of(fn: Any) -> Any:
@@ -324,10 +321,14 @@ class ExpandedDistribution(Wrapper):
             return self.base_dist.draw(leading)
         # An axis stretched from size 1 is drawn as a sample axis, which then changes places with it.
         stretched = [axis for axis, (a, b) in enumerate(zip(have, wanted)) if a != b]
-        value: Any = self.base_dist.draw(leading + tuple(wanted[axis] for axis in stretched))
-        for position, axis in enumerate(stretched):
-            value = np.swapaxes(value, len(leading) + position, len(leading) + len(stretched) + axis)
-        return reshape(value, self.shape(sample_shape))
+        first_batch_axis = len(leading) + len(stretched)
+
+        def into_place(x: Any) -> Tensor:
+            for position, axis in enumerate(stretched):
+                x = np.swapaxes(x, len(leading) + position, first_batch_axis + axis)
+            return reshape(x, leading + wanted + x.shape[first_batch_axis + len(have) :])
+
+        return rearranged(self.base_dist.draw(leading + tuple(wanted[axis] for axis in stretched)), into_place)
 
     def log_prob(self, value: Any) -> Tensor:
         return self._over_batch(self.base_dist.log_prob(value))
@@ -367,9 +368,7 @@ class MaskedDistribution(Wrapper):
     """`base_dist`, scoring zero wherever `mask` is false. What lies there reaches neither value nor gradient."""
 
     def __init__(self, base_dist: Distribution, mask: Any) -> None:
-        self.keep = as_tensor(mask)
-        if self.keep.dtype.kind != "b":
-            self.keep = self.keep != 0
+        self.keep = as_flags("mask", mask)
         try:
             batch_shape = broadcast_shapes(base_dist.batch_shape, self.keep.shape)
         except ValueError:
@@ -388,8 +387,9 @@ class MaskedDistribution(Wrapper):
             shape = as_tensor(value).shape
             return self._over_batch(broadcast_to(0.0, shape[: max(len(shape) - self.event_dim, 0)]))
         value = as_tensor(value)
-        # Matrix products would carry a hidden NaN into second derivatives.
-        if self.event_shape and value.dtype.kind == "f" and value.shape[-self.event_dim :] == self.event_shape:
+        # Matrix products would carry a hidden NaN into second derivatives. A draw has none, and keeps its origin.
+        is_events = self.event_shape and value.shape[-self.event_dim :] == self.event_shape
+        if is_events and value.dtype.kind == "f" and origin_of(value) is None:
             keep = reshape(self.keep, self.keep.shape + (1,) * self.event_dim)
             value = where(keep, value, 0.0)
         return where(self.keep, self.base_dist.log_prob(value), 0.0)

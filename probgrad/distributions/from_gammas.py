@@ -5,11 +5,11 @@ concentration at a fixed quantile, which is the implicit reparameterisation of F
 """
 
 from collections.abc import Callable
-from typing import Any
 
 from probgrad.autograd.kinds import with_dtype
 from probgrad.autograd.tensor import Shape, Tensor, is_taped
 from probgrad.distributions.distribution import Distribution
+from probgrad.distributions.intermediates import intermediates_of, made_from
 from probgrad.ops.random import log_standard_gamma
 
 
@@ -18,25 +18,21 @@ class FromGammas(Distribution):
 
     A draw that would round to the edge of its support is held just inside. Its logarithm then differs from the
     true one, which would bias the slope of `log_prob` in a concentration, and with it a guide's gradient. So a
-    distribution remembers what its last draw was made from, and mends that slope when it scores that draw.
+    draw carries the logarithm that it was made from, and `log_prob` corrects that slope from it.
     """
 
     has_rsample = True
-    _last_draw: tuple[Tensor, Tensor] | None = None
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_last_draw": None}
 
     def _log_gammas(self, concentration: Tensor, sample_shape: Shape) -> Tensor:
         return log_standard_gamma(with_dtype(concentration, self.dtype), self.shape(sample_shape))
 
     def _held(self, transform: Callable[[Tensor], Tensor], source: Tensor) -> Tensor:
         value = transform(source)
-        self._last_draw = (value, source) if is_taped(value) else None
-        return value
+        return made_from(self, value, source) if is_taped(value) else value
 
     def _source_of(self, value: Tensor) -> Tensor | None:
-        return self._last_draw[1] if self._last_draw and self._last_draw[0] is value else None
+        intermediates = intermediates_of(self, value)
+        return intermediates[0] if intermediates else None
 
 
 def only_slope(x: Tensor, slope: Tensor) -> Tensor:

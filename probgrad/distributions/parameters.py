@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from probgrad.autograd.tensor import Tensor, as_float
+from probgrad.autograd.tensor import Tensor, as_float, as_tensor
 from probgrad.distributions import constraints
-from probgrad.ops.checks import InvalidValueError, peek, require_between
+from probgrad.ops.checks import InvalidValueError, peek, require, require_between
 from probgrad.ops.logic import where
 
 
@@ -81,3 +81,20 @@ def count_categories(owner: object, name: str) -> int:
     if not shape[-1]:
         raise ValueError(f"{type(owner).__name__}: {name} needs at least one category, but its shape is {shape}.")
     return shape[-1]
+
+
+def as_flags(name: str, flags: Any) -> Tensor:
+    """Booleans, for which 0 and 1 may stand. Any other number is refused: it is a weight, or the result of `~`."""
+    flags = as_tensor(flags)
+    if flags.dtype.kind == "b":
+        return flags
+
+    def explain(index: tuple[int, ...]) -> ValueError:
+        return ValueError(
+            f"{name} must hold booleans, or 0 and 1, but {f'{name}{list(index)}' if index else 'it'} is "
+            f"{peek(flags, index)}. To negate integers write `x == 0`, since `~x` gives -1 and -2."
+        )
+
+    is_set = flags != 0
+    require(~is_set | (flags == 1), explain)
+    return is_set

@@ -120,3 +120,10 @@ def test_a_family_written_as_in_numpyro():
 def test_a_key_before_the_shape_is_refused(arguments):
     with pytest.raises(TypeError, match="its shape first"):
         dist.Normal().sample(*arguments)
+
+
+@pytest.mark.parametrize("mask", [~np.array([1, 0]), [1.0, 0.5], [1.0, np.nan], 2])
+def test_a_mask_of_other_numbers_than_0_and_1_is_refused(mask):
+    with pytest.raises(ValueError, match="mask must hold booleans"):
+        dist.Normal().mask(mask)
+    assert dist.Normal().mask([1.0, 0.0]).log_prob(np.nan)[1] == 0

@@ -137,6 +137,21 @@ def test_cdf_matches_the_reference_inside_and_outside_the_support(case):
     for index, reference in case.members():
         assert_allclose(member(d.cdf(values), index), reference.cdf(member(values, index)), rtol=1e-9)
     assert_allclose(d.cdf(values) + d.sf(values), 1, rtol=1e-12)
+    assert_allclose(np.exp(d.log_cdf(values)), d.cdf(values), rtol=1e-11)
+    assert_allclose(np.exp(d.log_sf(values)), d.sf(values), rtol=1e-11)
+    assert np.isnan(d.log_cdf(np.nan) + d.log_sf(np.nan)).all()
+
+
+@cases(lambda case: case.has("cdf"))
+def test_log_tails_have_the_right_slopes(case):
+    d, (build, free) = case.build(), case.unconstrained()
+    value = d.sample((2,), rng=5)
+
+    def tails(*free):
+        both = np.stack([build(*free).log_cdf(value), build(*free).log_sf(value)])
+        return np.where(np.isfinite(both), both, 0.0)
+
+    assert pg.gradcheck(tails, free, order=1)
 
 
 @cases(lambda case: case.has("icdf"))
@@ -276,6 +291,7 @@ def test_prints_and_pickles(case):
     assert "object at" not in repr(d)
     assert "\n" not in repr(d)
     assert_array_equal(pickle.loads(pickle.dumps(d)).sample(rng=0), d.sample(rng=0))
+    assert pickle.loads(pickle.dumps(d.support)) == d.support
 
 
 def test_every_family_has_a_row():

@@ -30,7 +30,8 @@ PAIRS = [
 @pytest.mark.parametrize(("family", "reference", "p", "q"), PAIRS, ids=[pair[0].__name__ for pair in PAIRS])
 def test_scalar_families_match_quadrature(family, reference, p, q):
     first, second = reference(*p), reference(*q)
-    expected = integrate.quad(lambda u: first.logpdf(first.ppf(u)) - second.logpdf(first.ppf(u)), 0, 1)[0]
+    levels = special.expit(np.linspace(-32, 32, 128_001))  # the trapezium rule in the log odds of the quantile
+    expected = 0.0005 * (levels * (1 - levels)) @ (first.logpdf(first.ppf(levels)) - second.logpdf(first.ppf(levels)))
     assert_allclose(kl_divergence(family(*p), family(*q)), expected, rtol=1e-7)
     assert_allclose(kl_divergence(family(*p), family(*p)), 0, atol=1e-15)
     assert pg.gradcheck(lambda p, q: kl_divergence(family(*p), family(*q)), [np.array(p), np.array(q)])

@@ -70,7 +70,7 @@ class TruncatedNormal(Distribution):
     ) -> None:
         low, high = -math.inf if low is None else low, math.inf if high is None else high
         super().__init__(loc=loc, scale=scale, low=low, high=high, validate_args=validate_args)
-        self.support = constraints.Interval(low, high, open_ended=True)
+        self.support = constraints.interval(low, high)
         if validate_args is not False:
             require_ordered("TruncatedNormal", self.support, finite=False)
 
@@ -104,11 +104,17 @@ class TruncatedNormal(Distribution):
         inside = self._log_height(value) - (self._log_total_area() + log(self.scale))
         return where((value < self.low) | (value > self.high), -math.inf, inside)
 
-    def cdf(self, value: Any) -> Tensor:
-        value, mode = as_float(value), self._clipped(self.loc)
+    def _log_below(self, value: Tensor) -> Tensor:
+        mode = self._clipped(self.loc)
         log_area = _log_area(*self._span(value)) + where(value < mode, self._log_height(value), 0.0)
-        inside = minimum(exp(log_area - self._log_total_area()), 1.0)
-        return where(value <= self.low, 0.0, where(value >= self.high, 1.0, inside))
+        inside = where(value == value, minimum(log_area - self._log_total_area(), 0.0), math.nan)
+        return where(value <= self.low, -math.inf, where(value >= self.high, 0.0, inside))
+
+    def cdf(self, value: Any) -> Tensor:
+        return exp(self._log_below(as_float(value)))
+
+    def _log_tails(self, value: Tensor) -> tuple[Tensor, Tensor]:
+        return self._log_below(value), self._mirrored()._log_below(-value)
 
     def _invert(self, q: Tensor) -> Tensor:
         a, b, _ = self._span(self.high)

@@ -23,7 +23,7 @@ class Uniform(ByInversion):
 
     def __init__(self, low: Any = 0.0, high: Any = 1.0, *, validate_args: bool | None = None) -> None:
         super().__init__(low=low, high=high, validate_args=validate_args)
-        self.support = constraints.interval(low, high)
+        self.support = constraints.Interval(low, high, finite=True)
         if validate_args is not False:
             require_ordered("Uniform", self.support, finite=True)
 

@@ -1,17 +1,61 @@
 """A distribution pushed through bijections."""
 
 import math
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from probgrad.autograd.context import MODE
-from probgrad.autograd.tensor import Shape, Tensor, as_float
-from probgrad.distributions.constraints import Constraint
-from probgrad.distributions.distribution import Distribution
+from probgrad.autograd.tensor import Shape, Tensor, as_float, as_tensor, is_taped
+from probgrad.distributions import constraints
+from probgrad.distributions.constraints import Constraint, Interval
+from probgrad.distributions.distribution import Distribution, core_of
+from probgrad.distributions.intermediates import intermediates_of, made_from
 from probgrad.distributions.transforms import AffineTransform, ComposeTransform, Transform
+from probgrad.distributions.transforms.base import IdentityTransform
+from probgrad.distributions.transforms.compose import steps_from
+from probgrad.ops.checks import peek
 from probgrad.ops.logic import where
+
+
+def _fits(subset: Constraint, domain: Constraint) -> bool:
+    """False if `subset` certainly reaches outside `domain`, or has other dimensions."""
+    subset, domain = constraints.entrywise(subset), constraints.entrywise(domain)
+    if subset._free_entries is not domain._free_entries and (subset._free_entries or isinstance(subset, Interval)):
+        return False
+    if not (isinstance(subset, Interval) and isinstance(domain, Interval)):
+        return True
+    low, high, floor, ceiling = (
+        peek(as_float(bound)) for each in (subset, domain) for bound in (each.lower_bound, each.upper_bound)
+    )
+    return not (np.any(low < floor) or np.any(high > ceiling))
+
+
+def _warn_if_outside_a_domain(base: Distribution, steps: Sequence[Transform]) -> None:
+    """A warning and not an error, since a base such as Normal(100, 1) is positive for every practical purpose."""
+    subset = base.support
+    for position, step in enumerate(steps):
+        is_plain = (constraints.entrywise(each.domain) is constraints.real for each in steps[position:])
+        if not constraints.entrywise(subset)._free_entries and all(is_plain):
+            return
+        if type(step) is not IdentityTransform and not _fits(subset, step.domain):
+            warnings.warn(
+                f"TransformedDistribution: {type(step).__name__} has the domain {step.domain!r}, which does not match "
+                f"the support that it is given by {type(core_of(base)).__name__}. Draws and log_prob will disagree. "
+                "Truncate the base to that domain, or choose a transform of its whole support.",
+                stacklevel=3,
+            )
+            return
+        subset = step.image(subset)
+
+
+def _forward(step: Transform, x: Tensor) -> tuple[Tensor, Tensor | None]:
+    """A step's result, with its log-Jacobian if the step finds the two together. A draw may never be scored."""
+    if type(step).call_with_log_jacobian is Transform.call_with_log_jacobian:
+        return step(x), None
+    return step.call_with_log_jacobian(x)
 
 
 class TransformedDistribution(Distribution):
@@ -32,7 +76,8 @@ class TransformedDistribution(Distribution):
             raise TypeError(f"TransformedDistribution takes a Transform or a list of them, not {transforms!r}.")
         if base_distribution.is_discrete:
             raise ValueError(f"TransformedDistribution needs a continuous base, and {base_distribution!r} is discrete.")
-        self._whole = whole = ComposeTransform(self.transforms)
+        self._whole = whole = ComposeTransform(steps_from(base_distribution.support, self.transforms))
+        _warn_if_outside_a_domain(base_distribution, whole._steps)
         event_dim = max(whole.domain.event_dim, base_distribution.event_dim)
         if len(base_distribution.shape()) < event_dim:
             raise ValueError(
@@ -48,13 +93,9 @@ class TransformedDistribution(Distribution):
         self.base_dist = base.to_event(event_dim - base.event_dim)
         self.has_rsample = base.has_rsample
         super().__init__(self.base_dist.batch_shape, shape[len(self.base_dist.batch_shape) :])
-        self._last_draw: tuple[list[Tensor], bool] | None = None
 
     def __repr__(self) -> str:
         return f"TransformedDistribution({self.base_dist!r}, {self.transforms!r})"
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_last_draw": None}
 
     @property
     def support(self) -> Constraint:
@@ -65,25 +106,29 @@ class TransformedDistribution(Distribution):
         return self.base_dist.dtype
 
     def draw(self, sample_shape: Shape) -> Tensor:
-        stages = [self.base_dist.draw(sample_shape)]
-        for part in self._whole.parts:
-            stages.append(part(stages[-1]))
-        self._last_draw = stages, MODE.get().taping
-        return stages[-1]
-
-    def _score(self, stages: list[Tensor]) -> Tensor:
-        base = self.base_dist.log_prob(stages[0])
-        return where(base == -math.inf, base, base - self._whole.log_jacobian_along(stages, self.base_dist.event_dim))
+        value = start = self.base_dist.draw(sample_shape)
+        intermediates = []  # for each step, its input and its log-Jacobian
+        for step in self._whole._steps:
+            result, term = _forward(step, value)
+            intermediates += [value, term]
+            value = result
+        return value if value is start else made_from(self, value, *intermediates)
 
     def log_prob(self, value: Any) -> Tensor:
-        # A draw that has saturated cannot be inverted, so the latest is scored from what it was made of.
-        last = self._last_draw
-        if last is not None and last[0][-1] is value and last[1] == MODE.get().taping:
-            return self._score(last[0])
-        stages = [self._as_event(value)]
-        for part in reversed(self._whole.parts):
-            stages.insert(0, part.inv(stages[0]))
-        return self.restrict(stages[-1], self._score(stages))
+        # A draw that has saturated cannot be inverted, and nor can some flows, so a draw is scored from what it was
+        # made of. If it is detached, the input of a step with parameters must move with them, and so is inverted.
+        drawn = list(intermediates_of(self, value) or ())
+        y = value = self._as_event(value)
+        is_pathwise, terms = is_taped(value) or not MODE.get().taping, []
+        for step in reversed(self._whole._steps):
+            term, x = (drawn.pop(), drawn.pop()) if drawn else (None, None)
+            if x is None or (not is_pathwise and (is_taped(y) or is_taped(step(x)))):
+                term, x = None, step.inv(y)
+            terms.append(step.log_abs_det_jacobian(x, y) if term is None else term)
+            y = x
+        base = self.base_dist.log_prob(y)
+        score = where(base == -math.inf, base, base - self._whole._total(terms[::-1], self.base_dist.event_dim))
+        return self.restrict(value, score) if intermediates_of(self, value) is None else score
 
     def _either(self, if_increasing: Callable[[Any], Tensor], if_decreasing: Callable[[Any], Tensor], x: Any) -> Tensor:
         """A transform that decreases exchanges the tails."""
@@ -94,16 +139,24 @@ class TransformedDistribution(Distribution):
             return where(sign > 0.0, if_increasing(x), if_decreasing(x))
         return if_increasing(x) if sign > 0 else if_decreasing(x)
 
-    def _clamped(self, value: Any, inside: Tensor, below: float) -> Tensor:
+    def _tail(self, value: Any, same: str, opposite: str, at_low: float, at_high: float) -> Tensor:
+        """The base's method `same`, or `opposite` where the transform decreases; and its limits beyond the support."""
+        inside = self._either(getattr(self.base_dist, same), getattr(self.base_dist, opposite), self._whole.inv(value))
         value, support = as_float(value), self.support
         low, high = getattr(support, "lower_bound", -math.inf), getattr(support, "upper_bound", math.inf)
-        return where(value <= low, below, where(value >= high, 1.0 - below, inside))
+        return where(value <= low, at_low, where(value >= high, at_high, inside))
 
     def cdf(self, value: Any) -> Tensor:
-        return self._clamped(value, self._either(self.base_dist.cdf, self.base_dist.sf, self._whole.inv(value)), 0.0)
+        return self._tail(value, "cdf", "sf", 0.0, 1.0)
 
     def sf(self, value: Any) -> Tensor:
-        return self._clamped(value, self._either(self.base_dist.sf, self.base_dist.cdf, self._whole.inv(value)), 1.0)
+        return self._tail(value, "sf", "cdf", 1.0, 0.0)
+
+    def log_cdf(self, value: Any) -> Tensor:
+        return self._tail(value, "log_cdf", "log_sf", -math.inf, 0.0)
+
+    def log_sf(self, value: Any) -> Tensor:
+        return self._tail(value, "log_sf", "log_cdf", 0.0, -math.inf)
 
     def icdf(self, q: Any) -> Tensor:
         return self._whole(self._either(self.base_dist.icdf, self.base_dist.isf, q))
@@ -127,5 +180,7 @@ class TransformedDistribution(Distribution):
         return self._stretch("variance") ** 2 * self.base_dist.variance
 
     def entropy(self) -> Tensor:
-        log_stretch = np.log(abs(np.broadcast_to(as_float(self._stretch("entropy")), self.shape())))
-        return self.base_dist.entropy() + log_stretch.sum(tuple(range(-self.event_dim, 0)))
+        self._stretch("entropy")
+        anywhere = as_tensor(np.zeros(self.shape(), self.dtype))  # an affine map has one Jacobian everywhere
+        terms = [step.log_abs_det_jacobian(anywhere, anywhere) for step in self._whole._steps]
+        return self.base_dist.entropy() + self._whole._total(terms, self.event_dim)

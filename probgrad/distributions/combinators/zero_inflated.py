@@ -86,6 +86,11 @@ class ZeroInflatedDistribution(Distribution):
         value = as_float(value)
         return where(value < 0.0, 1.0, self._gate._chances()[1] * self.base_dist.sf(value))
 
+    def _log_tails(self, value: Tensor) -> tuple[Tensor, Tensor]:
+        log_shut, log_open = self._gate._log_chances()
+        below: Any = np.logaddexp(log_shut, log_open + self.base_dist.log_cdf(value))
+        return where(value < 0.0, -math.inf, below), where(value < 0.0, 0.0, log_open + self.base_dist.log_sf(value))
+
     def enumerate_support(self, expand: bool = True) -> Tensor:
         return self.base_dist.expand(self.batch_shape).enumerate_support(expand)
 
@@ -104,6 +109,7 @@ class _OfOneFamily(ZeroInflatedDistribution):
 
     def _counts(self, family: Any, validate_args: bool | None, **parameters: Any) -> Distribution:
         counts = family(**parameters, validate_args=False)
+        counts._unvalidated = validate_args is False
         if validate_args is not False:
             for name, value in counts._parameters().items():
                 constraint = counts.arg_constraints[name]

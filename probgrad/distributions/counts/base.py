@@ -10,10 +10,12 @@ from probgrad.autograd.tensor import Tensor, as_float, as_tensor
 from probgrad.distributions import constraints
 from probgrad.distributions.constraints import Constraint
 from probgrad.distributions.distribution import Distribution
-from probgrad.ops.elementary import exp
+from probgrad.ops.elementary import exp, log, log1p
 from probgrad.ops.logic import where
+from probgrad.ops.reductions import logsumexp
 from probgrad.ops.rounding import floor
 from probgrad.ops.shape import moveaxis
+from probgrad.ops.special import betaln
 
 _MOST_VALUES = 10**7  # the largest support that is enumerated
 
@@ -25,6 +27,11 @@ def weighted(weight: Tensor, log_weight: Tensor, score: Tensor) -> Tensor:
     """
     score = where(log_weight == -math.inf, 0.0, score)
     return where(score == math.inf, math.inf, weight * score)
+
+
+def log_choose(n: Tensor, k: Tensor) -> Tensor:
+    """The log binomial coefficient, for real arguments."""
+    return -log1p(n) - betaln(k + 1.0, n - k + 1.0)
 
 
 def enumerate_range(distribution: Distribution, count: int, expand: bool) -> Tensor:
@@ -47,6 +54,9 @@ class Counts(Distribution):
     def _beyond(self, count: Tensor) -> Tensor:
         raise self._lacks("cdf")
 
+    def _log_tails_at(self, count: Tensor) -> tuple[Tensor, Tensor]:
+        return log(self._up_to(count)), log(self._beyond(count))
+
     def cdf(self, value: Any) -> Tensor:
         count = floor(as_float(value))
         return where(count < 0.0, 0.0, where(count >= self._largest, 1.0, self._up_to(count)))
@@ -55,23 +65,29 @@ class Counts(Distribution):
         count = floor(as_float(value))
         return where(count < 0.0, 1.0, where(count >= self._largest, 0.0, self._beyond(count)))
 
+    def _log_tails(self, value: Tensor) -> tuple[Tensor, Tensor]:
+        count = floor(value)
+        up_to, beyond = self._log_tails_at(count)
+        is_under, is_over = count < 0.0, count >= self._largest
+        return where(is_under, -math.inf, where(is_over, 0.0, up_to)), where(
+            is_under, 0.0, where(is_over, -math.inf, beyond)
+        )
 
-class UpToTotal(Counts):
-    """A count from 0 to `total_count`. If that varies over the batch, enumeration runs to the largest."""
+    def _or_between_counts(self, value: Tensor, log_mass: Tensor) -> Tensor:
+        """`log_mass`; but with `validate_args=False` a fraction is scored by the same formula, as in NumPyro."""
+        if not self._unvalidated:
+            return log_mass
+        is_between = (value > 0.0) & (value < self._largest) & (value != floor(value))
+        return where(is_between, self._log_mass_between(value), log_mass)
+
+    def _log_mass_between(self, value: Tensor) -> Tensor:
+        raise NotImplementedError
+
+
+class FiniteCounts(Counts):
+    """A family of counts whose tails and entropy can be summed over its support."""
 
     has_enumerate_support = True
-    total_count: Tensor
-
-    @property
-    def support(self) -> Constraint:
-        return constraints.integer_interval(0, self.total_count)
-
-    @property
-    def _largest(self) -> Tensor:
-        return self.total_count
-
-    def enumerate_support(self, expand: bool = True) -> Tensor:
-        return enumerate_range(self, int(self.total_count.max()) + 1 if self.total_count.size else 1, expand)
 
     def _enumerated(self) -> tuple[Tensor, Tensor]:
         """Every count, and its log mass, along a last axis."""
@@ -89,3 +105,26 @@ class UpToTotal(Counts):
     def entropy(self) -> Tensor:
         log_masses = self._enumerated()[1]
         return self._per_batch(weighted(exp(log_masses), log_masses, -log_masses).sum(-1))
+
+    def _log_tails_at(self, count: Tensor) -> tuple[Tensor, Tensor]:
+        counts, log_masses = self._enumerated()
+        beyond = counts > count[..., None]
+        below, above = (logsumexp(where(side, log_masses, -math.inf), -1) for side in (~beyond, beyond))
+        return where(count == count, below, math.nan), where(count == count, above, math.nan)
+
+
+class UpToTotal(FiniteCounts):
+    """A count from 0 to `total_count`. If that varies over the batch, enumeration runs to the largest."""
+
+    total_count: Tensor
+
+    @property
+    def support(self) -> Constraint:
+        return constraints.integer_interval(0, self.total_count)
+
+    @property
+    def _largest(self) -> Tensor:
+        return self.total_count
+
+    def enumerate_support(self, expand: bool = True) -> Tensor:
+        return enumerate_range(self, int(self.total_count.max()) + 1 if self.total_count.size else 1, expand)

@@ -9,7 +9,7 @@ from probgrad.autograd.primitives import broadcast_to
 from probgrad.autograd.tensor import Shape, Tensor, as_float
 from probgrad.distributions import constraints
 from probgrad.distributions.constraints import Constraint
-from probgrad.distributions.counts.base import Counts, enumerate_range, weighted
+from probgrad.distributions.counts.base import FiniteCounts, enumerate_range, weighted
 from probgrad.distributions.distribution import Distribution
 from probgrad.distributions.kl import register_kl
 from probgrad.distributions.matrices import sum_rightmost
@@ -60,10 +60,8 @@ class Weighted(Distribution):
         return self._per_batch(sum_rightmost(weighted(self.probs, log_probs, -log_probs), 1))
 
 
-class Categorical(Weighted, Counts):
+class Categorical(Weighted, FiniteCounts):
     """The index of one category, from 0. A logit of -inf, like a probability of 0, rules its category out."""
-
-    has_enumerate_support = True
 
     def __init__(self, probs: Any = None, logits: Any = None, *, validate_args: bool | None = None) -> None:
         self._set_weights(probs, logits, validate_args=validate_args)

@@ -10,7 +10,7 @@ from probgrad.autograd.primitives import broadcast_to, sum_to_shape
 from probgrad.autograd.tensor import Shape, Tensor, as_float
 from probgrad.distributions import constraints
 from probgrad.distributions.bounded.beta import Beta
-from probgrad.distributions.counts.base import UpToTotal
+from probgrad.distributions.counts.base import UpToTotal, log_choose
 from probgrad.distributions.counts.poisson import Overdispersed
 from probgrad.distributions.distribution import Distribution
 from probgrad.distributions.matrices import broadcast_shapes
@@ -19,7 +19,7 @@ from probgrad.distributions.positive.gamma import Gamma
 from probgrad.ops import masses, random
 from probgrad.ops.checks import require
 from probgrad.ops.elementary import sigmoid
-from probgrad.ops.special import gammaln_rest_step, log_factorial_rest, xdivy
+from probgrad.ops.special import betaln, gammaln_rest_step, log_factorial_rest, xdivy
 
 
 class Pool:
@@ -82,7 +82,11 @@ class BetaBinomial(UpToTotal):
 
     def log_prob(self, value: Any) -> Tensor:
         value = as_float(value)
-        return self.restrict(value, self._log_mass(value, self.total_count))
+        return self._or_between_counts(value, self.restrict(value, self._log_mass(value, self.total_count)))
+
+    def _log_mass_between(self, value: Tensor) -> Tensor:
+        a, b, n = self.concentration1, self.concentration0, self.total_count
+        return log_choose(n, value) + betaln(a + value, b + (n - value)) - betaln(a, b)
 
     def _log_mass(self, y: Tensor, n: Tensor) -> Tensor:
         a, b = self.concentration1, self.concentration0

@@ -7,8 +7,8 @@ from probgrad.distributions import constraints
 from probgrad.distributions.counts.base import Counts
 from probgrad.distributions.kl import register_kl
 from probgrad.ops import incomplete, masses, random
-from probgrad.ops.elementary import exp
-from probgrad.ops.special import deviance
+from probgrad.ops.elementary import exp, log, log1p
+from probgrad.ops.special import betaln, deviance, gammaln, xlogy
 
 
 class Poisson(Counts):
@@ -24,7 +24,11 @@ class Poisson(Counts):
         return random.poisson(self.rate, self.shape(sample_shape))
 
     def log_prob(self, value: Any) -> Tensor:
-        return masses.poisson_log_mass(as_float(value), self.rate)
+        value = as_float(value)
+        return self._or_between_counts(value, masses.poisson_log_mass(value, self.rate))
+
+    def _log_mass_between(self, value: Tensor) -> Tensor:
+        return xlogy(value, self.rate) - self.rate - gammaln(value + 1.0)
 
     def _up_to(self, count: Tensor) -> Tensor:
         return incomplete.gammaincc(count + 1.0, self.rate)
@@ -60,7 +64,14 @@ class Overdispersed(Counts):
         return random.poisson(gammas / self.concentration * self._expected(), shape)
 
     def log_prob(self, value: Any) -> Tensor:
-        return masses.negative_binomial_log_mass(as_float(value), self._expected(), self.concentration)
+        value = as_float(value)
+        return self._or_between_counts(
+            value, masses.negative_binomial_log_mass(value, self._expected(), self.concentration)
+        )
+
+    def _log_mass_between(self, value: Tensor) -> Tensor:
+        shape, odds = self.concentration, self._expected() / self.concentration
+        return xlogy(value, odds) - (shape + value) * log1p(odds) - log(value) - betaln(shape, value)
 
     def _up_to(self, count: Tensor) -> Tensor:
         return incomplete.beta_cdf(self.concentration, count + 1.0, *self._shares())

@@ -6,7 +6,7 @@ from typing import Any
 from probgrad.autograd.kinds import INT64
 from probgrad.autograd.tensor import Shape, Tensor, as_float
 from probgrad.distributions import constraints
-from probgrad.distributions.counts.base import Counts, UpToTotal, enumerate_range, weighted
+from probgrad.distributions.counts.base import Counts, UpToTotal, enumerate_range, log_choose, weighted
 from probgrad.distributions.kl import register_kl, unknown_divergence
 from probgrad.distributions.parameters import derived, invalid_parameter, one_of
 from probgrad.ops import incomplete, masses, random
@@ -45,6 +45,10 @@ class Trials(Counts):
             return log_expit(self.logits), log_expit(-self.logits)
         return log(self.probs), log1p(-self.probs)
 
+    def _log_likelihood(self, successes: Any, failures: Any) -> Tensor:
+        log_yes, log_no = self._log_chances()
+        return chain(successes, log_yes) + chain(failures, log_no)
+
     def _trial_entropy(self) -> Tensor:
         (yes, no), (log_yes, log_no) = self._chances(), self._log_chances()
         return weighted(yes, log_yes, -log_yes) + weighted(no, log_no, -log_no)
@@ -77,15 +81,23 @@ class Bernoulli(Trials):
         return (random.standard_uniform(self.shape(sample_shape)) < self.probs).astype(INT64)
 
     def log_prob(self, value: Any) -> Tensor:
+        value = as_float(value)
         if self._by_logits:
-            return masses.bernoulli_logit_log_mass(as_float(value), self.logits)
-        return masses.bernoulli_log_mass(as_float(value), self.probs)
+            return self._or_between_counts(value, masses.bernoulli_logit_log_mass(value, self.logits))
+        return self._or_between_counts(value, masses.bernoulli_log_mass(value, self.probs))
+
+    def _log_mass_between(self, value: Tensor) -> Tensor:
+        return self._log_likelihood(value, 1.0 - value)
 
     def _up_to(self, count: Tensor) -> Tensor:
         return self._chances()[1] + count  # the count is 0, or else NaN
 
     def _beyond(self, count: Tensor) -> Tensor:
         return self.probs + count
+
+    def _log_tails_at(self, count: Tensor) -> tuple[Tensor, Tensor]:
+        log_yes, log_no = self._log_chances()
+        return log_no + count, log_yes + count
 
     def enumerate_support(self, expand: bool = True) -> Tensor:
         return enumerate_range(self, 2, expand)
@@ -119,8 +131,13 @@ class Binomial(UpToTotal, Trials):
         return random.binomial(self.total_count, *self._chances(), self.shape(sample_shape))
 
     def log_prob(self, value: Any) -> Tensor:
-        chance = self.logits if self._by_logits else self.probs
-        return masses.binomial_log_mass(as_float(value), self.total_count, chance, self._by_logits)
+        value, chance = as_float(value), self.logits if self._by_logits else self.probs
+        return self._or_between_counts(
+            value, masses.binomial_log_mass(value, self.total_count, chance, self._by_logits)
+        )
+
+    def _log_mass_between(self, value: Tensor) -> Tensor:
+        return log_choose(self.total_count, value) + self._log_likelihood(value, self.total_count - value)
 
     def _up_to(self, count: Tensor) -> Tensor:
         return incomplete.beta_cdf(self.total_count - count, count + 1.0, *self._chances()[::-1])
@@ -156,13 +173,19 @@ class Geometric(Trials):
 
     def log_prob(self, value: Any) -> Tensor:
         value, (log_yes, log_no) = as_float(value), self._log_chances()
-        return self.restrict(value, chain(value.detach(), log_no) + log_yes)
+        return self._or_between_counts(value, self.restrict(value, chain(value.detach(), log_no) + log_yes))
+
+    def _log_mass_between(self, value: Tensor) -> Tensor:
+        return self._log_likelihood(1.0, value)
 
     def _up_to(self, count: Tensor) -> Tensor:
         return -expm1((count + 1.0) * self._log_chances()[1])
 
     def _beyond(self, count: Tensor) -> Tensor:
         return exp((count + 1.0) * self._log_chances()[1])
+
+    def _log_tails_at(self, count: Tensor) -> tuple[Tensor, Tensor]:
+        return log(self._up_to(count)), (count + 1.0) * self._log_chances()[1]
 
     @property
     def mean(self) -> Tensor:

@@ -4,30 +4,24 @@ from typing import Any
 
 from probgrad.autograd.tensor import Shape, Tensor
 from probgrad.distributions import constraints
-from probgrad.distributions.constraints import Constraint
 from probgrad.distributions.counts.conjugate import Pool, share_log_mass, total_log_mass
-from probgrad.distributions.distribution import Distribution
 from probgrad.distributions.matrices import sum_rightmost
 from probgrad.distributions.multivariate.dirichlet import Dirichlet
+from probgrad.distributions.multivariate.multinomial import CountVectors
 from probgrad.distributions.parameters import count_categories
 from probgrad.ops import masses, random
-from probgrad.ops.special import log_factorial_rest, xdivy
+from probgrad.ops.special import gammaln, log_factorial_rest, xdivy
 
 
-class DirichletMultinomial(Distribution):
+class DirichletMultinomial(CountVectors):
     """Counts of `total_count` choices whose common probabilities are drawn from Dirichlet(concentration)."""
 
     arg_constraints = {**Dirichlet.arg_constraints, "total_count": constraints.nonnegative_integer}
     concentration: Tensor
-    total_count: Tensor
 
     def __init__(self, concentration: Any, total_count: Any = 1, *, validate_args: bool | None = None) -> None:
         super().__init__(concentration=concentration, total_count=total_count, validate_args=validate_args)
         self.event_shape = (count_categories(self, "concentration"),)
-
-    @property
-    def support(self) -> Constraint:
-        return constraints.multinomial(self.total_count)
 
     @property
     def prior(self) -> Dirichlet:
@@ -38,9 +32,9 @@ class DirichletMultinomial(Distribution):
         shares = self.prior.expand(self.batch_shape).draw(sample_shape)
         return random.multinomial(self.total_count, shares, self.shape(sample_shape))
 
-    def log_prob(self, value: Any) -> Tensor:
-        counts = self._as_event(value)
-        return self.restrict(counts, self._log_mass(counts, self.total_count))
+    def _log_mass_in_order(self, counts: Tensor, n: Tensor) -> Tensor:
+        a, total = self.concentration, sum_rightmost(self.concentration, 1)
+        return (gammaln(a + counts) - gammaln(a)).sum(-1) - (gammaln(total + n) - gammaln(total))
 
     def _log_mass(self, counts: Tensor, n: Tensor) -> Tensor:
         total = sum_rightmost(self.concentration, 1)

@@ -11,21 +11,52 @@ from probgrad.autograd.tensor import Shape, Tensor, as_tensor
 from probgrad.distributions import constraints
 from probgrad.distributions.constraints import Constraint
 from probgrad.distributions.counts.categorical import Weighted, kl_of_choices
+from probgrad.distributions.distribution import Distribution
 from probgrad.distributions.kl import register_kl, unknown_divergence
-from probgrad.distributions.matrices import off_simplex, sum_of_others, sum_rightmost
+from probgrad.distributions.matrices import broadcast_shapes, off_simplex, sum_of_others, sum_rightmost
 from probgrad.ops import masses, random
 from probgrad.ops.arithmetic import chain
 from probgrad.ops.checks import require
 from probgrad.ops.elementary import exp
 from probgrad.ops.logic import where
-from probgrad.ops.special import log_factorial_rest
+from probgrad.ops.rounding import floor
+from probgrad.ops.special import gammaln, log_factorial_rest
 
 
-class Multinomial(Weighted):
+class CountVectors(Distribution):
+    """A family of vectors of counts that add up to `total_count`.
+
+    With `validate_args=False`, as in Pyro, a vector is scored at its own total, and may hold fractions.
+    """
+
+    total_count: Tensor
+
+    @property
+    def support(self) -> Constraint:
+        return constraints.multinomial(self.total_count)
+
+    def _log_mass(self, counts: Tensor, n: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def _log_mass_in_order(self, counts: Tensor, n: Tensor) -> Tensor:
+        """The log probability of one sequence of choices that has these counts."""
+        raise NotImplementedError
+
+    def log_prob(self, value: Any) -> Tensor:
+        counts = self._as_event(value)
+        if not self._unvalidated:
+            return self.restrict(counts, self._log_mass(counts, self.total_count))
+        n = counts.sum(-1)
+        fractional = gammaln(n + 1.0) - gammaln(counts + 1.0).sum(-1) + self._log_mass_in_order(counts, n)
+        score = where((counts == floor(counts)).all(-1), self._log_mass(counts, n), fractional)
+        score = where(((counts < 0.0) | (counts == math.inf)).any(-1), -math.inf, score)
+        return broadcast_to(score, broadcast_shapes(score.shape, self.batch_shape))
+
+
+class Multinomial(Weighted, CountVectors):
     """How many of `total_count` independent choices fall in each category."""
 
     arg_constraints = {"total_count": constraints.nonnegative_integer, **Weighted.arg_constraints}
-    total_count: Tensor
 
     def __init__(
         self, total_count: Any = 1, probs: Any = None, logits: Any = None, *, validate_args: bool | None = None
@@ -33,26 +64,24 @@ class Multinomial(Weighted):
         self._set_weights(probs, logits, total_count=total_count, validate_args=validate_args)
         self.event_shape = (self.categories,)
 
-    @property
-    def support(self) -> Constraint:
-        return constraints.multinomial(self.total_count)
-
     def draw(self, sample_shape: Shape) -> Tensor:
         return random.multinomial(self.total_count, self.probs, self.shape(sample_shape))
 
-    def log_prob(self, value: Any) -> Tensor:
+    def _log_mass_in_order(self, counts: Tensor, n: Tensor) -> Tensor:
+        return chain(counts, self._log_probs()).sum(-1)
+
+    def _log_mass(self, counts: Tensor, n: Tensor) -> Tensor:
         # Independent Poisson counts, given their total: in this form, huge counts do not cancel.
-        counts, n = self._as_event(value), self.total_count
         if "logits" in self.__dict__:
             log_probs = self._log_probs()
-            floor = 0.8 * math.log(np.finfo(log_probs.dtype).tiny)  # a probability under exp(floor) is kept as a log
-            low = (log_probs < floor) & (counts > 0.0)
-            poissons = masses.poisson_log_mass(counts, n[..., None] * exp(where(low, floor, log_probs)))
-            score = sum_rightmost(poissons + where(low, counts * (log_probs - floor), 0.0), 1)
+            least = 0.8 * math.log(np.finfo(log_probs.dtype).tiny)  # a probability under exp(least) is kept as a log
+            low = (log_probs < least) & (counts > 0.0)
+            poissons = masses.poisson_log_mass(counts, n[..., None] * exp(where(low, least, log_probs)))
+            score = sum_rightmost(poissons + where(low, counts * (log_probs - least), 0.0), 1)
         else:
             poissons = masses.poisson_log_mass(counts, n[..., None] * self.probs)
             score = sum_rightmost(poissons, 1) + n * off_simplex(self.probs)
-        return self.restrict(counts, score + log_factorial_rest(n))
+        return score + log_factorial_rest(n)
 
     @property
     def mean(self) -> Tensor:

@@ -1,7 +1,6 @@
 """Gaussian vectors, with a full or a low-rank covariance."""
 
 import math
-import operator
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from probgrad.autograd.primitives import broadcast_to
 from probgrad.autograd.tensor import Shape, Tensor, as_float, is_taped, wrap
 from probgrad.distributions import constraints
 from probgrad.distributions.distribution import Distribution, ExpandedDistribution, Independent
+from probgrad.distributions.intermediates import intermediates_of, made_from
 from probgrad.distributions.kl import register_kl, unknown_divergence
 from probgrad.distributions.matrices import half_log_det, solve_vectors, squared_length, times_vectors
 from probgrad.distributions.parameters import invalid_parameter
@@ -69,7 +69,6 @@ class MultivariateNormal(Distribution):
     has_rsample = True
     loc: Tensor
     scale_tril: Tensor
-    _own_draw: tuple[Any, ...] = (None, None)
 
     def __init__(
         self,
@@ -111,17 +110,14 @@ class MultivariateNormal(Distribution):
     def draw(self, sample_shape: Shape) -> Tensor:
         noise = random.standard_normal(self.shape(sample_shape), self.dtype)
         value = self.loc + times_vectors(self.scale_tril, noise)
-        if is_taped(value):
-            self._own_draw = noise, value, self.loc, self.scale_tril
-        return value
+        return made_from(self, value, noise) if is_taped(value) else value
 
     def log_prob(self, value: Any) -> Tensor:
         value = self._as_event(value)
         normaliser = half_log_det(self.scale_tril) + self.event_shape[0] * HALF_LOG_TAU
         # A guide scores its own pathwise draw, whose distance is that of its noise at any parameters: no solve needed.
-        noise, *drawn = self._own_draw
-        if is_taped(value) and all(map(operator.is_, drawn, (value, self.loc, self.scale_tril))):
-            return -0.5 * squared_length(noise) - normaliser
+        if intermediates := intermediates_of(self, value):
+            return -0.5 * squared_length(*intermediates) - normaliser
         distance = squared_length(solve_vectors(self.scale_tril, value - self.loc))
         return unless_infinite(value, -0.5 * distance - normaliser)
 
@@ -215,18 +211,20 @@ class LowRankMultivariateNormal(Distribution):
         return self._per_batch(half_log_det(capacitance) + log(scales).sum(-1) + self.event_shape[0] * NORMAL_ENTROPY)
 
 
-def _covariance_factor(gaussian: Any) -> Tensor | None:
-    if not isinstance(gaussian, Independent):
-        return gaussian.scale_tril
-    base = gaussian.base_dist
-    base = base.base_dist if isinstance(base, ExpandedDistribution) else base
-    if not isinstance(base, Normal):
+def covariance_factor(gaussian: Any) -> Tensor | None:
+    """The Cholesky factor of a Gaussian vector, not broadcast over its batch; None for any other distribution."""
+    core = gaussian
+    while isinstance(core, (ExpandedDistribution, Independent)):
+        core = core.base_dist
+    if not isinstance(core, (Normal, MultivariateNormal, LowRankMultivariateNormal)) or gaussian.event_dim != 1:
         return None
-    return diagonal_matrix(broadcast_to(base.scale, gaussian.shape()))
+    if isinstance(core, Normal):
+        return diagonal_matrix(broadcast_to(core.scale, core.scale.shape[:-1] + gaussian.event_shape))
+    return core.scale_tril
 
 
 def _gaussian_vectors(p: Distribution, q: Distribution) -> Tensor:
-    p_factor, q_factor = _covariance_factor(p), _covariance_factor(q)
+    p_factor, q_factor = covariance_factor(p), covariance_factor(q)
     if p_factor is None or q_factor is None:
         raise unknown_divergence(p, q)
     spread = squared_length(solve_triangular(q_factor, p_factor, lower=True)).sum(-1) - float(p.event_shape[0])

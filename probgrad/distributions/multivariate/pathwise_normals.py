@@ -8,6 +8,7 @@ from typing import Any
 from probgrad.autograd.context import taping
 from probgrad.autograd.tensor import Shape, Tensor, as_float, is_taped
 from probgrad.distributions import constraints
+from probgrad.distributions.intermediates import intermediates_of, made_from
 from probgrad.distributions.matrices import half_log_det, solve_vectors
 from probgrad.distributions.multivariate.normal import MultivariateNormal
 from probgrad.distributions.multivariate.pathwise import PathwiseDistribution
@@ -61,21 +62,18 @@ class AVFMultivariateNormal(_TransportedNormal):
 
 
 class SelfScoringAVF(AVFMultivariateNormal):
-    """For guides: the log density of its own latest draw is differentiated in closed form.
+    """For guides: the log density of its own draw is differentiated in closed form.
 
     Whatever the control variate, that log density changes as -log det(scale_tril) does. Term by term, its gradient
     has two noisy parts that cancel. Only one passes through the draw, and the control variate would adapt to its noise.
     """
 
-    _latest: tuple[Tensor, Tensor] | None = None  # the draw, and the factor that it is wired to
-
     def draw(self, sample_shape: Shape) -> Tensor:
         z = super().draw(sample_shape)
-        self._latest = (z, self.scale_tril) if is_taped(z) else None
-        return z
+        return made_from(self, z) if is_taped(z) else z
 
     def log_prob(self, value: Any) -> Tensor:
-        if self._latest is None or value is not self._latest[0] or self.scale_tril is not self._latest[1]:
+        if intermediates_of(self, value) is None:
             return super().log_prob(value)
         with taping(False):
             density = super().log_prob(value)

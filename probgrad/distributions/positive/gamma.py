@@ -10,6 +10,8 @@ from probgrad.distributions.from_gammas import FromGammas, only_slope
 from probgrad.distributions.kl import register_kl
 from probgrad.distributions.parameters import as_probability
 from probgrad.distributions.positive.lifetimes import Exponential
+from probgrad.distributions.transforms.base import Transform
+from probgrad.distributions.transforms.scalar import PowerTransform
 from probgrad.ops import gamma_densities, incomplete
 from probgrad.ops.elementary import exp, log
 from probgrad.ops.logic import where
@@ -87,6 +89,16 @@ class InverseGamma(FromGammas):
 
     def __init__(self, concentration: Any, rate: Any = 1.0, *, validate_args: bool | None = None) -> None:
         super().__init__(concentration=concentration, rate=rate, validate_args=validate_args)
+
+    @property
+    def base_dist(self) -> Distribution:
+        """The distribution of which this is a transform."""
+        return Gamma(self.concentration, self.rate, validate_args=False)
+
+    @property
+    def transforms(self) -> list[Transform]:
+        """What takes a draw of `base_dist` to a draw of this."""
+        return [PowerTransform(-1.0)]
 
     def draw(self, sample_shape: Shape) -> Tensor:
         return self._held(interior_exp, log(self.rate) - self._log_gammas(self.concentration, sample_shape))

@@ -15,6 +15,7 @@ from probgrad.distributions.real.location_scale import (
     kl_of_centred_normals,
     tan_of_share,
 )
+from probgrad.distributions.tails import LOG_HALF
 from probgrad.ops.densities import half_cauchy_log_density, half_normal_log_density
 from probgrad.ops.elementary import log
 from probgrad.ops.random import standard_normal
@@ -45,6 +46,9 @@ class HalfNormal(ByInversion):
 
     def sf(self, value: Any) -> Tensor:
         return special.erfc(from_zero(value) / (math.sqrt(2) * self.scale))
+
+    def _log_tails(self, value: Tensor) -> tuple[Tensor, Tensor]:
+        return log(self.cdf(value)), special.log_ndtr(-from_zero(value) / self.scale) - LOG_HALF
 
     def isf(self, q: Any) -> Tensor:
         return -self.scale * special.ndtri(0.5 * as_probability(q))

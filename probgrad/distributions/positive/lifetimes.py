@@ -9,10 +9,14 @@ from probgrad import special
 from probgrad.autograd.tensor import Tensor, as_float
 from probgrad.distributions import constraints
 from probgrad.distributions.constraints import Constraint
+from probgrad.distributions.distribution import Distribution
 from probgrad.distributions.inversion import ByInversion, from_zero
 from probgrad.distributions.kl import register_kl
 from probgrad.distributions.parameters import as_probability
 from probgrad.distributions.real.location_scale import kl_of_rescaling, kl_to_standard_gumbel
+from probgrad.distributions.tails import log1mexp_of_exp
+from probgrad.distributions.transforms.base import Transform
+from probgrad.distributions.transforms.scalar import AffineTransform, ExpTransform
 from probgrad.ops.densities import exponential_log_density
 from probgrad.ops.elementary import exp, expm1, log, log1p
 from probgrad.ops.logic import where
@@ -24,6 +28,9 @@ class Lifetime(ByInversion):
     def _cumulative_hazard(self, value: Tensor) -> Tensor:
         raise NotImplementedError
 
+    def _log_cumulative_hazard(self, value: Tensor) -> Tensor:
+        return log(self._cumulative_hazard(value))
+
     def _time_to(self, cumulative_hazard: Tensor) -> Tensor:
         raise NotImplementedError
 
@@ -32,6 +39,12 @@ class Lifetime(ByInversion):
 
     def sf(self, value: Any) -> Tensor:
         return exp(-self._cumulative_hazard(as_float(value)))
+
+    def log_cdf(self, value: Any) -> Tensor:
+        return log1mexp_of_exp(self._log_cumulative_hazard(as_float(value)))
+
+    def log_sf(self, value: Any) -> Tensor:
+        return -self._cumulative_hazard(as_float(value))
 
     def _icdf(self, q: Tensor) -> Tensor:
         return self._time_to(-log1p(-q))
@@ -90,7 +103,10 @@ class Weibull(Lifetime):
     def _cumulative_hazard(self, value: Tensor) -> Tensor:
         value, k = from_zero(value), self.concentration
         # exp(k log x) vectorises and a power does not. It has no slope at x = 0, which matters only if k is 1.
-        return where((value == 0.0) & (k == 1.0), value / self.scale, exp(k * (log(value) - log(self.scale))))
+        return where((value == 0.0) & (k == 1.0), value / self.scale, exp(self._log_cumulative_hazard(value)))
+
+    def _log_cumulative_hazard(self, value: Tensor) -> Tensor:
+        return self.concentration * (log(from_zero(value)) - log(self.scale))
 
     def _time_to(self, cumulative_hazard: Tensor) -> Tensor:
         return self.scale * exp(log(cumulative_hazard) / self.concentration)
@@ -128,8 +144,18 @@ class Pareto(Lifetime):
         super().__init__(scale=scale, alpha=alpha, validate_args=validate_args)
 
     @property
+    def base_dist(self) -> Distribution:
+        """The distribution of which this is a transform."""
+        return Exponential(self.alpha, validate_args=False).expand(self.batch_shape)
+
+    @property
+    def transforms(self) -> list[Transform]:
+        """What takes a draw of `base_dist` to a draw of this."""
+        return [ExpTransform(), AffineTransform(0.0, self.scale)]
+
+    @property
     def support(self) -> Constraint:
-        return constraints.greater_than_eq(self.scale)
+        return constraints.Interval(self.scale, math.inf, "low", finite=True)
 
     def _log_ratio(self, value: Tensor) -> Tensor:
         """log(value / scale), with its digits kept near the bound and no overflow far from it."""

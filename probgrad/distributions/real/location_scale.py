@@ -11,17 +11,18 @@ from probgrad.distributions import constraints
 from probgrad.distributions.distribution import Distribution
 from probgrad.distributions.kl import register_kl
 from probgrad.distributions.parameters import as_probability
+from probgrad.distributions.tails import LOG_HALF, log1mexp_of_exp
 from probgrad.ops.densities import cauchy_log_density, log_sigmoid_slope, normal_log_density
 from probgrad.ops.elementary import exp, expm1, log, log1p, sigmoid
 from probgrad.ops.logic import where
 from probgrad.ops.random import standard_normal, standard_uniform
-from probgrad.ops.special import gammaln
+from probgrad.ops.special import gammaln, log_expit
 
 NORMAL_ENTROPY = 0.5 * math.log(2 * math.pi * math.e)
 
 
 class LocationScale(Distribution):
-    """loc + scale * Z. A subclass describes Z, and overrides `_sf` and `_isf` unless Z is symmetric."""
+    """loc + scale * Z. A subclass describes Z, and overrides the upper tail's methods unless Z is symmetric."""
 
     arg_constraints = {"loc": constraints.real, "scale": constraints.positive}
     has_rsample = True
@@ -47,6 +48,12 @@ class LocationScale(Distribution):
     def _sf(self, z: Tensor) -> Any:
         return self._cdf(-z)
 
+    def _log_cdf(self, z: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def _log_sf(self, z: Tensor) -> Tensor:
+        return self._log_cdf(-z)
+
     def _isf(self, q: Tensor) -> Any:
         return -self._icdf(q)
 
@@ -70,6 +77,12 @@ class LocationScale(Distribution):
 
     def sf(self, value: Any) -> Tensor:
         return self._sf(self._standardised(value))
+
+    def log_cdf(self, value: Any) -> Tensor:
+        return self._log_cdf(self._standardised(value))
+
+    def log_sf(self, value: Any) -> Tensor:
+        return self._log_sf(self._standardised(value))
 
     def isf(self, q: Any) -> Tensor:
         return self.loc + self.scale * self._isf(as_probability(q))
@@ -100,6 +113,9 @@ class Normal(LocationScale):
     def _cdf(self, z: Tensor) -> Any:
         return special.ndtr(z)
 
+    def _log_cdf(self, z: Tensor) -> Tensor:
+        return special.log_ndtr(z)
+
     def _icdf(self, q: Tensor) -> Any:
         return special.ndtri(q)
 
@@ -120,6 +136,9 @@ class Cauchy(LocationScale):
     def _cdf(self, z: Tensor) -> Any:
         return np.arctan2(1.0, -z) / math.pi
 
+    def _log_cdf(self, z: Tensor) -> Tensor:
+        return where(z < 0.0, log(self._cdf(z)), log1p(-self._cdf(-z)))
+
     def _icdf(self, q: Tensor) -> Any:
         return tan_of_share(2.0 * q - 1.0, 2.0 * np.minimum(q, 1.0 - q))
 
@@ -135,6 +154,9 @@ class Laplace(LocationScale):
     def _cdf(self, z: Tensor) -> Any:
         return where(z < 0.0, 0.5 * exp(z), 1.0 - 0.5 * exp(-z))
 
+    def _log_cdf(self, z: Tensor) -> Tensor:
+        return where(z < 0.0, z + LOG_HALF, log1p(-0.5 * exp(-z)))
+
     def _icdf(self, q: Tensor) -> Any:
         return where(q < 0.5, log(2.0 * q), -log(2.0 - 2.0 * q))
 
@@ -149,6 +171,9 @@ class Logistic(LocationScale):
 
     def _cdf(self, z: Tensor) -> Any:
         return sigmoid(z)
+
+    def _log_cdf(self, z: Tensor) -> Tensor:
+        return log_expit(z)
 
     def _icdf(self, q: Tensor) -> Any:
         return log(q) - log1p(-q)
@@ -170,6 +195,12 @@ class Gumbel(LocationScale):
 
     def _sf(self, z: Tensor) -> Any:
         return -expm1(-exp(-z))
+
+    def _log_cdf(self, z: Tensor) -> Tensor:
+        return -exp(-z)
+
+    def _log_sf(self, z: Tensor) -> Tensor:
+        return log1mexp_of_exp(-z)
 
     def _isf(self, q: Tensor) -> Any:
         return -log(-log1p(-q))

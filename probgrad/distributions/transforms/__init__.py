@@ -1,6 +1,7 @@
 """Bijections, with their log-Jacobians."""
 
-from probgrad.distributions.transforms.base import ComposeTransform, IdentityTransform, IndependentTransform, Transform
+from probgrad.distributions.transforms.base import IdentityTransform, IndependentTransform, Transform
+from probgrad.distributions.transforms.compose import ComposeTransform
 from probgrad.distributions.transforms.registry import biject_to
 from probgrad.distributions.transforms.scalar import (
     AffineTransform,

@@ -1,22 +1,22 @@
-"""What a transform is, and the ways to combine transforms."""
+"""What a transform is, and the transforms that wrap one other."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
 from typing import Any
 
 from probgrad.autograd.primitives import broadcast_to
 from probgrad.autograd.tensor import Shape, Tensor, as_float
 from probgrad.distributions import constraints
 from probgrad.distributions.constraints import Constraint
+from probgrad.distributions.equality import EqualByContent
 from probgrad.distributions.matrices import sum_rightmost
 
 
-class Transform:
+class Transform(EqualByContent):
     """A differentiable bijection from `domain` onto `codomain`.
 
-    A subclass defines `__call__`, `_inverse` and `log_abs_det_jacobian`.
+    A subclass defines `__call__`, `_inverse` and `log_abs_det_jacobian`. If the first and the last share their work,
+    it also defines `call_with_log_jacobian`.
     """
 
     domain: Any = constraints.real  # each a Constraint, or a property that returns one
@@ -31,6 +31,11 @@ class Transform:
     def log_abs_det_jacobian(self, x: Any, y: Any) -> Tensor:
         """log |dy/dx| for each event, where `y` is `self(x)`. It is computed from `x`, since `y` may have saturated."""
         raise NotImplementedError
+
+    def call_with_log_jacobian(self, x: Any) -> tuple[Tensor, Tensor]:
+        """`y = self(x)` and `log_abs_det_jacobian(x, y)` together."""
+        y = self(x)
+        return y, self.log_abs_det_jacobian(x, y)
 
     @property
     def inv(self) -> Transform:
@@ -53,6 +58,10 @@ class Transform:
     def image(self, subset: Constraint) -> Constraint:
         """Where a subset of the domain lands. The whole codomain is the answer when no better one is known."""
         return constraints.independent(self.codomain, max(subset.event_dim - self.domain.event_dim, 0))
+
+    def _entrywise(self) -> Transform | None:
+        """The same map as a transform of single numbers, if it treats each entry alone."""
+        return self if self.domain.event_dim == self.codomain.event_dim == 0 else None
 
     def _as_input(self, x: Any) -> Tensor:
         x = as_float(x)
@@ -130,7 +139,15 @@ class IndependentTransform(Transform):
         return self.base_transform._inverse(y)
 
     def log_abs_det_jacobian(self, x: Any, y: Any) -> Tensor:
-        terms = self.base_transform.log_abs_det_jacobian(self._as_input(x), y)
+        x = self._as_input(x)
+        return self._total(self.base_transform.log_abs_det_jacobian(x, y), x)
+
+    def call_with_log_jacobian(self, x: Any) -> tuple[Tensor, Tensor]:
+        x = self._as_input(x)
+        y, terms = self.base_transform.call_with_log_jacobian(x)
+        return y, self._total(terms, x)
+
+    def _total(self, terms: Tensor, x: Tensor) -> Tensor:
         return sum_rightmost(terms, self.reinterpreted_batch_ndims)
 
     def forward_shape(self, shape: Shape) -> Shape:
@@ -142,71 +159,8 @@ class IndependentTransform(Transform):
     def image(self, subset: Constraint) -> Constraint:
         return self.base_transform.image(subset)
 
+    def _entrywise(self) -> Transform | None:
+        return self.base_transform._entrywise()
+
     def __repr__(self) -> str:
         return f"IndependentTransform({self.base_transform!r}, {self.reinterpreted_batch_ndims})"
-
-
-class ComposeTransform(Transform):
-    """`parts`, applied from first to last."""
-
-    def __init__(self, parts: Sequence[Transform]) -> None:
-        self.parts = list(parts) or [IdentityTransform()]
-        # The input needs enough event axes for the most demanding part, after the changes of rank before that part.
-        self._event_dim = 0
-        for part in reversed(self.parts):
-            self._event_dim = part.domain.event_dim + max(self._event_dim - part.codomain.event_dim, 0)
-
-    @property
-    def domain(self) -> Constraint:
-        first = self.parts[0].domain
-        return constraints.independent(first, self._event_dim - first.event_dim)
-
-    @property
-    def codomain(self) -> Constraint:
-        return self.image(self.domain)
-
-    @property
-    def sign(self) -> Any:
-        return math.prod(part.sign for part in self.parts)
-
-    def image(self, subset: Constraint) -> Constraint:
-        for part in self.parts:
-            subset = part.image(subset)
-        return subset
-
-    def __call__(self, x: Any) -> Tensor:
-        for part in self.parts:
-            x = part(x)
-        return x
-
-    def _inverse(self, y: Any) -> Tensor:
-        for part in reversed(self.parts):
-            y = part._inverse(y)
-        return y
-
-    def log_abs_det_jacobian(self, x: Any, y: Any) -> Tensor:
-        stages = [as_float(x)]
-        for part in self.parts[:-1]:
-            stages.append(part(stages[-1]))
-        return self.log_jacobian_along([*stages, y], self._event_dim)
-
-    def log_jacobian_along(self, stages: Sequence[Tensor], event_dim: int) -> Tensor:
-        """The log-Jacobian, given the value before and after every part, for inputs with `event_dim` event axes."""
-        terms = []
-        for part, x, y in zip(self.parts, stages, stages[1:]):
-            terms.append(sum_rightmost(as_float(part.log_abs_det_jacobian(x, y)), event_dim - part.domain.event_dim))
-            event_dim += part.codomain.event_dim - part.domain.event_dim
-        return sum(terms[1:], terms[0])
-
-    def forward_shape(self, shape: Shape) -> Shape:
-        for part in self.parts:
-            shape = part.forward_shape(shape)
-        return shape
-
-    def inverse_shape(self, shape: Shape) -> Shape:
-        for part in reversed(self.parts):
-            shape = part.inverse_shape(shape)
-        return shape
-
-    def __repr__(self) -> str:
-        return f"ComposeTransform({self.parts!r})"

@@ -6,9 +6,15 @@ from typing import Any
 from probgrad.distributions import constraints
 from probgrad.distributions.constraints import Constraint, IndependentConstraint, Interval
 from probgrad.distributions.transforms import scalar, structured
-from probgrad.distributions.transforms.base import ComposeTransform, IdentityTransform, IndependentTransform, Transform
+from probgrad.distributions.transforms.base import IdentityTransform, IndependentTransform, Transform
+from probgrad.distributions.transforms.compose import ComposeTransform, Image
 
 Factory = Callable[[Any], Transform]
+
+
+def _key(constraint: Any) -> Any:
+    """A constant such as `positive` keeps its bijection to itself, even from an equal set that is spelled out."""
+    return (constraint.name, constraint) if isinstance(constraint, Constraint) else constraint
 
 
 class BijectionRegistry:
@@ -23,13 +29,13 @@ class BijectionRegistry:
 
     def register(self, constraint: Constraint | type) -> Callable[[Factory], Factory]:
         def add(factory: Factory) -> Factory:
-            self._factories[constraint] = factory
+            self._factories[_key(constraint)] = factory
             return factory
 
         return add
 
     def __call__(self, constraint: Constraint) -> Transform:
-        factory = self._factories.get(constraint)
+        factory = self._factories.get(_key(constraint))
         if factory is not None:
             return factory(constraint)
         if not isinstance(constraint, Constraint):
@@ -63,6 +69,11 @@ def _onto_each(constraint: IndependentConstraint) -> Transform:
     return IndependentTransform(biject_to(constraint.base_constraint), constraint.reinterpreted_batch_ndims)
 
 
+@biject_to.register(Image)
+def _onto_image(image: Image) -> Transform:
+    return ComposeTransform([biject_to(image.subset), image.transform])
+
+
 _FIXED: dict[Constraint, Transform] = {
     constraints.real: IdentityTransform(),
     constraints.positive: scalar.ExpTransform(),
@@ -83,5 +94,5 @@ _FIXED: dict[Constraint, Transform] = {
         [structured.CorrCholeskyTransform(), structured.CorrMatrixCholeskyTransform().inv]
     ),
 }
-for _constraint in _FIXED:
-    biject_to.register(_constraint)(_FIXED.__getitem__)
+for _constraint, _transform in _FIXED.items():
+    biject_to.register(_constraint)(lambda constraint, transform=_transform: transform)  # type: ignore[misc]

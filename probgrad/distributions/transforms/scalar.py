@@ -60,13 +60,13 @@ class Monotone(Transform):
     def _image_of_interval(self, interval: Interval) -> Interval:
         ends: list[Any] = [self(interval.lower_bound), self(interval.upper_bound)]
         if isinstance(self.sign, Tensor):
-            return Interval(minimum(*ends), maximum(*ends), open_ended=True)
+            return Interval(minimum(*ends), maximum(*ends))
         if not any(isinstance(operand, Tensor) for operand in self._operands()):
             # A bound that is computed from Python numbers stays one, so that `Interval` can tell if it is infinite.
             given = (interval.lower_bound, interval.upper_bound)
             ends = [float(peek(end)) if isinstance(bound, float) else end for end, bound in zip(ends, given)]
         low, high = ends if self.sign > 0 else ends[::-1]
-        return Interval(low, high, open_ended=True)
+        return Interval(low, high)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(show(as_float(operand)) for operand in self._operands())})"
@@ -173,6 +173,9 @@ class AffineTransform(Monotone):
 
     def _operands(self) -> tuple[Any, ...]:
         return self.loc, self.scale
+
+    def _entrywise(self) -> Transform:
+        return AffineTransform(self.loc, self.scale)
 
     @property
     def sign(self) -> Any:

@@ -82,9 +82,13 @@ class StickBreakingTransform(Transform):
         logits = x - self._offsets(x.shape[-1])
         return -softplus(-logits), -softplus(logits).cumsum(-1)
 
-    def __call__(self, x: Any) -> Tensor:
+    def log_shares(self, x: Any) -> Tensor:
+        """The logarithm of the result, which holds where a share underflows."""
         shares, remainders = self._log_shares_and_remainders(x)
-        return exp(append(shares, 0.0) + prepend(0.0, remainders))
+        return append(shares, 0.0) + prepend(0.0, remainders)
+
+    def __call__(self, x: Any) -> Tensor:
+        return exp(self.log_shares(x))
 
     def _inverse(self, y: Any) -> Tensor:
         return log(y[..., :-1]) - log(_sum_of_later(y)) + self._offsets(y.shape[-1] - 1)

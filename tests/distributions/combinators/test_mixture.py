@@ -1,7 +1,9 @@
 """Mixtures whose weights or components vanish."""
 
 import numpy as np
+import pytest
 from numpy.testing import assert_allclose
+from scipy import stats
 
 import probgrad as pg
 import probgrad.distributions as dist
@@ -28,3 +30,13 @@ def test_a_component_that_excludes_the_value_leaves_the_gradient_finite():
     assert_allclose(pg.grad(lambda high: uniforms(high).log_prob(1.5))(np.array([1.0, 2.0])), [0, -0.5])
     assert uniforms([1, 2]).support.check([1.5, 2.5]).tolist() == [True, False]
     assert uniforms([1, 2]).log_prob(2.5) == -np.inf
+
+
+@pytest.mark.parametrize("mixing", [lambda w: dist.Categorical(np.stack([w, 1 - w])), lambda w: dist.Bernoulli(1 - w)])
+def test_a_weight_of_zero_has_its_slope(mixing):
+    def mixture(w):
+        return dist.MixtureSameFamily(mixing(w), dist.Normal([-1.0, 2.0], 1))
+
+    assert_allclose(pg.grad(lambda w: mixture(w).log_prob(0.0))(0.0), np.expm1(1.5))
+    assert_allclose(pg.grad(lambda w: mixture(w).mean)(0.0), -3)
+    assert_allclose(mixture(0.0).log_prob(-1e3), stats.norm(2).logpdf(-1e3))

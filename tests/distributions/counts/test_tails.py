@@ -341,3 +341,31 @@ def test_a_derived_parameter_keeps_its_gradient_after_a_draw():
     d = dist.Bernoulli(logits=pg.Tensor(0.3, requires_grad=True))
     d.sample()
     assert d.probs.requires_grad
+
+
+@pytest.mark.parametrize(
+    ("family", "arguments", "formula"),
+    [
+        (dist.Bernoulli, (0.3,), lambda y: binomial(y, 1, 0.3) - log_choose(1, y)),
+        (dist.Binomial, (5, 0.3), lambda y: binomial(y, 5, 0.3)),
+        (dist.Geometric, (0.3,), lambda y: np.log(0.3 * 0.7**y)),
+        (dist.Poisson, (2.0,), lambda y: y * np.log(2) - 2 - special.gammaln(y + 1)),
+        (dist.NegativeBinomial2, (2.0, 3.0), lambda y: negative_binomial(y, 2.0, 3.0)),
+        (dist.BetaBinomial, (2.0, 3.0, 5), lambda y: beta_binomial(y, 5, 2.0, 3.0)),
+        (dist.ZeroInflatedPoisson, (0.5, 1.0), lambda y: np.log(0.5) - 1 - special.gammaln(y + 1)),
+    ],
+)
+def test_without_validation_a_fraction_is_scored(family, arguments, formula):
+    scores = family(*arguments, validate_args=False).log_prob([0.25, 1.0, -0.5])
+    assert_allclose(scores, [float(formula(0.25)), float(formula(1.0)), -INF])
+    assert family(*arguments).log_prob(0.25) == -INF
+
+
+def test_without_validation_a_vector_of_counts_has_its_own_total():
+    counts = np.array([[2, 3], [0.5, 1.0], [-1, 2]])
+    expected = [
+        [float(f(y, y + rest)) for y, rest in counts[:2]] + [-INF]
+        for f in (lambda y, n: binomial(y, n, 0.3), lambda y, n: beta_binomial(y, n, 2.0, 3.0))
+    ]
+    assert_allclose(dist.Multinomial(probs=[0.3, 0.7], validate_args=False).log_prob(counts), expected[0])
+    assert_allclose(dist.DirichletMultinomial([2.0, 3.0], validate_args=False).log_prob(counts), expected[1])

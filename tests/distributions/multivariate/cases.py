@@ -8,7 +8,7 @@ from scipy import special, stats
 import probgrad.distributions as dist
 from probgrad.distributions import constraints
 from tests.distributions.counts.cases import WEIGHTS, shares
-from tests.distributions.table import SCALE, Case
+from tests.distributions.table import Case
 
 FACTOR = np.array([[1.2, 0, 0], [-0.7, 0.5, 0], [0.3, 0.9, 2.0]])
 FACTORS = np.stack([FACTOR, np.tril(FACTOR.T @ FACTOR)])
@@ -32,11 +32,6 @@ def student(df, loc, scale_tril):
     exact = stats.multivariate_t(loc, shape, df)
     variance = np.diag(shape) * df / (df - 2)
     return SimpleNamespace(logpdf=exact.logpdf, rvs=exact.rvs, entropy=exact.entropy, mean=loc, var=variance)
-
-
-def walk(scale, num_steps):
-    steps = np.arange(1, num_steps + 1)
-    return gaussian(np.zeros(num_steps), scale**2 * np.minimum.outer(steps, steps))
 
 
 def lkj(concentration, dimension):
@@ -106,7 +101,6 @@ CASES = [
         lambda loc, cov_factor, cov_diag: gaussian(loc, cov_factor @ cov_factor.T + np.diag(cov_diag)),
     ),
     Case(dist.MultivariateStudentT, {"df": [7.0, 30.0], "loc": LOCS[0], "scale_tril": FACTOR}, student),
-    Case(dist.GaussianRandomWalk, SCALE, walk, {"num_steps": 4}),
     Case(
         dist.LKJCholesky,
         {"concentration": [0.8, 3.0]},

@@ -5,15 +5,17 @@ from typing import Any
 import numpy as np
 
 from probgrad.autograd.convert import as_count
-from probgrad.autograd.tensor import Shape, Tensor
+from probgrad.autograd.primitives import broadcast_to
+from probgrad.autograd.tensor import Shape, Tensor, as_float
 from probgrad.distributions import constraints
 from probgrad.distributions.distribution import Distribution
-from probgrad.distributions.matrices import constant, prepend
+from probgrad.distributions.matrices import broadcast_shapes, constant, prepend
 from probgrad.distributions.multivariate.normal import unless_infinite
 from probgrad.distributions.real.location_scale import NORMAL_ENTROPY
 from probgrad.ops import random
 from probgrad.ops.densities import normal_log_density
 from probgrad.ops.elementary import log
+from probgrad.ops.shape import concatenate
 
 
 class GaussianRandomWalk(Distribution):
@@ -38,6 +40,20 @@ class GaussianRandomWalk(Distribution):
         value = self._as_event(value)
         steps = normal_log_density(value, prepend(0.0, value[..., :-1]), self.scale[..., None])
         return unless_infinite(value, steps.sum(-1))
+
+    def head(self, steps: int) -> Distribution:
+        """The distribution of the first `steps` positions."""
+        return GaussianRandomWalk(self.scale, steps, validate_args=False)
+
+    def forecast(self, past: Any) -> Tensor:
+        """A whole walk that begins with `past`, and goes on from its last position."""
+        past = as_float(past)
+        if not past.ndim or past.shape[-1] > self.num_steps:
+            raise ValueError(f"GaussianRandomWalk has {self.num_steps} steps, so it cannot follow shape {past.shape}.")
+        leading, known = broadcast_shapes(past.shape[:-1], self.batch_shape), past.shape[-1]
+        noise = random.standard_normal((*leading, self.num_steps - known), self.dtype)
+        future = (past[..., -1:] if known else 0.0) + self.scale[..., None] * noise.cumsum(-1)
+        return concatenate([broadcast_to(past, (*leading, known)), future], -1)
 
     @property
     def mean(self) -> Tensor:

@@ -1,0 +1,1 @@
+"""Families of series, whose first event axis is time."""
