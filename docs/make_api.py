@@ -23,6 +23,7 @@ MODULES = (
     "probgrad.distributed",
     "probgrad.special",
     "probgrad.linalg",
+    "probgrad.integrate",
     "probgrad.nn",
     "probgrad.nn.functional",
 )

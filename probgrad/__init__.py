@@ -20,11 +20,12 @@ _LAZY = {
     "model.module": ("module",),
     "model.plate": ("plate", "subsample"),
     "model.primitives": ("deterministic", "factor", "param", "sample"),
-    "replay": ("ReplayWarning", "get_num_threads", "jit", "scan", "set_num_threads"),
+    "replay": ("ReplayWarning", "cond", "get_num_threads", "jit", "scan", "set_num_threads", "while_loop"),
 }
-_SUBMODULES = ("distributed", "distributions", "handlers", "infer", "nn", "optim")
+_SUBMODULES = ("distributed", "distributions", "handlers", "infer", "integrate", "nn", "optim")
 
 if TYPE_CHECKING:
+    from probgrad import distributed, distributions, handlers, infer, integrate, nn, optim  # noqa: F401
     from probgrad.autograd.checking import gradcheck
     from probgrad.autograd.function import Function
     from probgrad.autograd.jacobians import hessian, hvp, jacobian
@@ -33,7 +34,7 @@ if TYPE_CHECKING:
     from probgrad.model.module import module
     from probgrad.model.plate import plate, subsample
     from probgrad.model.primitives import deterministic, factor, param, sample
-    from probgrad.replay import ReplayWarning, get_num_threads, jit, scan, set_num_threads
+    from probgrad.replay import ReplayWarning, cond, get_num_threads, jit, scan, set_num_threads, while_loop
 else:
 
     def __getattr__(name: str) -> object:
@@ -57,6 +58,7 @@ __all__ = [
     "Function",
     "ReplayWarning",
     "Tensor",
+    "cond",
     "deterministic",
     "factor",
     "fit",
@@ -84,4 +86,5 @@ __all__ = [
     "sum_leftmost",
     "value_and_grad",
     "vjp",
+    "while_loop",
 ]
