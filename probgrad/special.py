@@ -31,6 +31,8 @@ __all__ = [
     "gammainccinv",
     "gammaincinv",
     "gammaln",
+    "i0e",
+    "i1e",
     "log_expit",
     "log_ndtr",
     "log_softmax",
@@ -128,6 +130,16 @@ def gammaincinv(a: Any, y: Any) -> Tensor:
 def gammaln(x: Any) -> Tensor:
     """log |gamma(x)|."""
     return special.gammaln(x)
+
+
+def i0e(x: Any) -> Tensor:
+    """exp(-|x|) times the modified Bessel function of the first kind, of order 0."""
+    return special.i0e(x)
+
+
+def i1e(x: Any) -> Tensor:
+    """exp(-|x|) times the modified Bessel function of the first kind, of order 1."""
+    return special.i1e(x)
 
 
 def log_expit(x: Any) -> Tensor:

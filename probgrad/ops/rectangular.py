@@ -17,6 +17,8 @@ from probgrad.ops.logic import where
 from probgrad.ops.matrices import diagonal_matrix
 from probgrad.ops.shape import concatenate, crop
 
+_NUMPY_CUTOFF = 1e-15
+
 
 class SVDResult(NamedTuple):
     U: Tensor
@@ -104,7 +106,7 @@ def _inverse_and_rank(a: Tensor, rtol: Any, atol: Any = 0.0) -> tuple[Tensor, Te
 
 def pinv(
     a: Any,
-    rcond: float | None = None,
+    rcond: float | None = _NUMPY_CUTOFF,
     *,
     atol: float | None = None,
     rtol: float | None = None,
@@ -113,15 +115,17 @@ def pinv(
 ) -> Any:
     """The pseudo-inverse, in which singular values up to `atol` plus `rtol` times the largest count as zero.
 
-    As in SciPy, `rtol` is by default the longer side times the machine epsilon. `rcond` is another name for it.
+    As in SciPy, `rtol` is by default the longer side times the machine epsilon. `rcond` is another name for it, and
+    counts only if it is changed.
     """
-    a, rtol = _matrices(a, "pinv"), rcond if rtol is None else rtol
+    a = _matrices(a, "pinv")
+    rtol = rcond if rtol is None and rcond is not _NUMPY_CUTOFF else rtol
     inverse, rank = _inverse_and_rank(a, _rounding_cutoff(a) if rtol is None else rtol, 0.0 if atol is None else atol)
     return (inverse, rank) if return_rank else inverse
 
 
 @implements(np.linalg.pinv)
-def _numpy_pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = 1e-15) -> Tensor:
+def _numpy_pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = _NUMPY_CUTOFF) -> Tensor:
     return pinv(mirror_lower(_matrices(a, "pinv")) if hermitian else a, rtol=rtol if rcond is None else rcond)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from probgrad.autograd.dispatch import implements
 from probgrad.autograd.kinds import Elementwise
 from probgrad.autograd.op import Example
-from probgrad.autograd.tensor import Tensor
+from probgrad.autograd.tensor import Tensor, as_float
 from probgrad.ops.elementary import exp, log, log1p, softplus
 from probgrad.ops.logic import where
 
@@ -115,6 +115,26 @@ digamma_step = _internal(
     lambda out, x, step: trigamma(x + step),
     domain=_POSITIVE,
 )
+
+# exp(-|x|) I_n(x), for a whole n. Its slope is in terms of its neighbours, so that it has derivatives of any order.
+scaled_bessel: Elementwise = Elementwise(
+    "scaled_bessel",
+    "bessel.scaled_bessel",
+    partials=(None, lambda out, n, x: 0.5 * (scaled_bessel(n - 1, x) + scaled_bessel(n + 1, x)) - np.sign(x) * out),
+    reference=scipy_function("ive"),
+    examples=[Example(np.arange(-1, 4), np.array([[-25.0], [-0.3], [2.0], [19.0], [22.0], [700.0]]))],
+)
+
+
+@implements("i0e")
+def i0e(x: Any) -> Tensor:
+    return scaled_bessel(0, as_float(x))
+
+
+@implements("i1e")
+def i1e(x: Any) -> Tensor:
+    return scaled_bessel(1, as_float(x))
+
 
 # What is left of a function once its leading terms are taken out. Densities cancel those terms by hand, and so stay
 # exact at huge shapes and counts. `gammaln_rest` is gammaln(x) - (x log x - x), and `log_factorial_rest` the same

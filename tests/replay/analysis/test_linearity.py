@@ -5,7 +5,7 @@ import pytest
 
 import probgrad as pg
 from probgrad.replay.analysis.linearity import affine_values
-from probgrad.replay.control.loop import trace_body
+from probgrad.replay.control.tracing import trace_body
 
 
 @pytest.mark.parametrize(
