@@ -21,7 +21,7 @@ with pytest.MonkeyPatch.context() as patch:
 # on. The counts are about 5% above today's. Lower them when a program gets shorter.
 CEILINGS = {
     "schools": (30, 30, "normal_and_slopes"),
-    "logistic": (38, 50, "sum_of_products"),
+    "logistic": (38, 50, "signed_total"),
     "hierarchical": (61, 155, "take_runs"),
     "mixture": (106, 114, "normal_and_slopes"),
     "garch": (80, 80, "recurrence"),
@@ -29,7 +29,7 @@ CEILINGS = {
     "minibatch": (29, 29, "product"),
     "vae": (89, 2860, "softplus_and_sigmoid"),
     "crossed": (86, 276, "scatter_runs"),
-    "item_response": (62, 3310, "sum_of_products"),
+    "item_response": (62, 3310, "signed_total"),
     "hmm": (173, 11_250, "coupled_recurrence"),
     "gp": (123, 1210, "cholesky"),
     "topics": (220, 5250, "product"),

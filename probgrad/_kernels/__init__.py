@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from probgrad._kernels.blas_threads import follow_limit, watching_for_blas
 from probgrad._kernels.signature import SHAPES_ONLY, Binding, KernelFailure, Shape, Signature, Status
 
 try:
@@ -31,6 +32,7 @@ __all__ = [
     "Status",
     "available_variants",
     "describe",
+    "follow_limit",
     "kernel",
     "use_variant",
 ]
@@ -68,7 +70,8 @@ def _family(family: str, variant: str) -> dict[str, tuple[dict[str, Any], list[i
     import json  # here, like the family itself, to keep `import probgrad` short
 
     name = _module_name(family, variant)
-    module = import_module(name if find_spec(name) else _module_name(family, "baseline"))
+    with watching_for_blas():
+        module = import_module(name if find_spec(name) else _module_name(family, "baseline"))
     addresses = iter(module.ADDRESSES)
     table = json.loads(module.TABLE)
     return {name: (each, [next(addresses) for _ in each["entries"]]) for name, each in table.items()}

@@ -1,9 +1,11 @@
 """Passes that do the work of several nodes in one."""
 
+import math
+
 import numpy as np
 
 from probgrad._kernels import kernel
-from probgrad.autograd.kinds import Elementwise, View
+from probgrad.autograd.kinds import ArrayKernel, Elementwise, View
 from probgrad.autograd.op import NO_PARAMS, Example, Op
 from probgrad.autograd.primitives import add, sum_op
 from probgrad.ops.arithmetic import chain, multiply, negative, subtract
@@ -36,6 +38,16 @@ _PRODUCT_THEN_SUM: dict[Op, Op] = {
     multiply: SumOfProducts("sum_of_products", multiply),
     chain: SumOfProducts("sum_of_chains", chain),
 }
+
+signed_total = ArrayKernel(
+    "signed_total",
+    "fused.signed_total",
+    reference=lambda terms, signs: np.asarray(math.fsum(terms * signs), terms.dtype),
+    examples=[
+        Example((5,), np.array([1.0, -1, -1, 1, 1])),
+        Example(np.array([1e15, 0.3, 1e15]), np.array([1.0, 1, -1])),
+    ],
+)
 
 
 def merge_siblings(graph: Graph) -> Graph:
@@ -114,7 +126,7 @@ def merge_sums(graph: Graph) -> Graph:
         absorbed.update(inner)
         signs = np.concatenate([np.full(value.size, sign, total.dtype) for value, sign in terms])
         vector = total.like(signs.shape)
-        dot = Node(_PRODUCT_THEN_SUM[multiply], (vector, constant(signs)), {"axes": (0,)}, (total,))
+        dot = Node(signed_total, (vector, constant(signs)), NO_PARAMS, (total,))
         return [dot, Node(pack_op, tuple(value for value, _ in terms), NO_PARAMS, (vector,))]
 
     nodes = []

@@ -16,6 +16,9 @@ from probgrad.replay.ir.graph import Graph, Node, Value, constant
 # Given a node whose inputs are already rewritten: what replaces its output or outputs, or None to keep it.
 Rule = Callable[["Rewriter", Node], Value | Sequence[Value] | None]
 
+# A rule's new nodes are simplified in turn, which in a long unrolled loop could lead all the way back to its start.
+_DEEPEST = 8
+
 
 class Rewriter:
     """Nodes added here are simplified by the rules, folded if constant, and merged with any earlier twin."""
@@ -25,6 +28,7 @@ class Rewriter:
         self.nodes: list[Node] = []
         self.producers: dict[Value, Node] = {}
         self._known: dict[Any, Any] = {}
+        self._depth = 0
 
     def rewrite(self, graph: Graph) -> Graph:
         new: dict[Value, Value] = {}
@@ -45,8 +49,10 @@ class Rewriter:
         return self._known[key]
 
     def _simplified(self, node: Node) -> Sequence[Value]:
-        for rule in self.rules(node.op):
+        for rule in self.rules(node.op) if self._depth < _DEEPEST else ():
+            self._depth += 1
             result = rule(self, node)
+            self._depth -= 1
             if result is not None:
                 return (result,) if isinstance(result, Value) else result
         foldable = isinstance(node.op, (Elementwise, View, Reduction, ArrayKernel)) and node.op is not broadcast_op

@@ -1,6 +1,7 @@
 """Algebraic identities. Each rule makes less work, or moves a scalar or a broadcast to where another rule can.
 
-They hold to rounding for finite values, and none turns an infinity or a NaN into a finite number.
+They hold to rounding for finite values, and none turns an infinity or a NaN into a finite number. None splits a
+sum of differences, since subtracting first is how users keep the digits of large numbers.
 """
 
 import math
@@ -157,7 +158,7 @@ def _scale_afterwards(r: Rewriter, node: Node) -> Value | None:
 
 
 def _shorter_sum(r: Rewriter, node: Node) -> Value | None:
-    """Sums over axes of size 1, over a broadcast, over a reshape, and of an array plus a number."""
+    """Sums over axes of size 1, over a broadcast, and over a reshape."""
     (x,), (out,), axes = node.inputs, node.outputs, node.params["axes"]
     count = math.prod(x.shape[axis] for axis in axes)
     if count == 1:
@@ -172,12 +173,6 @@ def _shorter_sum(r: Rewriter, node: Node) -> Value | None:
         source = r.reshape(source, (1,) * (len(x.shape) - len(source.shape)) + source.shape)
         repeats = r.constant(count // math.prod(source.shape[axis] for axis in axes), x.dtype)
         return r.broadcast(r.apply(multiply, repeats, r.sum(source, axes)), out.shape)
-    inner = r.made_by(x, add, subtract)
-    if inner and x.size >= LARGE and x.dtype == np.float64:  # float32 has no digits to spare if the terms cancel
-        a, b = inner.inputs
-        # A term that does not vary is summed once per run, so splitting the sum takes a pass out of every step.
-        if min(a.size, b.size) == 1 or a.varying != b.varying:
-            return r.apply(inner.op, *(r.sum(r.broadcast(term, x.shape), axes) for term in (a, b)))
     return None
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from probgrad._kernels import Status
+from probgrad._kernels import Status, follow_limit
 from probgrad.autograd.context import Bookmark
 from probgrad.replay.program import threads
 from probgrad.replay.program.assemble import Assembly
@@ -53,6 +53,7 @@ class Machine:
         self, count: int, arguments: Arrays, generator: np.random.Generator | None
     ) -> Iterator[list[Workspace] | None]:
         """Lend `count` workspaces with the prologue done, or None if a check or a guard in the prologue fails."""
+        follow_limit()
         lent = [self._idle_workspace() for _ in range(count)]
         try:
             yield lent if all(each.prepare(arguments, generator, self._prologue_once) for each in lent) else None

@@ -7,17 +7,22 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from probgrad.replay.program.limits import allowed_cores
+
 WORTH_SHARING = 1 << 20  # elements of work; handing some to another thread takes tens of microseconds
 _PIECES_PER_THREAD = 4  # so that a thread that starts late or runs slowly does not hold up the rest
 
-_count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-_count = min(_count, 8)
+_count = min(allowed_cores(), 8)
 _pool: Any = None
 _lock = threading.Lock()
 
 
 def get_num_threads() -> int:
-    """How many threads a replayed step may use: at first, one for each core that this process may run on, up to 8."""
+    """How many threads a replayed step may use.
+
+    At first it is one for each core that this process may run on, up to 8, and no more than `OMP_NUM_THREADS`,
+    `PYTHON_CPU_COUNT` or a container's quota allow.
+    """
     return _count
 
 

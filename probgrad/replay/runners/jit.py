@@ -1,7 +1,8 @@
 """Replay for any function of arrays."""
 
+import sys
 from collections.abc import Callable
-from functools import update_wrapper
+from functools import reduce, update_wrapper
 from types import MethodType
 from typing import Any
 
@@ -21,6 +22,14 @@ class Jitted:
         self._f = f
         self._replayer = Replayer(lambda state, /, *args, **kwargs: ((), f(*args, **kwargs)), f, data_changes=True)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy is a new `jit` of the function, which records for itself."""
+        name = getattr(self._f, "__qualname__", "")
+        if name and getattr(_global(self._f.__module__, name), "__wrapped__", None) is self._f:
+            # pickle finds a function by its name, which as a decorator this object has taken over.
+            self._f.__qualname__ = f"{name}.__wrapped__"
+        return jit, (self._f,)
+
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else MethodType(self, instance)
 
@@ -35,6 +44,10 @@ class Jitted:
     def program(self) -> str | None:
         """The listing of the program for the latest call, or None if there is none."""
         return self._replayer.listing
+
+
+def _global(module: str, name: str) -> Any:
+    return reduce(lambda owner, part: getattr(owner, part, None), name.split("."), sys.modules.get(module))
 
 
 def _only_row(leaf: Any) -> Any:

@@ -29,6 +29,17 @@ class Steps(NamedTuple):
     results: Any
 
 
+class Given(NamedTuple):
+    """What a step reads besides its state. Both are borrowed, but the caller may edit `live` arrays between steps."""
+
+    arguments: Arguments
+    live: State = ()
+
+    @property
+    def arrays(self) -> list[np.ndarray]:
+        return [*self.arguments.arrays, *self.live]
+
+
 class Nest:
     """The containers that a step's results come in, and whatever is in them besides arrays."""
 
@@ -67,14 +78,14 @@ class Outputs:
 class RecordedStep:
     """A recorded step. Its program is made when it is first needed."""
 
-    def __init__(self, recorder: Recorder, arguments: Arguments, outputs: Outputs) -> None:
+    def __init__(self, recorder: Recorder, given: Given, outputs: Outputs) -> None:
         self.graph, self.nest = recorder.finish([*outputs.state, *outputs.results]), outputs.nest
         self.generator = None if recorder.generator is recorder.ambient else recorder.generator  # None: the current one
         self.guards = list(recorder.guarded.values())
         self.uses = 1
         self._watched = [(read, read()) for read in recorder.watched]
-        self._answers = arguments.answers()  # what Python learned from frames, by calling their library
-        self._strides, self._carried = arguments.strides, len(outputs.state)
+        self._answers = given.arguments.answers()  # what Python learned from frames, by calling their library
+        self._strides, self._carried = [*given.arguments.strides, *[None] * len(given.live)], len(outputs.state)
 
     def matches(self, other: RecordedStep) -> bool:
         same_setting = self.generator is other.generator and self._answers == other._answers
@@ -84,22 +95,22 @@ class RecordedStep:
     def machine(self) -> Machine:
         return Machine(lower(self.graph, self._strides, self._carried))
 
-    def fits(self, arguments: Arguments) -> bool:
+    def fits(self, given: Given) -> bool:
         """Whether Python would see now what it saw while this was recorded."""
-        if not arguments.would_answer(self._answers) or any(read() != seen for read, seen in self._watched):
+        if not given.arguments.would_answer(self._answers) or any(read() != seen for read, seen in self._watched):
             return False
         if not self.guards:
             return True
-        with self.machine.workspaces(1, arguments.arrays, self.generator or current_generator()) as prepared:
+        with self.machine.workspaces(1, given.arrays, self.generator or current_generator()) as prepared:
             return prepared is not None  # the guards are in the prologue
 
-    def run(self, count: int, state: State, arguments: Arguments) -> Iterator[Steps]:
+    def run(self, count: int, state: State, given: Given) -> Iterator[Steps]:
         """Up to `count` steps, a slice of time at once. It ends early, just before any step that fails."""
         generator = self.generator or current_generator()
-        for taken, after, results in self.machine.run(count, arguments.arrays, generator, state):
+        for taken, after, results in self.machine.run(count, given.arrays, generator, state):
             yield Steps(taken, after, self.nest.fill(results))
 
-    def step(self, state: State, arguments: Arguments) -> Steps | None:
+    def step(self, state: State, given: Given) -> Steps | None:
         """One step, or None if it fails."""
-        taken = list(self.run(1, state, arguments))
+        taken = list(self.run(1, state, given))
         return taken[0] if taken else None

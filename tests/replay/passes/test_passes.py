@@ -97,7 +97,7 @@ def test_fuse_products_folds_a_product_into_its_only_reader(apply):
 def test_merge_sums_totals_a_tree_of_terms_by_one_dot_product(apply):
     before, after = apply(merge_sums, lambda x, s: np.exp(x).sum() - np.log(x).sum() + np.sin(s), SHORT, 3.0)
     assert names(before) == ["exp", "sum", "log", "sum", "subtract", "sin", "add"]
-    assert names(after) == ["exp", "log", "sin", "pack", "sum_of_products"]
+    assert names(after) == ["exp", "log", "sin", "pack", "signed_total"]
 
 
 def test_use_runs_gathers_and_scatters_by_the_runs_of_a_steady_index(apply):

@@ -7,7 +7,8 @@ import pytest
 
 import probgrad as pg
 import probgrad.distributions as dist
-from probgrad.replay.program.instructions import InvalidProgram
+from probgrad.replay import while_loop
+from probgrad.replay.program.instructions import Exit, InvalidProgram, Loop
 from probgrad.replay.program.layout import Rounds
 
 
@@ -106,3 +107,45 @@ def test_a_float32_sum_of_differences_keeps_its_digits():
     jitted = pg.jit(lambda x: (x - 1e6).sum())
     for _ in range(3):
         np.testing.assert_allclose(jitted(x), (x.astype(float) - 1e6).sum(), rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda times, start: np.sum(times - start),
+        lambda times, start: np.sum(-start + times[:500] * 1.0),
+        lambda times, start: (times[0] * 1.5 - start * 1.5) + np.sin(start) + np.cos(start) + np.tanh(start) + 0.1,
+    ],
+)
+def test_subtracting_first_keeps_the_digits_of_large_numbers(f):
+    start, jitted = 1.7e15, pg.jit(f)
+    times = start + np.round(np.random.default_rng(0).exponential(3, 20_000))
+    for _ in range(3):
+        np.testing.assert_allclose(jitted(times, start), f(times, start), rtol=1e-13)
+
+
+def test_simplifying_a_long_unrolled_loop_does_not_recurse_along_it():
+    def decay(x, rate):
+        for _ in range(400):
+            x = 0.999 * x * np.exp(-rate * x)
+        return x
+
+    jitted = pg.jit(decay)
+    for _ in range(3):
+        np.testing.assert_allclose(jitted(np.ones(100), 0.01), decay(np.ones(100), 0.01))
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda loop, leave: [leave], "needs a loop"),
+        (lambda loop, leave: [replace(loop, body=[each for each in loop.body if each is not leave])], "no way to end"),
+        (lambda loop, leave: [replace(loop, parallel=True)], "must know how many"),
+        (lambda loop, leave: [replace(loop, operands=leave.operands)], "64-bit integer"),
+    ],
+)
+def test_damaged_control_flow_is_refused(damage, message):
+    program = compiled(lambda x: while_loop(lambda c: c < x, lambda c: c + 1, 0.0), 3.0)
+    loop = next(each for each in program.prologue if isinstance(each, Loop))
+    with pytest.raises(InvalidProgram, match=message):
+        replace(program, prologue=damage(loop, next(each for each in loop.body if isinstance(each, Exit))))

@@ -2,6 +2,8 @@
 
 import multiprocessing
 import os
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -12,6 +14,7 @@ import probgrad.distributions as dist
 from probgrad.infer import SVI, Trace_ELBO
 from probgrad.infer.autoguide import AutoNormal
 from probgrad.optim import Adam
+from probgrad.replay.program import limits
 from probgrad.replay.runners.mapped import Mapped
 
 
@@ -115,3 +118,40 @@ def test_every_thread_sees_a_point_that_only_a_parallel_loop_reads():
     assert "in parallel" in str(total.machine.program)
     for w in (0.5, 2.0, -1.0):
         assert_allclose(total(np.array([w]))[0][0], np.sum(np.sin(np.exp(w * x))))
+
+
+@pytest.mark.parametrize(
+    ("variables", "files", "expected"),
+    [
+        ({"OMP_NUM_THREADS": "3,1"}, {}, 3),
+        ({"OMP_NUM_THREADS": "0", "PYTHON_CPU_COUNT": "default"}, {"cpu.max": "max 100000"}, 16),
+        ({"OMP_NUM_THREADS": "64", "PYTHON_CPU_COUNT": "5"}, {}, 5),
+        ({}, {"cpu.max": "150000 100000"}, 2),
+        ({}, {"cpu/cpu.cfs_quota_us": "400000", "cpu/cpu.cfs_period_us": "100000"}, 4),
+        ({}, {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 16),
+    ],
+)
+def test_the_default_count_is_the_least_of_the_limits(variables, files, expected, monkeypatch, tmp_path):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(16), raising=False)
+    monkeypatch.setattr(os, "environ", variables)
+    monkeypatch.setattr(limits, "_CGROUP", tmp_path)
+    (tmp_path / "cpu").mkdir()
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    assert limits.allowed_cores() == expected
+
+
+def test_a_blas_that_is_loaded_under_a_limit_obeys_it_until_it_is_lifted():
+    pytest.importorskip("threadpoolctl")
+    code = """
+import numpy as np, probgrad as pg, threadpoolctl
+square = pg.jit(lambda a: a @ a)
+def counts():
+    [square(np.ones((50, 50))) for _ in range(3)]
+    return {pool["num_threads"] for pool in threadpoolctl.threadpool_info()}
+before = {pool["num_threads"] for pool in threadpoolctl.threadpool_info()}
+with threadpoolctl.threadpool_limits(1):
+    assert counts() == {1}
+assert counts() == before
+"""
+    subprocess.run([sys.executable, "-c", code], env=os.environ | {"OPENBLAS_NUM_THREADS": "2"}, check=True)

@@ -1,9 +1,12 @@
 """Replay never changes an answer: whatever a model does, its fit is the eager one."""
 
+import copy
 import inspect
 import math
+import pickle
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
@@ -14,9 +17,11 @@ from numpy.testing import assert_allclose
 import probgrad as pg
 import probgrad.distributions as dist
 from probgrad.infer import SVI, Trace_ELBO
+from probgrad.inputs import Arguments
 from probgrad.optim import Adam
 from probgrad.replay.runners import replayer
 
+SETUP_RUNS = 2  # of the model, by an SVI before its first step
 Y = np.array([0.5, 1.5, -1.0, 2.0, 0.0, 1.0])
 
 
@@ -70,7 +75,7 @@ def test_arguments_arrive_as_tensors_or_as_they_were():
 def test_new_values_of_the_same_shape_reuse_the_program():
     rng = np.random.default_rng(0)
     pair = Pair(lambda z, x, weight: weight * (x * z).sum()).steps([(rng.normal(size=4), k / 40) for k in range(40)])
-    assert pair.calls == 1 + len([1, 2, 4, 8, 16, 32])  # one run finds the parameters
+    assert pair.calls == SETUP_RUNS + len([1, 2, 4, 8, 16, 32])
 
 
 def test_other_changes_record_again():
@@ -93,7 +98,7 @@ def test_a_plates_indices_replay():
         with pg.plate("rows", len(x), subsample_size=2) as rows:
             return z * x[rows].sum()
 
-    assert Pair(mean).run(50, Y).calls == 3
+    assert Pair(mean).run(50, Y).calls == SETUP_RUNS + 2
 
 
 DATA_ALONE = {
@@ -113,7 +118,7 @@ def test_python_on_data_alone_is_kept_only_while_the_data_agrees(mean):
     first = np.array([0, 1, 1]), np.array([1.0, np.nan, 2.0])
     second = np.array([3, 0, 2]), np.array([-1.0, 0.5, np.nan])
     pair = Pair(mean).run(30, *first)
-    assert pair.calls == 3
+    assert pair.calls == SETUP_RUNS + 2
     pair.run(30, *second).steps([first, second] * 10)
     assert pair.calls < 16
 
@@ -157,7 +162,7 @@ class Cube(pg.Function):
 @pytest.mark.parametrize("mean", [lambda z: Cube.apply(z), lambda z: z * scipy.special.j0(z.detach())])
 def test_an_op_with_no_kernel_is_called_back(mean):
     pair = Pair(mean).run(30)
-    assert pair.calls == 3
+    assert pair.calls == SETUP_RUNS + 2
     assert "python:" in pair.replayed.program
 
 
@@ -284,3 +289,32 @@ def test_the_cache_of_programs_is_bounded():
     f = pg.jit(lambda x: x.sum())
     assert [float(f(np.ones(size))) for size in range(60) for _ in range(3)] == np.repeat(range(60), 3).tolist()
     assert len(f._replayer._recordings) == replayer.MAX_SIGNATURES
+
+
+@pg.jit
+def decorated(x):
+    return 2 * x
+
+
+def undecorated(x):
+    return 2 * x
+
+
+@pytest.mark.parametrize("f", [decorated, pg.jit(undecorated), pg.jit(partial(np.multiply, 2))])
+def test_a_jitted_function_can_be_pickled_and_copied(f):
+    f(1.0)
+    for twin in (pickle.loads(pickle.dumps(f)), pickle.loads(pickle.dumps(f)), copy.deepcopy(f)):
+        assert [float(twin(x)) for x in (1.0, 2.0, 3.0)] == [2, 4, 6]
+        assert twin.program
+
+
+def test_live_arrays_are_read_afresh_in_every_step():
+    def step(state, scale):
+        total, table = state
+        return [total + scale * np.exp(table).sum()], None
+
+    table, runner = np.zeros(3), replayer.Replayer(step, step, jit=True)
+    for steps in runner.run(6, [np.zeros(())], Arguments((2.0,), {}), live=[table]):
+        assert steps.taken == 1
+        table += 1
+    assert steps.state[0] == pytest.approx(6 * np.exp(np.arange(6)).sum())
