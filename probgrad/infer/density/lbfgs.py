@@ -84,7 +84,9 @@ def _line_search(
     return best
 
 
-def _climb(ascent: Ascent, max_iterations: int, tolerance: float) -> Generator[Array, Evaluation, None]:
+def _climb(
+    ascent: Ascent, max_iterations: int, tolerance: float, until: Callable[[Array], object] | None
+) -> Generator[Array, Evaluation, None]:
     """Yield each point to evaluate, keeping `ascent` up to date so that the run can be abandoned at any time."""
     value, gradient = yield ascent.point
     ascent.values.append(value)
@@ -101,17 +103,25 @@ def _climb(ascent: Ascent, max_iterations: int, tolerance: float) -> Generator[A
             ascent.values.append(value)
             if iteration.bit_count() == 1:
                 ascent.path.append((point, memory.variance))
-        if found is None or small_gains == 3:
+        if found is None or small_gains == 3 or (until and until(ascent.point)):
             ascent.converged = True
             return
 
 
 def maximise_each(
-    work: Work, objective: Callable[[Array], tuple[Array, Array]], starts: Array, max_iterations: int, tolerance: float
+    work: Work,
+    objective: Callable[[Array], tuple[Array, Array]],
+    starts: Array,
+    max_iterations: int,
+    tolerance: float,
+    until: Callable[[Array], object] | None = None,
 ) -> list[Ascent]:
-    """Climb from each row of `starts`. Every call of `objective` serves all unfinished runs, and is one step."""
+    """Climb from each row of `starts`. Every call of `objective` serves all unfinished runs, and is one step.
+
+    A run ends early at the first point that satisfies `until`.
+    """
     ascents = [Ascent(start) for start in starts]
-    runs = [_climb(ascent, max_iterations, tolerance) for ascent in ascents]
+    runs = [_climb(ascent, max_iterations, tolerance, until) for ascent in ascents]
     waiting = {run: next(run) for run in runs}
     while waiting and work.step():
         values, gradients = objective(np.array(list(waiting.values())))

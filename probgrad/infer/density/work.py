@@ -12,10 +12,11 @@ from probgrad.infer.density.policy import POLICY, Policy
 from probgrad.infer.density.target import Metric, Target
 
 FARTHEST = 1e100  # a point beyond this is invalid, which keeps squares finite when an improper posterior runs away
+FAR_FAULTS = (ValueError, IndexError, ArithmeticError)
 
 
 class Spent(NamedTuple):
-    """The work so far. `stage` is "starts", "gaussian", "importance", "mixture" or "hmc"."""
+    """The work so far. `stage` is "starts", "gaussian", "screen", "importance", "mixture" or "hmc"."""
 
     stage: str
     steps: int
@@ -26,7 +27,7 @@ class Spent(NamedTuple):
 class Budget:
     """The steps that one fit may take, over all the densities and optimisers that it uses, and its policy.
 
-    A step is one evaluation of an optimiser's objective, one round of the mixture or one iteration of the chains.
+    A step is one evaluation of an optimiser's objective, one sweep of the population or one iteration of the chains.
     `progress` is called before each, so possibly thousands of times a second.
     """
 
@@ -64,7 +65,22 @@ class Work:
         self.policy = self.budget.policy
         self.stage = "starts"
         self.gradients = self.values = 0
-        self._target = target
+        self.target = target
+        self._is_far_afield = False
+
+    @property
+    def cost(self) -> float:
+        """The rough work of one value, in elements read. It is zero until the target has been used."""
+        return self.target.cost
+
+    @contextmanager
+    def far_afield(self) -> Iterator[None]:
+        """Within this, a point at which the model raises is invalid. It was not written with such points in mind."""
+        self._is_far_afield, before = True, self._is_far_afield
+        try:
+            yield
+        finally:
+            self._is_far_afield = before
 
     @property
     def so_far(self) -> Spent:
@@ -85,21 +101,43 @@ class Work:
 
     def log_density(self, points: Array) -> Array:
         self.values += len(points)
-        values = self._target.log_density(np.ascontiguousarray(points))
+        points = np.ascontiguousarray(points)
+        if not len(points):
+            return np.empty(0)
+        if self._is_far_afield:
+            values = forgiving(lambda rows: self.target.log_density(rows)[:, None], points, 1)[:, 0]
+        else:
+            values = self.target.log_density(points)
         return np.where(_valid(points, values), values, -np.inf)
 
     def value_and_grad(self, points: Array) -> tuple[Array, Array]:
         self.gradients += len(points)
-        return _cleaned(points, *self._target.value_and_grad(np.ascontiguousarray(points)))
+        points = np.ascontiguousarray(points)
+        if not len(points):
+            return np.empty(0), np.empty_like(points)
+        if self._is_far_afield:
+            both = forgiving(lambda rows: np.column_stack(self.target.value_and_grad(rows)), points, 1 + self.dim)
+            return _cleaned(points, both[:, 0], both[:, 1:])
+        return _cleaned(points, *self.target.value_and_grad(points))
 
     def trajectories(
         self, positions: Array, momenta: Array, gradients: Array, step_sizes: Array, num_steps: int, metric: Metric
     ) -> tuple[Array, Array, Array, Array]:
         self.gradients += num_steps * len(positions)
-        positions, momenta, values, gradients = self._target.trajectories(
+        positions, momenta, values, gradients = self.target.trajectories(
             positions, np.ascontiguousarray(momenta), gradients, step_sizes, num_steps, metric
         )
         return positions, momenta, *_cleaned(positions, values, gradients)
+
+
+def forgiving(evaluate: Callable[[Array], Array], points: Array, width: int) -> Array:
+    """`evaluate(points)`, of shape (n, width), with a row of NaN for each point at which it raises."""
+    try:
+        return evaluate(points)
+    except FAR_FAULTS:
+        if len(points) == 1:
+            return np.full((1, width), np.nan)
+    return np.vstack([forgiving(evaluate, half, width) for half in np.array_split(points, 2)])
 
 
 def _valid(points: Array, values: Array) -> np.ndarray:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 
 from probgrad.infer.arrays import Array, entry_name
-from probgrad.infer.diagnostics.psis import Weights, spread_errors
+from probgrad.infer.diagnostics.psis import COLUMNS_AT_ONCE, Weights, spread_errors
 from probgrad.infer.diagnostics.tails import heaviest_tail
 from probgrad.infer.diagnostics.thresholds import MAX_CORRECTION, MAX_SPREAD_ERROR
 
@@ -21,6 +21,7 @@ METHODS = {
     "mixture": "a Student-t mixture corrected by importance sampling",
     "hmc": "Hamiltonian Monte Carlo",
     "svi": "a guide fitted by SVI",
+    "laplace": "a nested Laplace approximation",
     "exact": "exact enumeration",
 }
 
@@ -32,6 +33,7 @@ Cause = Literal[
     "heavy_tails",  # and nothing else is wrong
     "missed_mass",  # a second opinion found a mode or a tail that the draws lack
     "switched_labels",  # the modes that defeated the fit are one mode with its components renumbered
+    "rounding",  # mass lies nearer to the edge of a support than a float can tell
     "max_steps",
     "unsettled",  # SVI was still moving the model's parameters
     "subsampled",  # so there was no check
@@ -40,6 +42,13 @@ Cause = Literal[
 
 HEAVY_TAILS = "the tails are too heavy for the draws to give a dependable mean and standard deviation"
 HEAVY_TAILS_ADVICE = "Rely on its quantiles and not on its mean and sd, or give it a prior with lighter tails."
+RAISE_MAX_STEPS = "Raise max_steps, or leave it out."
+LIGHTER_CHECKS = {
+    "light": "The search for other modes was a light one.",
+    "none": "No second search for other modes was made.",
+}
+ORDINARY_PROBABILITY = 0.05
+MOST_COLUMNS = 2000  # of one site, evenly spaced, whose tails are checked: of many more, some would fail by chance
 
 
 class FitWarning(UserWarning):
@@ -55,7 +64,7 @@ class Diagnostics:
     """The verdict on a fit, and the evidence for it. A figure that does not apply is NaN.
 
     Attributes:
-        stage: What made the draws: "gaussian", "importance", "mixture", "hmc", "svi" or "exact".
+        stage: What made the draws: "gaussian", "importance", "mixture", "hmc", "laplace", "svi" or "exact".
         reliable: Whether the draws were checked, and passed.
         checked: Whether they could be checked at all.
         converged: Whether the optimisers settled or, after HMC, the chains mixed.
@@ -67,11 +76,12 @@ class Diagnostics:
         reason: Why the draws are not reliable. Empty if they are.
         advice: What to try. Empty if they are reliable.
         cause: The reason as a code, such as "mixing" or "heavy_tails". Empty if the draws are reliable.
-        heavy_tailed: The sites whose mean and standard deviation cannot be trusted.
+        heavy_tailed: The sites whose mean and standard deviation cannot be trusted, though their quantiles can.
         second_opinion: The search for mass that the draws missed: "full", "light" or "none".
         log_evidence: An estimate of the log marginal likelihood.
         log_evidence_se: Its standard error.
-        notes: What else is worth knowing about the posterior, such as that it has several modes.
+        notes: What else is worth knowing about the posterior, such as that its labels switch.
+        route: "nested" if a large posterior was fitted through its sparse structure, and otherwise "general".
     """
 
     stage: str
@@ -91,6 +101,7 @@ class Diagnostics:
     log_evidence: float = np.nan
     log_evidence_se: float = np.nan
     notes: str = ""
+    route: str = "general"
 
     @property
     def quantiles_reliable(self) -> bool:
@@ -98,18 +109,35 @@ class Diagnostics:
         return self.reliable or self.cause == "heavy_tails"
 
     def __str__(self) -> str:
+        return " ".join(filter(None, [*self._sentences(), self.notes]))
+
+    def _sentences(self) -> list[str]:
         if not self.reliable:
-            worst = f" The worst site is {self.worst_site!r}." if self.worst_site else ""
-            return f"The fit is {'unreliable' if self.checked else 'unchecked'}: {self.reason}.{worst} {self.advice}"
+            worst = f"The worst site is {self.worst_site!r}." if self.worst_site else ""
+            spared = f"All but {', '.join(map(repr, self.heavy_tailed))} is reliable." if self.heavy_tailed else ""
+            verdict = f"The fit is {'unreliable' if self.checked else 'unchecked'}: {self.reason}."
+            return [verdict, worst, self.advice, spared if self.quantiles_reliable else ""]
+        if np.isnan(self.ess):
+            return ["Reliable."]
+        figures = [f"ESS {self.ess:,.0f}"]
         if self.stage == "hmc":
-            return f"Reliable: ESS {self.ess:,.0f}, R-hat {self.rhat:.2f}, {self.divergences} divergences."
-        return "Reliable." if np.isnan(self.ess) else f"Reliable: ESS {self.ess:,.0f}, k-hat {self.khat:.2f}."
+            figures += [f"R-hat {self.rhat:.2f}", f"{self.divergences} divergences"]
+        elif self.stage != "mixture" and not np.isnan(self.khat):
+            figures += [f"k-hat {self.khat:.2f}"]
+        return [f"Reliable: {', '.join(figures)}.", LIGHTER_CHECKS.get(self.second_opinion, "")]
 
     def failed(self, cause: Cause, reason: str, advice: str = "", worst_site: str = "") -> Diagnostics:
         """The same, having failed one more check. An earlier failure stands, unless it was only of heavy tails."""
         if not self.quantiles_reliable or cause == self.cause:
             return self
         return replace(self, reliable=False, cause=cause, reason=reason, advice=advice, worst_site=worst_site)
+
+    def with_heavy_tail(self, site: str, entry: str) -> Diagnostics:
+        """The same, with one more site whose mean and sd cannot be trusted. `entry` is its worst."""
+        if not self.quantiles_reliable or site in self.heavy_tailed:
+            return self
+        failed = self.failed("heavy_tails", HEAVY_TAILS, HEAVY_TAILS_ADVICE, entry)
+        return replace(failed, heavy_tailed=(*self.heavy_tailed, site))
 
     def warn(self, stacklevel: int) -> None:
         """Give the one `FitWarning`, if it is due."""
@@ -135,15 +163,27 @@ def check_weights(
     return diagnostics, worst
 
 
-def check_tails(diagnostics: Diagnostics, draws: Mapping[str, np.ndarray]) -> Diagnostics:
-    """Look for faults that a constraint or a deterministic site has made, which no unconstrained coordinate shows."""
-    for name, array in draws.items() if diagnostics.reliable else ():
+def check_tails(
+    diagnostics: Diagnostics, draws: Mapping[str, np.ndarray], derived: Collection[str], worth: float
+) -> Diagnostics:
+    """Look for heavy tails in equally weighted `draws`, which are the share `worth` of the usual number.
+
+    The `derived` sites are deterministic. One that holds probabilities is let off: those near 0 or 1 are very skewed,
+    and their errors are negligible beside the others.
+    """
+    for name, array in draws.items() if diagnostics.quantiles_reliable else ():
         if array.dtype.kind != "f" or not array.size:
             continue
-        low, high = float(array.min()), float(array.max())
-        if not math.isfinite(high - low) or (low >= 0 and high <= 1):  # a probability near 0 is skewed, and harmless
+        stride = math.ceil(array[0].size / MOST_COLUMNS)
+        columns = array.reshape(len(array), -1)[:, ::stride]
+        low, high = float(columns.min()), float(columns.max())
+        is_probability = name in derived and low >= 0 and high <= 1 and columns.mean(0).max() > ORDINARY_PROBABILITY
+        if is_probability or not math.isfinite(high - low):
             continue
-        if (column := heaviest_tail(array.reshape(len(array), -1) / np.float64(high - low or 1))) is not None:
-            worst = entry_name(name, np.unravel_index(column, array.shape[1:]))
-            return diagnostics.failed("heavy_tails", HEAVY_TAILS, HEAVY_TAILS_ADVICE, worst)
+        for start in range(0, columns.shape[1], COLUMNS_AT_ONCE):
+            column = heaviest_tail(columns[:, start : start + COLUMNS_AT_ONCE] / np.float64(high - low or 1), worth)
+            if column is not None:
+                index = np.unravel_index(stride * (start + column), array.shape[1:])
+                diagnostics = diagnostics.with_heavy_tail(name, entry_name(name, index))
+                break
     return diagnostics

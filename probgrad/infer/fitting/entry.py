@@ -10,6 +10,7 @@ from probgrad.infer.fitting import guided
 from probgrad.infer.fitting.options import Options, fitting
 from probgrad.infer.fitting.staged import by_stages
 from probgrad.infer.fitting.tuning import Optimum
+from probgrad.infer.joint.audit import audit
 from probgrad.infer.joint.compiled import CompiledTarget
 from probgrad.infer.joint.flat import BoundModel, Joint
 from probgrad.infer.keywords import check_model, refuse_shared_keywords
@@ -54,6 +55,7 @@ def fit(
     if guide is not None and (isinstance(guide, type) or not callable(guide)):
         raise TypeError(f"guide must be a function, or a guide such as AutoNormal(model), not {guide!r}.")
     bound = BoundModel(model, *wrap_arguments(args, model_kwargs))
+    audit(bound.model, bound.args, bound.kwargs)
     with fitting(seed, progress, max_steps, num_draws, last_stage) as options:
         if guide is None:
             posterior, guide = _automatically(bound, options)

@@ -7,15 +7,16 @@ import numpy as np
 
 from probgrad.autograd.tensor import Tensor
 from probgrad.distributions import Distribution, MultivariateNormal, constraints
-from probgrad.infer.arrays import Draws, entry_name
+from probgrad.infer.arrays import Draws
 from probgrad.infer.autoguide.base import AutoContinuous, AutoGuide
 from probgrad.infer.autoguide.gaussian import AutoMultivariateNormal, AutoNormal
 from probgrad.infer.density.policy import Policy
 from probgrad.infer.density.work import Budget
+from probgrad.infer.diagnostics.columns import as_columns, site_at
 from probgrad.infer.diagnostics.psis import psis
-from probgrad.infer.diagnostics.thresholds import MAX_DISAGREEMENT, MIN_WITNESS_ESS
-from probgrad.infer.diagnostics.verdict import HEAVY_TAILS_ADVICE, Diagnostics, check_tails, check_weights
+from probgrad.infer.diagnostics.verdict import HEAVY_TAILS_ADVICE, Diagnostics, FitError, check_tails, check_weights
 from probgrad.infer.fitting.options import Options
+from probgrad.infer.fitting.second_opinion import check_draws
 from probgrad.infer.fitting.staged import explained
 from probgrad.infer.fitting.tuning import Optimum, TunedSVI
 from probgrad.infer.joint.blame import naming_sites
@@ -26,10 +27,10 @@ from probgrad.infer.joint.latents import find_latents
 from probgrad.infer.prediction.completion import complete
 from probgrad.infer.results.posterior import Posterior
 from probgrad.infer.results.sites import describe_sites, worth_storing
-from probgrad.infer.stages.driver import best_gaussian, run_stages
+from probgrad.infer.stages.driver import best_gaussian
 from probgrad.infer.stages.failures import ImproperPosteriorError, NoStartingPointError
+from probgrad.infer.svi.discovery import Discover
 from probgrad.infer.svi.elbo import Trace_ELBO, TraceEnum_ELBO
-from probgrad.infer.svi.parameters import Discover
 from probgrad.inputs import Arguments
 from probgrad.model.density import trace_log_density
 from probgrad.model.enumeration import is_enumerated
@@ -189,17 +190,15 @@ def by_guide(bound: BoundModel, guide: Model, sites: Trace, optimum: Optimum, op
     names = [name for name, site in sites.items() if site.is_latent and name in drawn and not infos[name].partial]
     draws, log_ratios = _draw(bound, guide, sites, drawn, names, max(count, policy.batch_size), full is not None)
     rows, diagnostics = _judge(draws, log_ratios, options)
-    if log_ratios is not None and diagnostics.reliable and can_have_second_opinion(sites, policy):
-        if options.budget.left and (worst := _disputed_entry(bound, draws, log_ratios, options)):
-            reason = "the posterior has a mode or a tail that the guide missed"
-            advice = "Leave out guide=, or constrain the sites so that one mode remains."
-            diagnostics = diagnostics.failed("missed_mass", reason, advice, worst)
-        elif not options.budget.left:
-            reason = "max_steps left too few steps to search for a mode that the guide missed"
-            diagnostics = diagnostics.failed("max_steps", reason, "Raise max_steps, or leave it out.")
+    if log_ratios is not None and diagnostics.quantiles_reliable and can_have_second_opinion(sites, policy):
+        weighted = psis(log_ratios).resample(options.rng, policy.batch_size)
+        diagnostics = _second_opinion(diagnostics, bound, {name: draws[name][weighted] for name in draws}, options)
+    elif draws:
+        diagnostics = replace(diagnostics, second_opinion="none")
     draws = {name: array[rows] for name, array in draws.items()}
     draws = complete(bound, sites, draws, count, worth_storing(infos, count))
-    return Posterior(draws, (1, count), infos, optimum.params, check_tails(diagnostics, draws), -optimum.losses)
+    diagnostics = check_tails(diagnostics, draws, draws.keys() - set(names), options.worth)
+    return Posterior(draws, (1, count), infos, optimum.params, diagnostics, -optimum.losses)
 
 
 def _draw(
@@ -240,47 +239,24 @@ def _judge(draws: Draws, log_ratios: np.ndarray | None, options: Options) -> tup
             return rows, unchecked.failed("point_mass", reason, "Leave out guide= for a posterior.")
     weights = psis(log_ratios)
     draws = {name: array for name, array in draws.items() if array.dtype.kind == "f"}  # a rare count is no heavy tail
-    points = _columns(draws | {"": np.zeros(len(log_ratios))})  # the zeros make sure of one column
+    points = as_columns(draws | {"": np.zeros(len(log_ratios))})  # the zeros make sure of one column
     corrected = options.last_stage != "gaussian"
     diagnostics, worst = check_weights(passed, weights, points, corrected)
     if weights.passed and corrected:
         rows = weights.resample(options.rng, options.num_draws)
     advice = "The guide does not match the posterior. Try a richer one, or leave out guide= for fit's own method."
     advice = {"": "", "heavy_tails": HEAVY_TAILS_ADVICE}.get(diagnostics.cause, advice)
-    return rows, replace(diagnostics, worst_site=_entry_at(draws, worst), advice=advice)
+    site, entry = site_at(draws, worst)
+    heavy = (site,) if diagnostics.cause == "heavy_tails" else ()
+    return rows, replace(diagnostics, worst_site=entry, heavy_tailed=heavy, advice=advice)
 
 
-def _disputed_entry(bound: BoundModel, draws: Draws, log_ratios: np.ndarray, options: Options) -> str:
-    """The entry on which the stages, short of HMC, most disagree with the guide's weighted draws, if they do.
-
-    Weights see only where the guide goes. The stages start from several places, and have heavier tails.
-    """
+def _second_opinion(diagnostics: Diagnostics, bound: BoundModel, draws: Draws, options: Options) -> Diagnostics:
     try:
         joint = Joint(bound)
         joint.refuse_noise()
-        target = CompiledTarget(joint.log_density, joint.dim, quiet=True)
-        result = run_stages(target, options.rng, last_stage="mixture", budget=options.budget)
-    except ImproperPosteriorError as error:
-        raise explained(error, joint) from None
+        return check_draws(diagnostics, joint, CompiledTarget(joint.log_density, joint.dim, quiet=True), draws, options)
+    except FitError:
+        raise
     except ValueError:  # only SVI can run this model
-        return ""
-    if result.diagnostics.ess < MIN_WITNESS_ESS:
-        return ""
-    witness, rows = joint.constrain(result.draws), psis(log_ratios).resample(options.rng, len(result.draws))
-    theirs, ours = _columns(witness), _columns({name: draws[name][rows] for name in witness})
-    sd = theirs.std(axis=0) + 1e-6 * np.abs(theirs).max(axis=0) + 1e-300  # an entry can be fixed, but for rounding
-    shift, stretch = (ours.mean(axis=0) - theirs.mean(axis=0)) / sd, (ours.std(axis=0) - theirs.std(axis=0)) / sd
-    gaps = np.maximum(np.abs(shift), np.abs(stretch))
-    return _entry_at(witness, int(gaps.argmax())) if gaps.max() > MAX_DISAGREEMENT else ""
-
-
-def _columns(draws: Draws) -> np.ndarray:
-    return np.column_stack([array.reshape(len(array), array[0].size) for array in draws.values()])
-
-
-def _entry_at(draws: Draws, column: int) -> str:
-    for name, array in draws.items():
-        if column < array[0].size:
-            return entry_name(name, np.unravel_index(column, array.shape[1:]))
-        column -= array[0].size
-    return ""
+        return replace(diagnostics, second_opinion="none")

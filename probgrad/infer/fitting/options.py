@@ -21,6 +21,11 @@ class Options(NamedTuple):
     num_draws: int
     last_stage: Stage
 
+    @property
+    def worth(self) -> float:
+        """The share of the usual number of draws that is to be stored, if it is less."""
+        return min(1.0, self.num_draws / self.budget.policy.num_draws)
+
 
 @contextmanager
 def fitting(
@@ -33,5 +38,5 @@ def fitting(
         raise ValueError(f"last_stage must be one of {get_args(Stage)}, not {last_stage!r}.")
     rng = np.random.default_rng(seed)
     with Progress(None, progress) as bar, isolated(rng, taping=True):
-        budget = Budget(max_steps, lambda spent: bar.advance(1, spent.stage))
+        budget = Budget(max_steps, lambda spent: bar.advance(spent.steps - bar.done, spent.stage))
         yield Options(rng, bar, budget, int(num_draws or budget.policy.num_draws), last_stage or "hmc")

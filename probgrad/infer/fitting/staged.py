@@ -5,15 +5,32 @@ from dataclasses import replace
 
 import numpy as np
 
+from probgrad.infer.arrays import Array, Draws
 from probgrad.infer.density.target import Target
-from probgrad.infer.diagnostics.verdict import HEAVY_TAILS_ADVICE, Diagnostics, FitError, check_tails
+from probgrad.infer.diagnostics.verdict import (
+    HEAVY_TAILS_ADVICE,
+    RAISE_MAX_STEPS,
+    Cause,
+    Diagnostics,
+    FitError,
+    check_tails,
+)
 from probgrad.infer.fitting.options import Options
 from probgrad.infer.joint.flat import Joint, no_starting_point
+from probgrad.infer.joint.prior import ModelPrior
 from probgrad.infer.prediction.completion import complete
 from probgrad.infer.results.posterior import Posterior
 from probgrad.infer.results.sites import SiteInfo, describe_sites, worth_storing
 from probgrad.infer.stages.driver import Result, run_stages
 from probgrad.infer.stages.failures import ImproperPosteriorError, NoStartingPointError
+
+ADVICE: dict[Cause, str] = {
+    "": "",
+    "switched_labels": "",  # the notes say what to do
+    "heavy_tails": HEAVY_TAILS_ADVICE,
+    "max_steps": RAISE_MAX_STEPS,
+    "rounding": "Draw its logarithm or logit as the latent instead, or give it a prior that keeps off the edge.",
+}
 
 
 def by_stages(
@@ -27,27 +44,67 @@ def by_stages(
     If `joint` holds only some of the rows that `target` scores, `infos` describes the sites at their full size.
     """
     if joint.dim:
-        result = _run(target, joint, options)
-        points, diagnostics, trace = _by_chain(result, options.num_draws), _diagnose(result, joint), result.trace
+        result = run_on(target, joint, options)
+        points, diagnostics, trace = _thinned(result.chains, options.num_draws), result.diagnostics, result.trace
     elif np.isfinite(target.log_density(np.empty((1, 0)))).all():
         points, diagnostics, trace = np.empty((1, options.num_draws, 0)), Diagnostics("exact", True), np.empty(0)
     else:
         raise no_starting_point(joint.explain_failure())
-    chains, length, _ = points.shape
-    infos, count = infos or describe_sites(joint.bound, joint.sites), chains * length
-    latents = joint.constrain(points.reshape(count, joint.dim))
-    draws = complete(joint.bound, joint.sites, latents, count, worth_storing(infos, count))
-    unseen = {name: array for name, array in draws.items() if not joint.is_unconstrained(name)}
-    return Posterior(draws, (chains, length), infos, dict(joint.bound.params), check_tails(diagnostics, unseen), trace)
+    return at_points(joint, points, diagnostics, trace, options, infos)
 
 
-def _run(target: Target, joint: Joint, options: Options) -> Result:
+def run_on(target: Target, joint: Joint, options: Options, modes_only: bool = False) -> Result:
+    """The stages, with the model's prior to search from, and with their errors in terms of sites."""
     try:
         return run_stages(
-            target, options.rng, num_draws=options.num_draws, last_stage=options.last_stage, budget=options.budget
+            target,
+            options.rng,
+            prior=ModelPrior(joint),
+            num_draws=options.num_draws,
+            last_stage=options.last_stage,
+            budget=options.budget,
+            modes_only=modes_only,
         )
     except (NoStartingPointError, ImproperPosteriorError) as error:
         raise explained(error, joint) from None
+
+
+def at_points(
+    joint: Joint,
+    points: Array,
+    diagnostics: Diagnostics,
+    trace: Array,
+    options: Options,
+    infos: dict[str, SiteInfo] | None = None,
+) -> Posterior:
+    """`in_sites`, for latents with the coordinates `points` (chains, length, D)."""
+    chains, length, _ = points.shape
+    points = points.reshape(chains * length, joint.dim)
+    if rounded := joint.rounded_site(points):
+        reason = "some of the mass lies nearer to the edge of a support than a float can tell"
+        diagnostics = diagnostics.failed("rounding", reason, worst_site=rounded)
+    return in_sites(joint, joint.constrain(points), (chains, length), diagnostics, trace, options, infos)
+
+
+def in_sites(
+    joint: Joint,
+    latents: Draws,
+    shape: tuple[int, int],
+    diagnostics: Diagnostics,
+    trace: Array,
+    options: Options,
+    infos: dict[str, SiteInfo] | None = None,
+) -> Posterior:
+    """Complete draws of the latents, chain after chain, with the other sites, the check on tails, and advice."""
+    infos, count = infos or describe_sites(joint.bound, joint.sites), math.prod(shape)
+    draws = complete(joint.bound, joint.sites, latents, count, worth_storing(infos, count))
+    # Weighted draws from far out have judged the tails of the latents already, and better than these draws can.
+    is_pooled = diagnostics.stage == "importance" and joint.dim <= options.budget.policy.max_cauchy_dim
+    judged = latents.keys() if is_pooled or diagnostics.stage == "mixture" else ()
+    unseen = {name: array for name, array in draws.items() if name not in judged}
+    diagnostics = check_tails(diagnostics, unseen, draws.keys() - latents.keys(), options.worth)
+    diagnostics = replace(diagnostics, advice=diagnostics.advice or _advice(diagnostics, options))
+    return Posterior(draws, shape, infos, dict(joint.bound.params), diagnostics, trace)
 
 
 def explained(error: NoStartingPointError | ImproperPosteriorError, joint: Joint) -> FitError:
@@ -60,33 +117,19 @@ def explained(error: NoStartingPointError | ImproperPosteriorError, joint: Joint
     )
 
 
-def _by_chain(result: Result, num_draws: int) -> np.ndarray:
-    """(chains, length, D). Chains are thinned evenly to about `num_draws` in all, and never padded with repeats."""
-    if result.chains is None:
-        return result.draws[None]
-    chains, length, _ = result.chains.shape
-    kept = min(length, math.ceil(num_draws / chains))
-    return result.chains[:, np.arange(kept) * length // kept]
+def _thinned(chains: Array, num_draws: int) -> Array:
+    """Chains are thinned evenly to about `num_draws` in all, and never padded with repeats."""
+    count, length, _ = chains.shape
+    kept = math.ceil(num_draws / count)
+    return chains[:, np.arange(kept) * length // kept] if kept < length else chains
 
 
-def _diagnose(result: Result, joint: Joint) -> Diagnostics:
-    advice = "" if result.diagnostics.reliable else _advice(result)
-    return replace(result.diagnostics, worst_site=joint.site_of(result.worst), advice=advice)
-
-
-def _advice(result: Result) -> str:
-    if result.diagnostics.cause == "max_steps":
-        return "Raise max_steps, or leave it out."
-    if result.diagnostics.cause == "heavy_tails":
-        return HEAVY_TAILS_ADVICE
-    if result.diagnostics.stage != "hmc":
+def _advice(diagnostics: Diagnostics, options: Options) -> str:
+    if diagnostics.cause in ADVICE:
+        return ADVICE[diagnostics.cause]
+    if options.last_stage != "hmc":
         return "Leave out last_stage, so that fit can correct it."
-    if len(result.approximation.shapes) > 1:
-        return (
-            "The posterior has several modes. If they differ only by labels or signs, order or constrain the sites; "
-            "otherwise try a non-centred form, tighter priors or a long MCMC run."
-        )
     return (
-        "If it is a group scale or is drawn with one, try a non-centred form (LocScaleReparam); otherwise try tighter "
-        "priors or a long MCMC run."
+        "If it is a group scale or is drawn with one, try a non-centred form (LocScaleReparam). If the posterior has "
+        "several modes, constrain the sites so that one remains. Otherwise try tighter priors."
     )

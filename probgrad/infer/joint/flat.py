@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -11,18 +12,23 @@ import numpy as np
 from probgrad.autograd.context import Bookmark, current_generator
 from probgrad.autograd.tensor import Tensor, wrap
 from probgrad.infer.arrays import Draws, entry_name
+from probgrad.infer.diagnostics.thresholds import MAX_ROUNDED
 from probgrad.infer.diagnostics.verdict import FitError
 from probgrad.infer.joint.blame import find_non_finite
+from probgrad.infer.joint.edges import least_concentration, log_prob_of_coordinates
 from probgrad.infer.joint.initialization import Strategy
-from probgrad.infer.joint.latents import constrain, find_latents, is_identity, require_own_supports
+from probgrad.infer.joint.latents import Latent, constrain, find_latents, is_identity, require_own_supports
 from probgrad.model.density import total, trace_log_density
 from probgrad.model.enumeration import Enumeration, is_enumerated
 from probgrad.model.handlers import Model, Trace, substitute, trace
+from probgrad.model.isolation import isolated
+from probgrad.model.primitives import Factor
 from probgrad.model.site import Handler, Site
 from probgrad.ops.checks import REFUSALS, deferred_checks
 from probgrad.ops.packing import starts, unpack
 from probgrad.replay import Mapped
 
+SATURATING = 20.0  # no bijection rounds to an edge at a coordinate smaller than this
 _CHANGING_SITES = "fit needs the same latent sites, in the same shapes, on every run of the model"
 
 
@@ -59,13 +65,16 @@ def summed_log_density(sites: Trace, enumeration: Enumeration | None) -> Tensor:
     return enumeration.log_density(sites) if enumeration else trace_log_density(sites)
 
 
-class _Place(constrain):
+class Place(constrain):
     """`constrain`, refusing a latent that has no coordinates: left alone, it would be drawn afresh at every point."""
 
     def before(self, site: Site) -> None:
         super().before(site)
         if site.is_latent and site.value is None and not is_enumerated(site):
             raise ValueError(f"{_CHANGING_SITES}, but {site.name!r} is new. Use np.where in place of `if`.")
+
+
+Placing = Callable[[dict[str, Tensor], Sequence[Latent]], Place]  # makes a `Place`, or one in other coordinates
 
 
 class Joint:
@@ -87,6 +96,7 @@ class Joint:
         self.enumeration = bound.enumeration(values, self.sites)
         if self.enumeration and not any(latent.is_subsampled for latent in self.latents):
             require_own_supports(bound, (), {}, self.latents)
+        self._at_edges = self._find_edges()
 
     def refuse_noise(self) -> None:
         """Refuse a model that draws random numbers of its own: line searches and weights need a fixed density."""
@@ -99,18 +109,54 @@ class Joint:
                 "latent site, turn dropout off, or pass guide= to fit it by SVI."
             )
 
-    def run(self, point: Tensor) -> tuple[Trace, constrain]:
-        """The model's sites at `point`, and the handler that put them there."""
+    def split(self, point: Tensor) -> dict[str, Tensor]:
+        """The coordinates of each latent, in its own shape."""
         parts = unpack(point, [latent.shape for latent in self.latents]) if self.latents else ()
-        place = _Place({latent.name: part for latent, part in zip(self.latents, parts)})
+        return {latent.name: part for latent, part in zip(self.latents, parts)}
+
+    def run(self, point: Tensor, placing: Placing | None = None) -> tuple[Trace, constrain]:
+        """The model's sites at `point`, and the handler that put them there."""
+        place = (placing or Place)(self.split(point), self.latents)
         sites = self.bound.trace(place, self.enumeration)
         if missing := [latent.name for latent in self.latents if latent.name not in place.values]:
             raise ValueError(f"{_CHANGING_SITES}, but one run left out {missing}. Use np.where in place of `if`.")
-        return sites, place
+        return self.exact_at_edges(sites, place), place
 
-    def log_density(self, point: Tensor) -> Tensor:
+    def exact_at_edges(self, sites: Trace, place: constrain) -> Trace:
+        """`sites`, in which each latent that may pile up at an edge is scored from its coordinates."""
+        scores = {name: log_prob_of_coordinates(sites[name].fn, place.unconstrained[name]) for name in self._at_edges}
+        return sites | {name: replace(sites[name], fn=Factor(score)) for name, score in scores.items()}
+
+    def _find_edges(self) -> list[str]:
+        """The latents whose concentration is below 1, or might be. The others keep their own, faster, densities."""
+        first = {latent.name: least_concentration(self.sites[latent.name].fn) for latent in self.latents}
+        if all(least is None for least in first.values()):
+            return []
+        moved = {latent.name: wrap(np.asarray(latent.start + 0.1)) for latent in self.latents}
+        sites = self.sites
+        with isolated(seed=0), deferred_checks(), suppress(*REFUSALS):
+            sites = sites | self.bound.trace(constrain(moved))
+        varies = {name: least_concentration(sites[name].fn) != least for name, least in first.items()}
+        return [name for name, least in first.items() if least is not None and (least < 1 or varies[name])]
+
+    def rounded_site(self, points: np.ndarray) -> str | None:
+        """A site that loses mass to rounding: many of `points` give it a value that floats cannot move any further."""
+        for latent, start, stop in zip(self.latents, self._starts, self._starts[1:]):
+            if latent.transform is None or is_identity(latent.transform) or latent.name in self._at_edges:
+                continue
+            far = points[(np.abs(points[:, start:stop]) > SATURATING).any(axis=1), start:stop]
+            if len(far) > MAX_ROUNDED * len(points) and latent.shape == self.sites[latent.name].value.shape:
+                near, beyond = (
+                    latent.transform(wrap(each * far.reshape(-1, *latent.shape))).numpy() for each in (1.02, 1.04)
+                )
+                is_stuck = (near == beyond).reshape(far.shape) & (np.abs(far) > SATURATING)
+                if is_stuck.sum(axis=0).max() > MAX_ROUNDED * len(points):
+                    return latent.name
+        return None
+
+    def log_density(self, point: Tensor, placing: Placing | None = None) -> Tensor:
         """The log density of the coordinates: the model's, with the Jacobians of its constraints."""
-        sites, place = self.run(point)
+        sites, place = self.run(point, placing)
         return total([summed_log_density(sites, self.enumeration), *place.log_jacobians.values()])
 
     def constrain(self, points: np.ndarray) -> Draws:
@@ -130,9 +176,8 @@ class Joint:
 
         return dict(zip(names, Mapped(values, [points[0]], quiet=True)(points)[0]))
 
-    def is_unconstrained(self, name: str) -> bool:
-        """Whether the values of a site are its coordinates."""
-        return any(latent.name == name and is_identity(latent.transform) for latent in self.latents)
+    def latent_of(self, coordinate: int) -> Latent:
+        return self.latents[np.searchsorted(self._starts, coordinate, side="right") - 1]
 
     def site_of(self, coordinate: int) -> str:
         """The site that a coordinate belongs to, with its index if the site has one entry for each coordinate."""
@@ -147,8 +192,7 @@ class Joint:
         point = Tensor(current_generator().uniform(-1, 1, self.dim))
 
         def run(sources: Sequence[Tensor]) -> None:
-            parts = unpack(sources[0], [latent.shape for latent in self.latents]) if self.latents else ()
-            with constrain({latent.name: part for latent, part in zip(self.latents, parts)}):
+            with constrain(self.split(sources[0])):
                 self.bound()
 
         try:

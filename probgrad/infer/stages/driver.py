@@ -1,60 +1,73 @@
-"""Run the stages in order, stopping at the first whose answer passes its check."""
+"""Run the stages in order, stopping at the first whose answer passes its checks."""
 
 from dataclasses import dataclass, replace
-from typing import Literal, get_args
+from functools import cached_property
+from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 
 from probgrad.infer.arrays import Array
 from probgrad.infer.density.gaussian import Gaussian
+from probgrad.infer.density.prior import Prior
 from probgrad.infer.density.target import Target
 from probgrad.infer.density.work import Budget, Spent, Work
-from probgrad.infer.diagnostics.thresholds import AMPLE_SHARE, MAX_RHAT, MAX_SPREAD_ERROR
-from probgrad.infer.diagnostics.verdict import HEAVY_TAILS, Diagnostics, check_weights
-from probgrad.infer.mcmc import hmc
-from probgrad.infer.stages import student_mixture
-from probgrad.infer.stages.failures import reject_improper
-from probgrad.infer.stages.fixed_draws import GaussianFit, fit_gaussians
+from probgrad.infer.diagnostics import thresholds
+from probgrad.infer.diagnostics.moments import Moments, Summary
+from probgrad.infer.diagnostics.verdict import Diagnostics, check_weights
+from probgrad.infer.stages.chains import chains_from, chains_from_batch, judge
 from probgrad.infer.stages.importance import DEFENSIVE, Batch, Mixture, draw_batch
-from probgrad.infer.stages.mean_field import as_candidate, fit_mean_fields, widened, with_correlations
-from probgrad.infer.stages.starts import find_candidates, finite_starts
-from probgrad.infer.stages.tails import missed_tail
+from probgrad.infer.stages.modes import find_modes
+from probgrad.infer.stages.pool import Pool, pool_draws
+from probgrad.infer.stages.population import Census, run_population
 
 Stage = Literal["gaussian", "importance", "mixture", "hmc"]
 
-COLLAPSED = 20  # a fit that widening moves by this many of its standard deviations had shrunk into a funnel's neck
+MISSED_MASS = "draws from the prior and from far out found mass that the fit's own draws lack"
+
+
+class Answer(NamedTuple):
+    """What one stage offers."""
+
+    draws: Array  # (chains, length, D), equally weighted. Other stages give one chain, shuffled, perhaps with repeats
+    diagnostics: Diagnostics  # with no advice
 
 
 @dataclass(frozen=True)
 class Result:
     """Draws in unconstrained space, and how they came about."""
 
-    draws: Array  # (num_draws, D), equally weighted and in random order; some may be repeats
-    diagnostics: Diagnostics  # with no advice and no site's name
-    worst: int  # the coordinate that mixed worst, or that the weights move most
+    chains: Array  # as in `Answer`
+    diagnostics: Diagnostics
     approximation: Mixture  # the variational answer, a Gaussian per mode, best first
     trace: Array  # the best Gaussian's ELBO at each iteration
-    chains: Array | None  # (chains, iterations, D), if HMC made the draws
     work: Spent
+
+    @property
+    def draws(self) -> Array:
+        return self.chains.reshape(-1, self.chains.shape[-1])
 
 
 def run_stages(
     target: Target,
     rng: np.random.Generator,
     *,
+    prior: Prior | None = None,
     num_draws: int = 4000,
     last_stage: Stage = "hmc",
     budget: Budget | None = None,
+    modes_only: bool = False,
 ) -> Result:
-    """Draw from `target` by the cheapest stage that passes its check. A failed check is reported, never raised.
+    """Draw from `target` by the cheapest stage that passes its checks. A failed check is reported, never raised.
 
     Args:
         target: The log density.
         rng: The source of all randomness.
-        num_draws: How many draws to return.
+        prior: Where to look for mass that the Gaussians miss. By default it is flat.
+        num_draws: How many draws to return. Chains return all that they made.
         last_stage: Go no further than this. "gaussian" returns uncorrected draws from the variational answer, which
             are reliable only if importance weights would hardly move them.
         budget: The steps left to the fit. The answer reached when they run out is still checked.
+        modes_only: Stop at importance sampling if all that is wrong is the shape of a single mode.
 
     Raises:
         NoStartingPointError: The density was nowhere found to be finite.
@@ -65,132 +78,190 @@ def run_stages(
     for name, count in (("target.dim", target.dim), ("num_draws", num_draws)):
         if count < 1:
             raise ValueError(f"{name} must be at least 1, not {count}")
+    work = Work(target, budget)
     with np.errstate(all="ignore"):  # trial points overflow, and then count as invalid
-        return _run(Work(target, budget), rng, num_draws, last_stage)
+        ladder = _Ladder(work, rng, prior or Prior(target.dim), num_draws, last_stage)
+        draws, diagnostics = ladder.climb(modes_only)
+        fits = ladder.modes.fits
+        return Result(draws, ladder.concluded(diagnostics), Mixture.of(fits), np.array(fits[0].trace), work.so_far)
 
 
 def best_gaussian(target: Target, rng: np.random.Generator, budget: Budget) -> Gaussian:
     """The variational answer at the best mode, unchecked. It raises as `run_stages` does."""
     with np.errstate(all="ignore"):
-        return _variational(Work(target, budget), rng)[0].gaussian
+        return find_modes(Work(target, budget), rng, None).fits[0].gaussian
 
 
-def _run(work: Work, rng: np.random.Generator, num_draws: int, last_stage: Stage) -> Result:
-    policy = work.policy
-    large = work.dim > policy.max_dense_dim
-    fits = _variational(work, rng)
-    approximation, size = Mixture.of(fits), max(num_draws, policy.batch_size)
+class _Ladder:
+    """One fit: what its stages have found so far, and the rules for which runs next."""
 
-    stage: Stage = "gaussian" if last_stage == "gaussian" else "importance"
-    work.stage = stage
-    plain = stage == "gaussian" or work.dim > policy.max_student_dim
-    proposal = approximation if plain else Mixture.of(fits, DEFENSIVE)
-    # In a large posterior a full batch is dear and seldom passes, so a small one decides whether to draw it.
-    batch = draw_batch(work, rng, proposal, policy.trial_size if large and last_stage == "hmc" else size)
-    if len(batch.points) < size and batch.weights.share > policy.promising_share:
-        batch = draw_batch(work, rng, proposal, size)
+    def __init__(self, work: Work, rng: np.random.Generator, prior: Prior, num_draws: int, last_stage: Stage) -> None:
+        self.work, self.policy, self.rng, self.prior = work, work.policy, rng, prior
+        self.num_draws, self.last_stage = num_draws, last_stage
+        self.modes = find_modes(work, rng, prior)
+        self.batch_size = max(num_draws, self.policy.batch_size)
+        self.batch = self._first_batch()
+        self.census: Census | None = None
 
-    # A Gaussian that only just passes can still miss the tail of a group scale, so a later stage is preferred,
-    # unless there are several modes, between which chains could not move.
-    settled = batch.weights.passed and (batch.weights.share >= AMPLE_SHARE or len(fits) > 1)
-    if not settled and last_stage in ("mixture", "hmc") and work.dim <= policy.max_mixture_dim and not work.exhausted:
-        work.stage = stage = "mixture"
-        batch = student_mixture.adapt_mixture(work, rng, batch)
-        settled = batch.weights.passed
+    def climb(self, modes_only: bool) -> Answer:
+        work, policy, weights = self.work, self.policy, self.batch.weights
+        one_mode = len(self.modes.fits) == 1
+        # Above this size, climbers that have not come home are nearly always slow, and not in another basin.
+        suspicious = self.modes.is_rugged and work.dim <= policy.max_population_first_dim
+        weighted = self._by_importance() if weights.passed else None
+        if weighted is not None and weighted.diagnostics.reliable:
+            # A Gaussian that only just passes can still miss the tail of a group scale.
+            if one_mode and not suspicious and weights.share >= thresholds.AMPLE_SHARE:
+                return weighted
+            if (suspicious or not one_mode) and not self._can_search:  # no other stage would know the modes better
+                return weighted
+        if self.last_stage in ("gaussian", "importance") or work.exhausted:
+            return weighted or self._by_importance()
 
-    samples = None
-    if not settled and last_stage == "hmc" and batch.weights.ess > 0 and not work.exhausted:
+        only_shape = one_mode and not suspicious and (weighted is None or weighted.diagnostics.reliable)
+        if only_shape and modes_only:
+            return weighted or self._by_importance()
+        has_population = self.modes.prior_draws is not None and work.dim <= policy.max_mixture_dim and weights.ess > 0
+        prefers_chains = work.dim > policy.max_population_first_dim or policy.is_costly(work.cost)
+        chained = None
+        if not has_population or (only_shape and prefers_chains):
+            chained = self._by_chains()
+            if not has_population or (chained is not None and chained.diagnostics.quantiles_reliable):
+                return chained or weighted or self._by_importance()
+
+        swept = self._by_population()
+        if swept is None:
+            return chained or weighted or self._by_importance()
+        if swept.diagnostics.quantiles_reliable:
+            return swept
+        chained = chained or self._by_chains()
+        # Chains cannot weigh one mode against another, but they are the better guess at a single one.
+        return chained if chained is not None and (one_mode or chained.diagnostics.quantiles_reliable) else swept
+
+    def concluded(self, diagnostics: Diagnostics) -> Diagnostics:
+        """The verdict, with what the search for modes adds to it, and with how thorough that search was."""
+        modes, searched = self.modes, self.census is not None and self._can_search
+        has_doubts = modes.is_rugged or len(modes.fits) > 1
+        if modes.symmetry is not None:
+            diagnostics = replace(diagnostics, notes=modes.symmetry.describe(self.prior.name_of(modes.symmetry.column)))
+        has_labels = modes.symmetry is not None and modes.symmetry.kind == "labels"
+        if not searched and (has_labels or len(modes.fits) >= self.policy.max_modes):
+            diagnostics = diagnostics.failed("missed_mass", "the posterior may have more modes than were found")
+        if has_labels and not diagnostics.quantiles_reliable:
+            diagnostics = replace(diagnostics, cause="switched_labels")
+
+        if self.work.exhausted and has_doubts and self.census is None:
+            diagnostics = diagnostics.failed("missed_mass", "the search for other modes had not finished")
+        if self.work.exhausted and not diagnostics.reliable:
+            reason = f"{diagnostics.reason}, when max_steps={self.work.budget.max_steps} was reached"
+            diagnostics = replace(diagnostics, cause="max_steps", reason=reason)
+
+        is_light = not searched and (has_doubts or self.policy.is_costly(self.work.cost))
+        return replace(
+            diagnostics, second_opinion="none" if modes.prior_draws is None else "light" if is_light else "full"
+        )
+
+    @property
+    def _can_search(self) -> bool:
+        """Whether the population can be tempered, which is what finds modes that the screen did not."""
+        return self.work.dim <= self.policy.max_mixture_dim and self.policy.can_temper(self.work.cost)
+
+    def _first_batch(self) -> Batch:
+        work, policy, fits = self.work, self.policy, self.modes.fits
+        work.stage = "gaussian" if self.last_stage == "gaussian" else "importance"
+        plain = self.last_stage == "gaussian" or work.dim > policy.max_student_dim
+        proposal = Mixture.of(fits) if plain else Mixture.of(fits, DEFENSIVE)
+        if work.dim > policy.max_dense_dim and self.last_stage == "hmc":  # a full batch is dear, and seldom passes
+            trial = draw_batch(work, self.rng, proposal, policy.trial_size)
+            if trial.weights.share <= policy.promising_share:
+                return trial
+        return draw_batch(work, self.rng, proposal, self.batch_size)
+
+    @cached_property
+    def _pool(self) -> Pool:
+        assert self.modes.prior_draws is not None
+        return pool_draws(self.work, self.rng, self.batch, self.modes.prior_draws)
+
+    def _by_importance(self) -> Answer:
+        """Stage 3, and the screen's check on it."""
+        if len(self.batch.points) < self.batch_size:
+            self.batch = draw_batch(self.work, self.rng, self.batch.proposal, self.batch_size)
+        points, weights, corrected = self.batch.points, self.batch.weights, self.last_stage != "gaussian"
+        diagnostics = Diagnostics(
+            "importance" if corrected else "gaussian", True, converged=self.modes.fits[0].converged
+        )
+        diagnostics = self._named(*check_weights(diagnostics, weights, points, corrected))
+        if self.modes.prior_draws is None or not weights.passed:
+            chosen = weights.resample(self.rng, self.num_draws) if corrected else self.rng.permutation(len(points))
+            return Answer(
+                points[None, chosen[: self.num_draws]], _with_evidence(diagnostics, self.batch, weights.passed)
+            )
+
+        pool = self._pool
+        summary = Summary.of(pool.batch_features, weights.normalised if corrected else np.ones(len(points)))
+        pooled = Summary.of(pool.draws.features, pool.weights)
+        gaps = pooled.moments.gaps(Moments.of(pool.batch_features[summary.resample(self.rng, self.policy.batch_size)]))
+        if gaps.max() > (thresholds.MAX_POOL_GAP if corrected else thresholds.MAX_CORRECTION):
+            diagnostics = diagnostics.failed("missed_mass", MISSED_MASS, worst_site=self._widest(gaps))
+        diagnostics = self._with_tails(diagnostics, pooled.remote > thresholds.MAX_REMOTE)
+        return Answer(points[None, summary.resample(self.rng, self.num_draws)], _with_evidence(diagnostics, pool))
+
+    def _by_population(self) -> Answer | None:
+        """Stage 4. None if the steps ran out too soon."""
+        assert self.modes.prior_draws is not None
+        self.work.stage = "mixture"
+        census = self.census = run_population(self.work, self.rng, self._pool, self.modes.prior_draws)
+        if census is None:
+            return None
+        worst = self._widest(census.gaps)
+        diagnostics = Diagnostics(
+            "mixture", True, converged=census.mixed, khat=census.khat, ess=census.ess, worst_site=worst
+        )
+        if not census.mixed:
+            reason = (
+                f"the particles did not mix (two sets of them differ by {census.gaps.max():.2f} standard deviations)"
+            )
+            diagnostics = diagnostics.failed("mixing", reason, worst_site=worst)
+        diagnostics = _with_evidence(self._with_tails(diagnostics, census.heavy), census, census.mixed)
+        return Answer(census.states.points[None, census.summary.resample(self.rng, self.num_draws)], diagnostics)
+
+    def _by_chains(self) -> Answer | None:
+        """Stage 5, if it is allowed and there are steps for it. After the population, it must agree with that."""
+        work, census = self.work, self.census
+        if self.last_stage != "hmc" or work.exhausted:
+            return None
         work.stage = "hmc"
-        starts = _with_minor_modes(work, _chain_starts(work, rng, batch, by_weight=not large), approximation)
-        samples = hmc.run_hmc(work, rng, starts, fits[0].gaussian)
-        if large and samples is not None and not samples.mixed:
-            samples = _retry_from_wide_side(work, rng, fits, samples)
+        if census is None:
+            samples = chains_from_batch(work, self.rng, self.modes.fits, self.batch)
+        else:
+            starts = census.states.points[census.summary.resample(self.rng, self.policy.chains)]
+            samples = chains_from(work, self.rng, self.modes.fits, starts)
+        if samples is None:
+            return None
+        diagnostics = replace(self._named(*judge(samples)), khat=self.batch.weights.khat)
+        if census is not None:
+            gaps = census.gaps_from(self.prior.evaluate(samples.draws.reshape(-1, work.dim))[1])
+            if gaps.max() > thresholds.MAX_CHAINS_GAP:
+                reason = f"the chains and the particles differ by {gaps.max():.2f} standard deviations"
+                diagnostics = diagnostics.failed("missed_mass", reason, worst_site=self._widest(gaps))
+            diagnostics = self._with_tails(diagnostics, census.heavy)
+        return Answer(samples.draws.swapaxes(0, 1), diagnostics)
 
-    if samples is None:
-        if len(batch.points) < size:
-            batch = draw_batch(work, rng, proposal, size)
-        chosen = rng.permutation(size)[:num_draws] if stage == "gaussian" else batch.weights.resample(rng, num_draws)
-        draws, chains = batch.points[chosen], None
-        diagnostics = Diagnostics(stage, True, converged=fits[0].converged)
-        diagnostics, worst = check_weights(diagnostics, batch.weights, batch.points, corrected=stage != "gaussian")
-        if diagnostics.reliable and (coordinate := missed_tail(work, rng, batch)) is not None:
-            diagnostics, worst = diagnostics.failed("heavy_tails", HEAVY_TAILS), coordinate
-    else:
-        pooled = samples.draws.reshape(-1, work.dim)
-        chosen = rng.permutation(np.resize(rng.permutation(len(pooled)), num_draws))
-        draws, chains = pooled[chosen], samples.draws.swapaxes(0, 1)
-        diagnostics, worst = _judge_samples(samples, batch.weights.khat)
-    if work.exhausted and not diagnostics.reliable:
-        reason = f"{diagnostics.reason}, when max_steps={work.budget.max_steps} was reached"
-        diagnostics = replace(diagnostics, cause="max_steps", reason=reason)
-    return Result(draws, diagnostics, worst, approximation, np.array(fits[0].trace), chains, work.so_far)
+    def _widest(self, gaps: Array) -> str:
+        return self.prior.name_of(int(gaps.argmax()))
 
+    def _named(self, diagnostics: Diagnostics, worst: int) -> Diagnostics:
+        """Name the worst coordinate of a check that knew only its number."""
+        heavy = (self.prior.site_of(worst),) if diagnostics.cause == "heavy_tails" else ()
+        return replace(diagnostics, worst_site=self.prior.name_of(worst), heavy_tailed=heavy)
 
-def _variational(work: Work, rng: np.random.Generator) -> list[GaussianFit]:
-    fits = _fit_from(work, rng, finite_starts(work, rng))
-    if not work.exhausted:
-        reject_improper(work, rng, fits[0].gaussian)
-    return fits
+    def _with_tails(self, diagnostics: Diagnostics, heavy: np.ndarray) -> Diagnostics:
+        for feature in np.flatnonzero(heavy & self.prior.reported).tolist():
+            diagnostics = diagnostics.with_heavy_tail(self.prior.site_of(feature), self.prior.name_of(feature))
+        return diagnostics
 
 
-def _fit_from(work: Work, rng: np.random.Generator, starts: Array) -> list[GaussianFit]:
-    if work.dim > work.policy.max_dense_dim:
-        work.stage = "gaussian"
-        return [with_correlations(work, rng, fit) for fit in fit_mean_fields(work, rng, starts[0])]
-    candidates = find_candidates(work, rng, starts)
-    work.stage = "gaussian"
-    if not candidates[0].regular and not work.exhausted:
-        candidates = sorted([*candidates, as_candidate(work, rng, starts[0])], key=lambda candidate: -candidate.score)
-    return fit_gaussians(work, rng, candidates)
-
-
-def _chain_starts(work: Work, rng: np.random.Generator, batch: Batch, by_weight: bool) -> Array:
-    """Distinct valid draws: chains that began together could agree without having mixed.
-
-    In a large posterior the weights are mostly noise, and choosing by them could drop a mode.
-    """
-    valid = np.flatnonzero(np.isfinite(batch.values))
-    log_weights = np.log(batch.weights.normalised[valid] + 1e-300) if by_weight else 0.0
-    order = np.argsort(-(log_weights + rng.gumbel(size=len(valid))))
-    return batch.points[np.resize(valid[order], work.policy.chains)]
-
-
-def _with_minor_modes(work: Work, starts: Array, approximation: Mixture) -> Array:
-    """Give a chain to each further mode that matters, so that R-hat shows it if the others miss it."""
-    means = np.array([shape.mean for shape in approximation.shapes])
-    wanted = (approximation.weights > work.policy.minor_mode_share) & np.isfinite(work.value_and_grad(means)[0])
-    return np.vstack([means[1:][wanted[1:]], starts])[: len(starts)]
-
-
-def _retry_from_wide_side(
-    work: Work, rng: np.random.Generator, fits: list[GaussianFit], first: hmc.Samples
-) -> hmc.Samples:
-    """Chains that start in a funnel's neck do not leave it, but those that start above its bulk soon come down."""
-    wide = Mixture.of([replace(fit, gaussian=widened(work, rng, fit)) for fit in fits])
-    before, after = fits[0].gaussian, wide.shapes[0]
-    if not (np.abs(after.mean - before.mean) > COLLAPSED * before.sd).any():
-        return first
-    batch = draw_batch(work, rng, wide, work.policy.trial_size)
-    if not batch.weights.ess:
-        return first
-    starts = _with_minor_modes(work, _chain_starts(work, rng, batch, by_weight=False), wide)
-    second = hmc.run_hmc(work, rng, starts, after)
-    return second if second is not None and second.rhat.max() < first.rhat.max() else first
-
-
-def _judge_samples(samples: hmc.Samples, khat: float) -> tuple[Diagnostics, int]:
-    """The verdict on the chains, and their worst coordinate."""
-    rhat, ess = float(samples.rhat.max()), float(samples.ess.min())
-    diagnostics = Diagnostics(
-        "hmc", True, converged=samples.mixed, khat=khat, ess=ess, rhat=rhat, divergences=samples.divergences
-    )
-    worst = int(samples.rhat.argmax() if rhat >= MAX_RHAT else samples.ess.argmin())
-    diverged = f"{samples.divergences} of {samples.transitions} transitions diverged"
-    if not samples.mixed:
-        reason = f"the chains did not mix (R-hat {rhat:.2f}, {ess:.0f} effective draws)"
-        return diagnostics.failed("mixing", f"{reason} and {diverged}" if samples.diverged else reason), worst
-    if samples.diverged:
-        return diagnostics.failed("divergences", diverged), worst
-    if samples.spread_errors.max() > MAX_SPREAD_ERROR:
-        return diagnostics.failed("heavy_tails", HEAVY_TAILS), int(samples.spread_errors.argmax())
-    return diagnostics, worst
+def _with_evidence(diagnostics: Diagnostics, source: Batch | Pool | Census, is_sound: bool = True) -> Diagnostics:
+    if not is_sound:
+        return diagnostics
+    return replace(diagnostics, log_evidence=source.evidence.log, log_evidence_se=source.evidence.se)

@@ -65,7 +65,7 @@ def reject_improper(work: Work, rng: np.random.Generator, gaussian: Gaussian) ->
     # A coordinate's width when the others are held still, to within a small factor.
     width = 1 / np.abs(gaussian.colour_gradient(rng.standard_normal((8, work.dim)))).mean(axis=0)
     on_ridge = probed[~(sd[probed] < MIN_ELONGATION * width[probed])]
-    ridges = gaussian.metric.velocity(axes[np.isin(probed, on_ridge)]) / sd[on_ridge, None]
+    ridges = gaussian.covariance_times(axes[np.isin(probed, on_ridge)]) / sd[on_ridge, None]
     for ridge in _level_rays(work, cloud, ridges, (1e3, -1e3)):
         raise ImproperPosteriorError(
             int(np.abs(ridge).argmax()), "lies on a flat ridge: other coordinates can offset it"

@@ -1,6 +1,7 @@
 """Stage 2: maximise the ELBO of a full-rank Gaussian on fixed draws, which makes it a job for L-BFGS."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -27,16 +28,18 @@ class GaussianFit:
     converged: bool
 
 
-def fit_gaussians(work: Work, rng: np.random.Generator, candidates: list[Candidate]) -> list[GaussianFit]:
-    """Fit the promising candidates. Returns one fit per mode that matters, best first."""
+def fit_gaussians(
+    work: Work, rng: np.random.Generator, candidates: list[Candidate], known: Sequence[GaussianFit] = ()
+) -> list[GaussianFit]:
+    """Fit the promising candidates. Returns one fit per mode that matters, the `known` ones included, best first."""
     z = _whitened_draws(rng, work.dim)
     limit = work.gradients + work.policy.gaussian_gradients
-    fits: list[GaussianFit] = []
+    floor = max([candidates[0].score, *(fit.elbo for fit in known)]) - HOPELESS
+    fits = list(known)
     for candidate in candidates:
         if any(fit.gaussian.contains(candidate.gaussian.mean) for fit in fits):
             continue
-        is_hopeless = candidate.score < candidates[0].score - HOPELESS
-        if is_hopeless or len(fits) == work.policy.max_modes or work.gradients > limit:
+        if candidate.score < floor or len(fits) - len(known) == work.policy.max_modes or work.gradients > limit:
             break
         fit = _fit(work, candidate.gaussian, z, limit)
         # Against a hard edge of the support, the only Gaussians whose draws are all valid are far too narrow.

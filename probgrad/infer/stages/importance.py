@@ -9,6 +9,7 @@ import numpy as np
 from probgrad.infer.arrays import Array
 from probgrad.infer.density.gaussian import Gaussian
 from probgrad.infer.density.work import Work
+from probgrad.infer.diagnostics.moments import Evidence
 from probgrad.infer.diagnostics.psis import Weights, psis, systematic
 from probgrad.infer.stages.fixed_draws import GaussianFit
 
@@ -53,10 +54,11 @@ class Mixture:
         """(components, n): the log of each component's weight times its density."""
         dim = len(self.shapes[0].mean)
         offsets = np.log(self.weights / len(self.dofs)) - [shape.log_det for shape in self.shapes]
-        return np.concatenate([offsets[:, None] + _log_standard(squared_distances, dim, dof) for dof in self.dofs])
+        return np.concatenate([offsets[:, None] + log_standard(squared_distances, dim, dof) for dof in self.dofs])
 
 
-def _log_standard(squared_radius: Array, dim: int, dof: float) -> Array:
+def log_standard(squared_radius: Array, dim: int, dof: float) -> Array:
+    """The log density of a standard Student-t, or normal, in `dim` dimensions."""
     if dof == NORMAL:
         return -0.5 * (squared_radius + dim * math.log(2 * math.pi))
     constant = math.lgamma((dof + dim) / 2) - math.lgamma(dof / 2) - dim / 2 * math.log(dof * math.pi)
@@ -77,6 +79,7 @@ class Batch:
     points: Array
     values: Array
     weights: Weights
+    evidence: Evidence
 
 
 def draw_batch(work: Work, rng: np.random.Generator, proposal: Mixture, count: int) -> Batch:
@@ -88,4 +91,4 @@ def draw_batch(work: Work, rng: np.random.Generator, proposal: Mixture, count: i
         points[chunk] = proposal.sample(rng, min(rows, count - start))
         values[chunk] = work.log_density(points[chunk])
         log_ratios[chunk] = values[chunk] - proposal.log_density(points[chunk])
-    return Batch(proposal, points, values, psis(log_ratios))
+    return Batch(proposal, points, values, psis(log_ratios), Evidence.of(log_ratios))

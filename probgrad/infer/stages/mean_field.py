@@ -59,7 +59,8 @@ def widened(work: Work, rng: np.random.Generator, fit: GaussianFit) -> LowRankGa
     When latents are correlated in many directions (an intercept and a slope for each group), a diagonal fit makes
     them too narrow, and their group scale can follow them to zero. This fit errs on the other side.
     """
-    gaussian = LowRankGaussian.diagonal(fit.gaussian.mean, np.sqrt(fit.gaussian.metric.diagonal))
+    assert isinstance(fit.gaussian, LowRankGaussian)
+    gaussian = LowRankGaussian.diagonal(fit.gaussian.mean, fit.gaussian.scale)
     z = _standardised_draws(rng, work.dim)
     for _ in range(MAX_ROUNDS // 2):
         shape = local_gaussian(work, rng, gaussian.at(z[::PAIRS]), gaussian.scale)

@@ -21,11 +21,14 @@ class Candidate(NamedTuple):
     score: float  # a rough ELBO
     truncated: bool  # some draws were invalid, and the score is that of the rest
     regular: bool = False  # it is the Laplace approximation at a mode that its run reached
+    is_peak: bool = False  # ... and that run did not merely stall on a ridge
 
 
-def finite_starts(work: Work, rng: np.random.Generator) -> Array:
-    """Points with a finite value and gradient: the origin, then draws from Uniform(-2, 2)."""
-    count = work.policy.num_starts
+def finite_starts(work: Work, rng: np.random.Generator, likely: Array | None = None) -> Array:
+    """Points with a finite value and gradient: the origin, draws from Uniform(-2, 2), and any `likely` prior draws."""
+    likely = np.empty((0, work.dim)) if likely is None else likely
+    likely = likely[np.isfinite(work.value_and_grad(likely)[0])]
+    count = work.policy.num_starts - len(likely) // 2
     pairs = mirrored(rng.uniform(-2, 2, (count // 2, work.dim)))  # in opposite pairs, as modes often differ by a sign
     points = np.vstack([np.zeros(work.dim), pairs])[:count]
     invalid = np.isinf(work.value_and_grad(points)[0])
@@ -37,9 +40,9 @@ def finite_starts(work: Work, rng: np.random.Generator) -> Array:
         radius = 10 ** rng.uniform(-4, 4, (count, 1)) if widen else 2.0
         points[invalid] = radius * rng.uniform(-1, 1, (invalid.sum(), work.dim))
         invalid[invalid] = np.isinf(work.value_and_grad(points[invalid])[0])
-    if invalid.all():
+    if invalid.all() and not len(likely):
         raise NoStartingPointError(work.gradients)
-    return points[~invalid]
+    return np.vstack([points[~invalid], likely])
 
 
 def find_candidates(work: Work, rng: np.random.Generator, starts: Array) -> list[Candidate]:
@@ -59,7 +62,9 @@ def find_candidates(work: Work, rng: np.random.Generator, starts: Array) -> list
         offers += [DenseGaussian(point, math.sqrt(variance) * np.eye(work.dim)) for point, variance in ascent.path]
         values = work.log_density(np.concatenate([offer.at(z) for offer in offers])).reshape(len(offers), -1)
         best = max(map(_scored, offers, values + surprise), key=lambda candidate: candidate.score)
-        candidates.append(best._replace(regular=ascent.converged and best.gaussian is peak))
+        regular = ascent.converged and best.gaussian is peak
+        newton_step = peak.whiten_gradient(work.value_and_grad(peak.mean[None])[1][0])
+        candidates.append(best._replace(regular=regular, is_peak=regular and bool(np.abs(newton_step).max() < 0.1)))
     return sorted(candidates, key=lambda candidate: -candidate.score)
 
 

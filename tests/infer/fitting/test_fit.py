@@ -12,8 +12,6 @@ import probgrad as pg
 import probgrad.distributions as dist
 from probgrad import handlers
 from probgrad.distributions import constraints
-from probgrad.infer.density.target import BaseTarget, Metric
-from probgrad.infer.joint.compiled import CompiledTarget
 from tests.infer import known_models as known
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -41,23 +39,6 @@ def test_accurate_and_says_so(name):
     assert fit.diagnostics.reliable and fit.diagnostics.checked and not fit.diagnostics.reason
 
 
-@pytest.mark.parametrize("rank", [0, 2])
-def test_compiled_trajectories_are_the_plain_ones(rank):
-    rng = np.random.default_rng(0)
-    target = CompiledTarget(lambda x: dist.Gamma(3.0, x[0] + 2).log_prob(np.exp(x[1:])).sum() - x[0] ** 2, 3)
-    positions, momenta = rng.uniform(-1, 1, (2, 6, 3))
-    momenta[1, 0] = -300.0  # this chain runs into a negative rate
-    metric = Metric(np.array([1.0, 0.5, 2.0]), rng.normal(size=(rank, 3)), np.full(rank, 0.1))
-    for steps in (1, 7):
-        request = positions, momenta, target.value_and_grad(positions)[1], rng.uniform(0.02, 0.05, 6), steps, metric
-        compiled, plain = target.trajectories(*request), BaseTarget.trajectories(target, *request)
-        assert_allclose(compiled[2], plain[2])
-        assert_array_equal(np.isinf(compiled[2]), np.arange(6) == 1)
-        for ours, theirs in zip(compiled, plain):
-            assert_allclose(np.delete(ours, 1, 0), np.delete(theirs, 1, 0))
-    assert all(program.machine for program in target._programs.values())
-
-
 def test_only_discrete_latents_are_exact():
     def model():
         z = pg.sample("z", dist.Bernoulli(0.2), infer=known.ENUMERATE)
@@ -75,10 +56,9 @@ def test_a_deep_funnel_gets_one_warning_that_names_the_site():
     assert not fit.diagnostics.reliable and "unreliable" in str(fit.summary())
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_a_variance_that_rare_draws_carry_is_reported(seed):
-    with pytest.warns(pg.FitWarning):
-        pg.fit(known.funnel(2, 3.0).model, seed=seed)
+def test_a_variance_that_rare_draws_carry_is_reported():
+    with pytest.warns(pg.FitWarning, match="tails are too heavy"):
+        assert pg.fit(known.funnel(2, 4.0).model, seed=0).diagnostics.heavy_tailed == ("x",)
 
 
 @pytest.mark.parametrize(

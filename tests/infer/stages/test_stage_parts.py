@@ -67,7 +67,7 @@ def test_a_gaussians_views_agree(gaussian, rng):
     assert_allclose(gaussian.whiten(gaussian.colour(z)), z)
     assert_allclose(gaussian.colour_gradient(gaussian.whiten_gradient(g)), g)
     assert_allclose(gaussian.whiten_gradient(g) @ z.T, g @ gaussian.colour(z).T)
-    assert_allclose(gaussian.metric.velocity(g), g @ covariance)
+    assert_allclose(gaussian.covariance_times(g), g @ covariance)
     assert_allclose(gaussian.sd**2, covariance.diagonal())
     assert_allclose(gaussian.entropy, stats.multivariate_normal(cov=covariance).entropy())
 
@@ -97,20 +97,3 @@ def test_a_widened_fit_leaves_a_funnels_neck(rng):
     with np.errstate(all="ignore"):
         wide = widened(Work(target), rng, GaussianFit(neck, 0.0, [], True))
     assert_allclose(wide.mean[0], target.mean[0], atol=0.1)
-
-
-def test_leapfrog_follows_the_exact_flow_and_is_reversible(gaussian, rng):
-    precision = np.linalg.inv(covariance_of(gaussian))
-    target = known.Known(4, lambda x: (-0.5 * (x @ precision * x).sum(1), -x @ precision))
-    x, p = rng.normal(size=(2, 2, 4))
-    sizes, times = np.array([0.001, 0.002]), np.array([[0.5], [1.0]])
-    end, momenta, values, gradients = target.trajectories(x, p, -x @ precision, sizes, 500, gaussian.metric)
-    assert_allclose(end, x * np.cos(times) + gaussian.metric.velocity(p) * np.sin(times), atol=1e-4)
-    assert_allclose(values, target.log_density(end))
-    assert_allclose(target.trajectories(end, -momenta, gradients, sizes, 500, gaussian.metric)[0], x)
-
-
-def test_a_chain_that_leaves_the_support_spoils_only_itself():
-    x, metric = np.ones((2, 1)), LowRankGaussian.diagonal(np.zeros(1), np.ones(1)).metric
-    values = known.half_normal().trajectories(x, np.array([[-9.0], [1.0]]), -x, np.full(2, 0.1), 5, metric)[2]
-    assert values[0] == -np.inf and np.isfinite(values[1])

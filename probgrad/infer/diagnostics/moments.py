@@ -1,0 +1,84 @@
+"""Comparing sets of weighted draws by their means and standard deviations, in a way that has no units."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from probgrad.infer.arrays import Array
+from probgrad.infer.diagnostics.psis import systematic
+from probgrad.infer.diagnostics.thresholds import REMOTE
+
+
+class Moments(NamedTuple):
+    """The mean and standard deviation of each column."""
+
+    mean: Array
+    sd: Array
+
+    @classmethod
+    def of(cls, columns: Array, weights: Array | None = None) -> "Moments":
+        """Of `columns` (n, M). The `weights` (n,) need not sum to 1."""
+        shares = np.full(len(columns), 1 / len(columns)) if weights is None else weights / weights.sum()
+        mean = columns[0] + shares @ (columns - columns[0])
+        variance = shares @ np.square(columns - mean)
+        rounding = 1e-14 * np.abs(mean) + 1e-300  # so that a constant, such as a correlation's diagonal, has no gap
+        return cls(mean, np.sqrt(variance) + rounding)
+
+    def squares(self, columns: Array) -> Array:
+        """The squared distances of `columns` from the mean, in standard deviations."""
+        return np.square((columns - self.mean) / self.sd).clip(max=1e300)
+
+    def gaps(self, other: "Moments") -> Array:
+        """For each column, the difference of means in the smaller sd, or that of log sds if it is larger."""
+        shift = np.abs(self.mean - other.mean) / np.minimum(self.sd, other.sd)
+        return np.nan_to_num(np.maximum(shift, np.abs(np.log(self.sd / other.sd))), nan=np.inf)
+
+
+class Summary(NamedTuple):
+    """Weighted draws, and how well equally weighted ones can stand for them."""
+
+    moments: Moments
+    remote: Array  # for each column, the share of its variance that lies too far out for a few thousand draws to reach
+    order: np.ndarray  # of the draws, from the most central to the most extreme
+    shares: Array  # their normalised weights
+
+    @classmethod
+    def of(cls, columns: Array, weights: Array) -> "Summary":
+        shares = weights / weights.sum()
+        moments = Moments.of(columns, shares)
+        squares = moments.squares(columns)
+        remote = shares @ np.where(squares > REMOTE**2, squares, 0.0)
+        return cls(moments, remote, np.argsort(squares.max(axis=1)), shares)
+
+    def resample(self, rng: np.random.Generator, count: int) -> np.ndarray:
+        """Indices of `count` equally weighted draws, shuffled. Each depth of the tails gets its exact share of them."""
+        return rng.permutation(self.order[systematic(rng, self.shares[self.order], count)])
+
+
+def squashed(columns: Array, chosen: np.ndarray, draws: Array) -> Array:
+    """`columns`, with the `chosen` ones mapped into a bounded range about the quartiles of `draws`.
+
+    A heavy tail makes the moments of any two sets of draws differ. After this, only their quantiles can.
+    """
+    if not chosen.any():
+        return columns
+    low, middle, high = np.quantile(draws[:, chosen], [0.25, 0.5, 0.75], axis=0)
+    columns = columns.copy()
+    columns[:, chosen] = np.arctan2(columns[:, chosen] - middle, high - low)
+    return columns
+
+
+class Evidence(NamedTuple):
+    """An estimate of the log of the posterior's normalising constant, and its standard error."""
+
+    log: float
+    se: float
+
+    @classmethod
+    def of(cls, log_ratios: Array) -> "Evidence":
+        """From the importance ratios of independent draws."""
+        largest = log_ratios.max()
+        ratios = np.exp(log_ratios - largest)
+        mean = ratios.mean()
+        return cls(float(largest + np.log(mean)), float(ratios.std() / mean / math.sqrt(len(ratios))))

@@ -1,0 +1,132 @@
+"""A model's prior over its unconstrained coordinates: one program that draws from it, and one that scores it."""
+
+from collections.abc import Callable, Collection, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from probgrad.autograd.tensor import Tensor
+from probgrad.distributions.distribution import MaskedDistribution, Wrapper
+from probgrad.distributions.transforms import biject_to
+from probgrad.infer.arrays import Array, entry_name
+from probgrad.infer.density.prior import Prior
+from probgrad.infer.density.work import FAR_FAULTS, forgiving
+from probgrad.infer.joint.flat import Joint
+from probgrad.infer.joint.latents import constrain, is_identity
+from probgrad.model.density import total
+from probgrad.model.handlers import Trace, trace
+from probgrad.model.site import Handler, Site
+from probgrad.replay import Mapped
+
+RECORDING_ATTEMPTS = 20
+
+
+class _Finished(BaseException):
+    """Ends a run of the model. It is no `Exception`, so that a model which catches those lets it pass."""
+
+
+class _StopAfter(Handler):
+    """End the run once these sites have their values. What follows them is the likelihood, where the cost lies."""
+
+    def __init__(self, names: Collection[str]) -> None:
+        super().__init__()
+        self.waiting = set(names)
+
+    def after(self, site: Site) -> None:
+        self.waiting.discard(site.name)
+        if not self.waiting:
+            raise _Finished
+
+
+class ModelPrior(Prior):
+    """The latent sites' own distributions, whatever `scale` weights them by, with any marked sites summed out."""
+
+    def __init__(self, joint: Joint) -> None:
+        super().__init__(joint.dim)
+        self.joint = joint
+        sizes = [latent.start.size for latent in joint.latents]
+        self._drawn = [latent.name for latent in joint.latents if _can_draw(joint.sites[latent.name].fn)]
+        self._constrained = [latent.name for latent in joint.latents if not is_identity(latent.transform)]
+        self._entries = [
+            (name, index) for name in self._constrained for index in np.ndindex(joint.sites[name].value.shape)
+        ]
+        self.flat = np.repeat([latent.name not in self._drawn for latent in joint.latents], sizes)
+        unconstrained = np.repeat([latent.name not in self._constrained for latent in joint.latents], sizes)
+        self.reported = np.r_[unconstrained, np.ones(len(self._entries), bool)]
+        enumeration = joint.enumeration
+        depends_on_marked = enumeration and any(map(enumeration.depends_on_marked, self._drawn))
+        self._marked = list(enumeration.variables) if enumeration and depends_on_marked else []
+        self._programs: dict[str, Mapped] = {}
+
+    def name_of(self, feature: int) -> str:
+        dim = self.joint.dim
+        return self.joint.site_of(feature) if feature < dim else entry_name(*self._entries[feature - dim])
+
+    def site_of(self, feature: int) -> str:
+        dim = self.joint.dim
+        return self.joint.latent_of(feature).name if feature < dim else self._entries[feature - dim][0]
+
+    def complete(self, points: Array) -> Array:
+        return self._map(self._draw, points, self.joint.dim) if self._drawn else points
+
+    def evaluate(self, points: Array) -> tuple[Array, Array]:
+        columns = self._map(self._score, points, 1 + len(self._entries))
+        return columns[:, 0], np.hstack([points, columns[:, 1:]]) if self._entries else points
+
+    def _run(self, *handlers: Handler) -> Trace:
+        stop = _StopAfter([*(latent.name for latent in self.joint.latents), *self._marked])
+        with suppress(_Finished), trace() as sites, ExitStack() as stack:
+            for handler in (*handlers, stop):
+                stack.enter_context(handler)
+            self.joint.bound()
+        return sites
+
+    def _draw(self, point: Tensor) -> list[Tensor]:
+        parts = self.joint.split(point)
+        sites = self._run(constrain({name: part for name, part in parts.items() if name not in self._drawn}))
+        parts |= {name: biject_to(sites[name].fn.support).inv(sites[name].value) for name in self._drawn}
+        return list(parts.values())
+
+    def _score(self, point: Tensor) -> list[Tensor]:
+        place, enumeration = constrain(self.joint.split(point), self.joint.latents), self.joint.enumeration
+        sites = self.joint.exact_at_edges(self._run(enumeration or Handler(), place), place)
+        priors = {name: replace(sites[name], scale=None) for name in (*self._drawn, *self._marked)}
+        terms = (
+            [enumeration.log_density(priors)] if enumeration and self._marked else map(Site.log_prob, priors.values())
+        )
+        jacobians = [place.log_jacobians[name] for name in self._drawn if name in place.log_jacobians]
+        return [total([*terms, *jacobians]), *(place.values[name] for name in self._constrained)]
+
+    def _map(self, function: Callable[[Tensor], Sequence[Tensor]], points: Array, width: int) -> Array:
+        """The outputs of `function` at each point, side by side in `width` columns, and NaN where it fails."""
+        key = function.__name__
+        for point in points[:RECORDING_ATTEMPTS]:
+            if key not in self._programs:
+                with suppress(*FAR_FAULTS):
+                    self._programs[key] = Mapped(function, [point], quiet=True)
+        if key not in self._programs or not len(points):
+            return np.full((len(points), width), np.nan)
+
+        def columns(points: Array) -> Array:
+            outputs, invalid = self._programs[key](np.ascontiguousarray(points), tolerant=True)
+            joined = np.hstack([each.reshape(len(points), -1) for each in outputs], dtype=np.float64)
+            joined[invalid] = np.nan
+            return joined
+
+        return forgiving(columns, points, width)
+
+
+def _can_draw(fn: Any) -> bool:
+    """A masked site can be drawn from too, but the mask says that its distribution is not its prior."""
+    inner = fn
+    while isinstance(inner, Wrapper):
+        if isinstance(inner, MaskedDistribution):
+            return False
+        inner = inner.base_dist
+    try:
+        fn.sample(rng=0)
+    except NotImplementedError:
+        return False
+    return True

@@ -1,0 +1,82 @@
+"""Stages 1 and 2 as a whole: find the modes that matter, and fit a Gaussian to each."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from probgrad.infer.arrays import Array
+from probgrad.infer.density.prior import Prior
+from probgrad.infer.density.work import Work
+from probgrad.infer.diagnostics.moments import Moments
+from probgrad.infer.diagnostics.symmetry import Symmetry, find_symmetry
+from probgrad.infer.stages.climbers import find_strays
+from probgrad.infer.stages.failures import reject_improper
+from probgrad.infer.stages.fixed_draws import GaussianFit, fit_gaussians
+from probgrad.infer.stages.mean_field import as_candidate, fit_mean_fields, with_correlations
+from probgrad.infer.stages.reference import PriorDraws, Reference
+from probgrad.infer.stages.starts import find_candidates, finite_starts
+
+RUGGED = 4  # distinct peaks among the starts, however low: with so many, a higher one is easily missed
+SYMMETRY_DRAWS = 200
+
+
+@dataclass(frozen=True)
+class Modes:
+    """What the search found."""
+
+    fits: list[GaussianFit]  # best first
+    prior_draws: PriorDraws | None = None  # None if the posterior is too large to be screened
+    is_rugged: bool = False  # there are other peaks, or places from which climbers did not reach the best one
+    symmetry: Symmetry | None = None  # between the best fit and another
+
+
+def find_modes(work: Work, rng: np.random.Generator, prior: Prior | None) -> Modes:
+    """Fit Gaussians from several starts. Given a `prior`, also start from it, and then send climbers out from it.
+
+    Raises:
+        NoStartingPointError: The density was nowhere found to be finite.
+        ImproperPosteriorError: Its mass appears to be infinite.
+    """
+    if work.dim > work.policy.max_dense_dim:
+        start = finite_starts(work, rng)[0]
+        work.stage = "gaussian"
+        return Modes(
+            _proper(work, rng, [with_correlations(work, rng, fit) for fit in fit_mean_fields(work, rng, start)])
+        )
+    if prior is None:
+        return Modes(_from_starts(work, rng, finite_starts(work, rng))[0])
+    work.log_density(np.zeros((1, work.dim)))  # a target learns its cost by being used
+    draws = Reference(work, prior).draw(rng)
+    fits, peaks = _from_starts(work, rng, finite_starts(work, rng, draws.likeliest(work.policy.prior_starts)))
+    work.stage = "screen"
+    if prior.flat.any():
+        draws = Reference(work, prior, fits[0].gaussian).draw(rng)
+    strays = find_strays(work, rng, draws, fits[0].gaussian)
+    if len(strays) and not work.exhausted:
+        best, fits = fits[0], fit_gaussians(work, rng, find_candidates(work, rng, strays), fits)
+        if fits[0] is not best:
+            _proper(work, rng, fits)
+    return Modes(fits, draws, len(strays) > 0 or peaks >= RUGGED, _symmetry(rng, prior, fits))
+
+
+def _from_starts(work: Work, rng: np.random.Generator, starts: Array) -> tuple[list[GaussianFit], int]:
+    """The fits, and how many distinct peaks the starts led to."""
+    candidates = find_candidates(work, rng, starts)
+    work.stage = "gaussian"
+    if not candidates[0].regular and not work.exhausted:
+        candidates = sorted([*candidates, as_candidate(work, rng, starts[0])], key=lambda candidate: -candidate.score)
+    return _proper(work, rng, fit_gaussians(work, rng, candidates)), sum(each.is_peak for each in candidates)
+
+
+def _proper(work: Work, rng: np.random.Generator, fits: list[GaussianFit]) -> list[GaussianFit]:
+    if not work.exhausted:
+        reject_improper(work, rng, fits[0].gaussian)
+    return fits
+
+
+def _symmetry(rng: np.random.Generator, prior: Prior, fits: list[GaussianFit]) -> Symmetry | None:
+    if len(fits) == 1:
+        return None
+    z = rng.standard_normal((SYMMETRY_DRAWS, len(prior.flat)))
+    best, *others = (Moments.of(prior.evaluate(fit.gaussian.at(z))[1]) for fit in fits)
+    return next(filter(None, (find_symmetry(best, other, prior.reported) for other in others)), None)
