@@ -45,6 +45,12 @@ def local_gaussian(work: Work, rng: np.random.Generator, points: Array, scale: A
     return LowRankGaussian(points.mean(axis=0), scale, *_extreme_directions(hessian, rng, scale, slack))
 
 
+def corrected_normal(work: Work, rng: np.random.Generator) -> LowRankGaussian:
+    """The standard normal, stretched in the few directions in which the curvature at the origin is far from 1."""
+    origin, scale, slack = np.zeros(work.dim), np.ones(work.dim), np.zeros(work.dim, bool)
+    return LowRankGaussian(origin, scale, *_extreme_directions(_Hessian(work, origin[None]), rng, scale, slack))
+
+
 def _equilibrate(hessian: _Hessian, rng: np.random.Generator, scale: Array) -> tuple[Array, np.ndarray]:
     """Rescale until the Hessian's rows have about unit length, as measured on random signs.
 

@@ -1,6 +1,8 @@
 """Rank-normalised split R-hat and effective sample size (Vehtari, Gelman, Simpson, Carpenter and Bürkner, 2021)."""
 
 import math
+from collections.abc import Callable, Iterable
+from functools import lru_cache
 
 import numpy as np
 
@@ -14,24 +16,34 @@ def rhat_and_ess(draws: Array) -> tuple[Array, Array]:
 
     A coordinate that never moved, or chains of under 8 iterations, give an R-hat of inf and an ESS of 0.
     """
+    return _worst_over(draws, lambda rows: (rows, np.abs(rows - np.median(rows, axis=1, keepdims=True))))
+
+
+def bulk_ess(draws: Array) -> Array:
+    """Each coordinate's bulk ESS alone, which is the figure that other libraries print."""
+    return _worst_over(draws, lambda rows: (rows,))[1]
+
+
+def _worst_over(draws: Array, views: Callable[[Array], Iterable[Array]]) -> tuple[Array, Array]:
+    """The largest R-hat and the least ESS among the `views` of each coordinate's draws."""
     iterations, chains, dim = draws.shape
-    rhat, ess = np.full(dim, np.inf), np.zeros(dim)
     if iterations < 8:
-        return rhat, ess
+        return np.full(dim, np.inf), np.zeros(dim)
+    rhat, ess = np.empty((2, dim))
     half = iterations // 2
     scores = _normal_scores(2 * half * chains)
     columns = max(1, CHUNK // (iterations * chains))
     for start in range(0, dim, columns):
         chunk = slice(start, start + columns)
         split = np.concatenate([draws[:half, :, chunk], draws[-half:, :, chunk]], axis=1).T
-        flat = split.reshape(len(split), -1)
-        folded = np.abs(flat - np.median(flat, axis=1, keepdims=True))
-        bulk, tails = (_split_statistics(scores[_doubled_ranks(x)].reshape(split.shape)) for x in (flat, folded))
-        rhat[chunk], ess[chunk] = np.maximum(bulk[0], tails[0]), np.minimum(bulk[1], tails[1])
+        normalised = (scores[_doubled_ranks(x)].reshape(split.shape) for x in views(split.reshape(len(split), -1)))
+        rhats, sizes = zip(*map(_split_statistics, normalised))
+        rhat[chunk], ess[chunk] = np.max(rhats, axis=0), np.min(sizes, axis=0)
     stuck = ~np.isfinite(rhat)
     return np.where(stuck, np.inf, rhat), np.where(stuck, 0.0, ess)
 
 
+@lru_cache(maxsize=1)  # a large posterior is checked in many pieces of one length
 def _normal_scores(count: int) -> Array:
     """Blom's scores for the ranks 1, 1.5, 2, ..., count."""
     from statistics import NormalDist  # a tenth of the time that scipy.special takes to import
