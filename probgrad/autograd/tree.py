@@ -54,11 +54,11 @@ def flatten_like(structure: Structure, tree: Any, what: str) -> list[Any]:
     elif structure and keys is None and isinstance(tree, (tuple, list)) and len(tree) == len(children):
         parts = list(tree)
     else:
-        raise TypeError(f"{what} must have the structure {_outline(structure)}, not {_outline(flatten(tree)[1])}.")
+        raise TypeError(f"{what} must have the structure {outline(structure)}, not {outline(flatten(tree)[1])}.")
     return [leaf for child, part in zip(children, parts) for leaf in flatten_like(child, part, what)]
 
 
-def _outline(structure: Structure) -> str:
+def outline(structure: Structure) -> str:
     return repr(_build(structure, iter(lambda: ..., None))).replace("Ellipsis", "*")
 
 
