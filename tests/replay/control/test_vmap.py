@@ -96,7 +96,8 @@ def test_each_member_has_draws_of_its_own_with_their_gradients():
         with using_generator(0):
             return vmap(lambda loc: dist.Normal(loc, scale).rsample())(np.zeros(5))
 
-    noise = dist.Normal(0, 1).sample((5,), rng=0)
+    with using_generator(0):
+        noise = np.stack([dist.Normal(0, 1).sample() for _ in range(5)])
     assert_allclose(draws(2.0), 2 * noise)
     assert_allclose(pg.jacobian(draws)(2.0), noise)
 
