@@ -1,6 +1,20 @@
 """Effect handlers, which change what a model's statements do. Each is a context manager, a wrapper and a decorator."""
 
-from probgrad.model.handlers import block, condition, mask, replay, scale, scope, seed, substitute, trace
+from probgrad.model.handlers import (
+    block,
+    condition,
+    config_enumerate,
+    do,
+    infer_config,
+    mask,
+    replay,
+    scale,
+    scope,
+    seed,
+    substitute,
+    trace,
+    uncondition,
+)
 from probgrad.model.observations import ShapeError
 from probgrad.model.reparam import LocScaleReparam, TransformReparam, reparam
 from probgrad.model.shapes import format_shapes
@@ -15,7 +29,10 @@ __all__ = [
     "TransformReparam",
     "block",
     "condition",
+    "config_enumerate",
+    "do",
     "format_shapes",
+    "infer_config",
     "mask",
     "reparam",
     "replay",
@@ -24,4 +41,5 @@ __all__ = [
     "seed",
     "substitute",
     "trace",
+    "uncondition",
 ]

@@ -46,6 +46,8 @@ class _RequireValues(Handler):
             raise ValueError(f"log_density has no value for the latent site {site.name!r}. Add it to `values`.")
 
     def after(self, site: Site) -> None:
+        if site.is_latent and (count := site.kwargs.get("steps_given")) is not None:
+            raise ShapeError(f"Site {site.name!r} has shape {site.fn.shape()}, but its value has only {count} steps.")
         if site.is_latent and site.value.shape != site.fn.shape():
             raise ShapeError(
                 f"Site {site.name!r} has shape {site.fn.shape()}, but its value has shape {site.value.shape}."

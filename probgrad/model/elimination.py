@@ -1,21 +1,25 @@
 """Variable elimination in nested plates, at a cost linear in their sizes (Obermeyer et al. 2019, "Tensor variable
 elimination for plated factor graphs")."""
 
+from __future__ import annotations
+
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from probgrad import distributions
 from probgrad.autograd.primitives import add, broadcast_to, kept_shape, reshape, sum_axes
-from probgrad.autograd.tensor import Tensor
+from probgrad.autograd.tensor import Tensor, as_tensor
 from probgrad.model.site import PlateFrame, weighted
 from probgrad.ops import random
 from probgrad.ops.indexing import take_along_axis
 from probgrad.ops.logic import where
 from probgrad.ops.reductions import logsumexp
-from probgrad.ops.shape import moveaxis
+from probgrad.ops.shape import flip, moveaxis, transpose
 from probgrad.ops.softmax import softmax
 
 MAX_STATES = 1 << 22  # joint values in one table, for each row of its plates
@@ -26,13 +30,30 @@ class EnumerationError(ValueError):
     """The marked sites of a model cannot be summed out exactly."""
 
 
+class Time(NamedTuple):
+    """The steps of a scan. They count as a plate, whose axis is the first batch axis of every table."""
+
+    frame: PlateFrame
+    reverse: bool
+
+
 class Variable(NamedTuple):
     """A site to sum out. Variables sort in the order that they ran."""
 
     position: int
     name: str
     size: int
-    plates: frozenset[PlateFrame]
+    plates: frozenset[PlateFrame]  # for a site in a scan, these include `time`
+    time: Time | None = None
+    is_previous: bool = False  # it stands for the site's value one step earlier
+
+    @property
+    def previous(self) -> Variable:
+        return self._replace(is_previous=True)
+
+    @property
+    def present(self) -> Variable:
+        return self._replace(is_previous=False)
 
 
 class Table(NamedTuple):
@@ -44,6 +65,9 @@ class Table(NamedTuple):
     scale: Any  # still to be multiplied in
     name: str  # of one of the sites whose densities it holds, for messages
     members: frozenset[str] = frozenset()  # the names of all those sites
+
+
+Drawn = dict[Variable, Tensor]
 
 
 def check_table_size(name: str, states: int, rows: int) -> None:
@@ -80,21 +104,21 @@ class Elimination:
     ratio of the two.
     """
 
-    def __init__(self, tables: Iterable[Table], scales: dict[Variable, Any]) -> None:
+    def __init__(self, tables: Sequence[Table], scales: dict[Variable, Any]) -> None:
         self.scales = scales
         self.results: list[Table] = []
-        self._joints: list[tuple[Variable, Table]] = []  # each variable's table just before it was summed out
+        self._draws: list[Callable[[Drawn], Drawn]] = []  # for each sum, its variables' draws given the later sums'
+        # The variables that a later step depends on, which can only be summed out along with all of their steps.
+        self._chained = {each.present for table in tables for each in table.variables if each.is_previous}
         pending: dict[frozenset[PlateFrame], list[Table]] = {}
         for table in tables:
             pending.setdefault(table.plates, []).append(table)
         while pending:
             innermost = max(pending, key=len)
-            for table in self._sum_local_variables(pending.pop(innermost), innermost):
-                if table.variables:
-                    table = _leave_plates(table)
-                    pending.setdefault(table.plates, []).append(table)
-                else:
-                    self.results.append(table)
+            left, chains = self._group_chains(self._sum_local_variables(pending.pop(innermost), innermost), innermost)
+            self.results += [table for table in left if not table.variables]
+            for table in [*(_leave_plates(table) for table in left if table.variables), *map(self._sum_chain, chains)]:
+                pending.setdefault(table.plates, []).append(table)
 
     def _sum_local_variables(self, tables: Sequence[Table], plates: frozenset[PlateFrame]) -> Iterable[Table]:
         """Sum out the variables that lie in just these plates, always the one with the smallest table next."""
@@ -107,7 +131,8 @@ class Elimination:
         def states(variable: Variable) -> int:
             return math.prod(each.size for each in {each for key in uses[variable] for each in live[key].variables})
 
-        costs = {variable: states(variable) for variable in sorted(uses) if variable.plates == plates}
+        local = (each for each in sorted(uses) if each.plates == plates and each.present not in self._chained)
+        costs = {variable: states(variable) for variable in local}
         while costs:
             variable = min(costs, key=costs.__getitem__)
             check_table_size(variable.name, costs.pop(variable), math.prod(frame.size for frame in plates))
@@ -119,31 +144,119 @@ class Elimination:
         return live.values()
 
     def _sum_out(self, variable: Variable, tables: Sequence[Table]) -> Table:
-        scale = self.scales[variable]
         variables = tuple(sorted({each for table in tables for each in table.variables}))
-        aligned = []
-        for table in tables:
-            leading = [each.size if each in table.variables else 1 for each in variables]
-            aligned.append(reshape(_rescaled(table, scale), (*leading, *table.values.shape[len(table.variables) :])))
-        members = frozenset().union(*[table.members for table in tables])
-        joint = Table(reduce(add, aligned), variables, variable.plates, scale, tables[-1].name, members)
-        self._joints.append((variable, joint))
-        return joint._replace(
-            values=logsumexp(joint.values, variables.index(variable)),
-            variables=tuple(each for each in variables if each != variable),
-        )
+        joint = _added(tables, variables, self.scales[variable])
+        others = tuple(each for each in variables if each != variable)
 
-    def draw(self) -> dict[Variable, Tensor]:
+        def draw(drawn: Drawn) -> Drawn:
+            logits = _given(joint.values, variables, others, drawn)
+            return {variable: random.categorical(softmax(moveaxis(logits, 0, -1), -1), ())}
+
+        self._draws.append(draw)
+        return joint._replace(values=logsumexp(joint.values, variables.index(variable)), variables=others)
+
+    def _group_chains(
+        self, tables: Iterable[Table], plates: frozenset[PlateFrame]
+    ) -> tuple[list[Table], list[list[Table]]]:
+        """The tables that have no chain of just these plates, and the others in groups that share none."""
+        left: list[Table] = []
+        groups: list[tuple[set[Variable], list[Table]]] = []
+        for table in tables:
+            own = {each.present for each in table.variables if each.plates == plates}
+            if not own:
+                left.append(table)
+                continue
+            met = [group for group in groups if group[0] & own]
+            groups = [group for group in groups if not group[0] & own]
+            groups.append((own.union(*[group[0] for group in met]), [*(t for group in met for t in group[1]), table]))
+        return left, [members for _, members in groups]
+
+    def _sum_chain(self, tables: Sequence[Table]) -> Table:
+        """Sum chains that depend on one another over all their steps, as one chain of their joint states."""
+        plates, variables = tables[0].plates, sorted({each.present for table in tables for each in table.variables})
+        present = tuple(each for each in variables if each.plates == plates)
+        outer, previous = tuple(each for each in variables if each not in present), tuple(e.previous for e in present)
+        time, scale, sizes = present[0].time, self.scales[present[0]], [each.size for each in present]
+        assert time is not None
+        if shared := [each for each in outer if each.time is not None]:
+            raise EnumerationError(
+                f"The chains of site {present[0].name!r} all depend on the marked site {shared[0].name!r} in each "
+                "step, which ties them together, so an exact sum would take exponential time. Draw one in a guide."
+            )
+        states = math.prod(sizes)
+        check_table_size(present[0].name, states**2, math.prod(frame.size for frame in plates))
+
+        def by_state(group: Sequence[Table], *chains: tuple[Variable, ...]) -> Tensor:
+            """The sum of some tables, with the axes (outer..., plates..., time, each chain's joint states)."""
+            order = outer + sum(chains, ())
+            values = _added([_nothing(tables[0], scale), *group], order, scale).values
+            batch = values.shape[len(order) :]
+            values = broadcast_to(values, (*(each.size for each in order), time.frame.size, *batch[1:]))
+            values = reshape(
+                values, (*values.shape[: len(outer)], *[states] * len(chains), *values.shape[len(order) :])
+            )
+            state_axes = list(range(len(outer), len(outer) + len(chains)))
+            values = moveaxis(values, [state_axes[-1] + 1, *state_axes], list(range(-len(chains) - 1, 0)))
+            return flip(values, -len(chains) - 1) if time.reverse else values
+
+        looks_back = [any(each.is_previous for each in table.variables) for table in tables]
+        transitions = by_state(list(compress(tables, looks_back)), previous, present)
+        emissions = by_state([table for table, back in zip(tables, looks_back) if not back], present)
+        # The first step starts from `init`, so its table is the same for every previous state, and their mean will do.
+        start = as_tensor(np.full(states, -math.log(states), transitions.dtype))
+
+        def draw(drawn: Drawn) -> Drawn:
+            chosen = [
+                _given(table, outer, outer, {each: drawn[each][0][(..., *[None] * rank)] for each in outer})
+                for table, rank in ((transitions, 3), (emissions, 2))
+            ]
+            path = moveaxis(distributions.chain_draw(start, chosen[0], chosen[1]), -1, 0)
+            result = {}
+            for chain, joint in ((previous, path[:-1]), (present, path[1:])):
+                joint = flip(joint, 0) if time.reverse else joint
+                for variable in reversed(chain):
+                    joint, result[variable] = joint // variable.size, joint % variable.size
+            return result
+
+        self._draws.append(draw)
+        total = distributions.chain_log_total(start, transitions, emissions)
+        total = reshape(total, (*total.shape[: len(outer)], 1, *total.shape[len(outer) :]))
+        members = frozenset().union(*[table.members for table in tables])
+        return Table(total, outer, plates - {time.frame}, scale, tables[-1].name, members)
+
+    def draw(self) -> Drawn:
         """One joint draw from the posterior: for each variable, indices into its support, in the shape of the batch."""
-        drawn: dict[Variable, Tensor] = {}
-        for variable, joint in reversed(self._joints):
-            logits = joint.values
-            for axis, other in enumerate(joint.variables):
-                if other != variable:
-                    logits = choose_along(logits, drawn[other], axis)
-            logits = reshape(logits, (variable.size, *logits.shape[len(joint.variables) :]))
-            drawn[variable] = random.categorical(softmax(moveaxis(logits, 0, -1), -1), ())
+        drawn: Drawn = {}
+        for draw in reversed(self._draws):
+            drawn |= draw(drawn)
         return drawn
+
+
+def _added(tables: Sequence[Table], variables: tuple[Variable, ...], scale: Any) -> Table:
+    """The sum of tables in the same plates, with an axis for each of `variables` in that order, and at this scale."""
+    aligned = []
+    for table in tables:
+        count = len(table.variables)
+        order = [table.variables.index(each) for each in variables if each in table.variables]
+        values = transpose(_rescaled(table, scale), [*order, *range(count, table.values.ndim)])
+        leading = [each.size if each in table.variables else 1 for each in variables]
+        aligned.append(reshape(values, (*leading, *values.shape[count:])))
+    members = frozenset().union(*[table.members for table in tables])
+    return Table(reduce(add, aligned), variables, tables[-1].plates, scale, tables[-1].name, members)
+
+
+def _nothing(like: Table, scale: Any) -> Table:
+    """A table of zeros with no variables."""
+    zeros = as_tensor(np.zeros((1,) * (like.values.ndim - len(like.variables)), like.values.dtype))
+    return like._replace(values=zeros, variables=(), scale=scale)
+
+
+def _given(values: Tensor, variables: Sequence[Variable], known: Sequence[Variable], drawn: Drawn) -> Tensor:
+    """A table's values at the draws of the `known` ones of its `variables`, and without their axes."""
+    for variable in known:
+        values = choose_along(values, drawn[variable], variables.index(variable))
+    kept = [each.size for each in variables if each not in known]
+    return reshape(values, (*kept, *values.shape[len(variables) :]))
 
 
 def choose_along(table: Tensor, index: Tensor, axis: int) -> Tensor:

@@ -19,11 +19,13 @@ from probgrad.autograd.context import recording
 from probgrad.autograd.primitives import broadcast_to, reshape
 from probgrad.autograd.tensor import Tensor, as_float, wrap
 from probgrad.autograd.transforms import grad
+from probgrad.model.chains import MarkedAxes
 from probgrad.model.density import scaled_total, total
 from probgrad.model.elimination import (
     Elimination,
     EnumerationError,
     Table,
+    Time,
     Variable,
     check_table_size,
     choose_along,
@@ -32,7 +34,7 @@ from probgrad.model.elimination import (
 from probgrad.model.handlers import Model, Trace, substitute, trace
 from probgrad.model.isolation import isolated
 from probgrad.model.primitives import Factor
-from probgrad.model.site import Handler, Site, plate_shape
+from probgrad.model.site import Handler, Loop, PlateFrame, Site, derive, plate_shape, weighted
 from probgrad.ops.checks import deferred_checks
 from probgrad.ops.indexing import take
 from probgrad.ops.shape import crop, moveaxis, transpose
@@ -55,6 +57,22 @@ def _support(site: Site) -> Tensor:
     """The values of a site along the first axis, with no batch axes."""
     values = site.fn.enumerate_support(expand=False)
     return reshape(values, (len(values), *site.fn.event_shape))
+
+
+def _times(sites: Trace, rank: int) -> dict[str, Time]:
+    """The time axis of each site that is in a scan. It is named after the scan's first site."""
+    by_loop: dict[Loop, Time] = {}
+    times = {}
+    for name, site in sites.items():
+        if loop := site.loop:
+            frame = PlateFrame(f"the scan of {name}", -rank, loop.length, loop.length)
+            times[name] = by_loop.setdefault(loop, Time(frame, loop.reverse))
+    return times
+
+
+def _scale_of_sum(site: Site) -> Any:
+    """The scale that can wait until a site has been summed out: not one that differs between the steps of a scan."""
+    return None if site.loop is not None and np.ndim(site.scale) >= len(site.fn.batch_shape) else site.scale
 
 
 class _Trial(Handler):
@@ -83,15 +101,25 @@ class _Trial(Handler):
             )
         support, shape = _support(site)._array, site.fn.batch_shape
         variable = Variable(len(self.choices), site.name, len(support), frozenset(site.cond_indep_stack))
-        if shape != plate_shape(variable.plates, len(shape)):
+        in_step = shape if site.loop is None else shape[1:]
+        if in_step != plate_shape(variable.plates, len(in_step)):
             raise EnumerationError(
                 f"Site {site.name!r} is marked to be summed out, but its batch shape {shape} has an axis that no plate "
-                "declares. Put it in a plate for each axis."
+                "declares. Put it in a plate for each axis, and in at most one scan."
             )
         spread = self._generator.permutation(math.prod(shape)) + self._generator.integers(len(support))
         self.choices[variable] = np.reshape((spread + self.shift) % len(support), shape)
         site.infer["keeps_prior"] = True
         site.value = self.recorder.input(np.asarray(support[self.choices[variable]]), varying=False)
+
+    def choice(self, variable: Variable, rank: int) -> np.ndarray:
+        """The indices that a marked site took, to broadcast against a density that has `rank` axes."""
+        choice = next(choice for each, choice in self.choices.items() if each.name == variable.name)
+        if variable.time is None:
+            return choice
+        if variable.is_previous:
+            choice = np.roll(choice, -1 if variable.time.reverse else 1, 0)
+        return choice.reshape(len(choice), *[1] * (rank - choice.ndim), *choice.shape[1:])
 
     def sources(self) -> tuple[dict[str, frozenset[Variable]], frozenset[Variable]]:
         """The marked sites that each density was computed from, and those whose values escaped to Python.
@@ -129,15 +157,20 @@ class Enumeration(Handler):
         run = partial(model, *args, **kwargs)
         with isolated(0), deferred_checks():  # a failed check is left for the real run to report
             trial = _Trial(run, values, 0)
-            self.variables = {variable.name: variable for variable in trial.choices}
             self._batch_shapes = {variable.name: choice.shape for variable, choice in trial.choices.items()}
             self._rank = max([max_plate_nesting, *(each.ndim for each in trial.densities.values())])  # of the batch
-            self._sources, self._escaped = trial.sources()
+            self._times = _times(trial.sites, self._rank)
+            self.variables = {each.name: self._in_time(each) for each in trial.choices}
+            sources, escaped = trial.sources()
+            self._sources = {name: frozenset(map(self._in_time, each)) for name, each in sources.items()}
+            self._escaped = frozenset(each for each in escaped if each.name not in self._times)
             self._dims = self._allocate_dims()
-            for name, sources in self._sources.items():
-                if sources:
-                    states = math.prod(each.size for each in sources)
-                    check_table_size(max(sources).name, states, trial.densities[name].size)
+            self._allocate_chain_dims()
+            for name, found in self._sources.items():
+                if found:
+                    check_table_size(
+                        max(found).name, math.prod(each.size for each in found), trial.densities[name].size
+                    )
             if self.variables:
                 kept = (site for site in trial.sites.values() if not (site.is_observed or site.name in self.variables))
                 self._verify(run, {site.name: site.value for site in kept}, trial)
@@ -145,11 +178,33 @@ class Enumeration(Handler):
     def __bool__(self) -> bool:
         return bool(self.variables)
 
+    def _in_time(self, variable: Variable) -> Variable:
+        time = self._times.get(variable.name)
+        return variable if time is None else variable._replace(plates=variable.plates | {time.frame}, time=time)
+
+    def _plates(self, site: Site) -> frozenset[PlateFrame]:
+        time = self._times.get(site.name)
+        return frozenset(site.cond_indep_stack if time is None else (*site.cond_indep_stack, time.frame))
+
+    def _allocate_chain_dims(self) -> None:
+        """Two axes for each marked site in a scan, laid out as `MarkedAxes` says. Different scans reuse them."""
+        self._chains: dict[Time | None, list[Variable]] = {}
+        for variable in (each for each in self.variables.values() if each.time is not None):
+            self._chains.setdefault(variable.time, []).append(variable)
+        outer, count = -min(self._dims.values(), default=-self._rank), max(map(len, self._chains.values()), default=0)
+        for variables in self._chains.values():
+            if outer + 2 * len(variables) > MAX_AXES:
+                raise EnumerationError(f"The scan of site {variables[0].name!r} has too many marked sites to sum out.")
+            for position, variable in enumerate(variables, 1):
+                self._dims[variable], self._dims[variable.previous] = -outer - position, -outer - count - position
+        if self.variables:
+            self._marked_axes = MarkedAxes(self._rank, outer, count)
+
     def _allocate_dims(self) -> dict[Variable, int]:
-        """The rightmost axis for each marked site that no site it meets has taken."""
-        meets = {variable: set(self._escaped) for variable in self.variables.values()}
+        """For each marked site outside any scan, the rightmost axis that no site it meets has taken."""
+        meets = {variable: set(self._escaped) for variable in self.variables.values() if variable.time is None}
         for sources in self._sources.values():
-            for variable in sources:
+            for variable in sources & meets.keys():
                 meets[variable] |= sources
         dims: dict[Variable, int] = {}
         for variable, others in meets.items():
@@ -177,10 +232,11 @@ class Enumeration(Handler):
                 f"The model fails once the marked sites {marked} are enumerated: {error} {_BROADCAST}"
             ) from error
         for trial, (name, (density, variables)) in itertools.product([first, _Trial(run, values, 1)], tables.items()):
-            if not (variables or self._escaped):
+            if not (variables or self._escaped or self._chains):
                 continue
             for variable in variables:
-                density = choose_along(density, wrap(trial.choices[variable]), density.ndim + self._dims[variable])
+                choice = trial.choice(variable, trial.densities[name].ndim)
+                density = choose_along(density, wrap(choice), density.ndim + self._dims[variable])
             seen, wanted = density._array.squeeze(), trial.densities[name]._array.squeeze()
             tolerance = np.finfo(seen.dtype).eps ** (1 / 3)
             if seen.shape != wanted.shape or not np.allclose(seen, wanted, tolerance, tolerance, equal_nan=True):
@@ -193,9 +249,12 @@ class Enumeration(Handler):
         site.infer["plate_nesting"] = self._rank
         if site.name in self.variables:
             site.infer["keeps_prior"] = True  # under a mask too: without its probabilities, it would not sum to one
-            ones = [1] * (-self._dims[self.variables[site.name]] - 1)
-            support = _support(site)
-            site.value = reshape(support, (len(support), *ones, *site.fn.event_shape))
+            site.infer["is_chain"] = site.loop is not None
+            dim, support = self._dims[self.variables[site.name]], _support(site)
+            shape = [1] * (-dim if site.loop is None else self._marked_axes.total)
+            shape[dim] = len(support)
+            value = reshape(support, (*shape, *site.fn.event_shape))
+            site.value = derive(site, lambda step: value)
 
     def _mixed(self, name: str) -> EnumerationError:
         marked = [variable.name for variable in sorted(self._sources.get(name, frozenset()) | self._escaped)]
@@ -207,17 +266,28 @@ class Enumeration(Handler):
     def _density(self, site: Site) -> tuple[Tensor, tuple[Variable, ...]]:
         """A site's log density, and the marked sites whose axes it has."""
         density, known = site.log_prob(), self._sources.get(site.name, frozenset())
-        possible = {self._dims[each] for each in known | self._escaped}
+        time = self._times.get(site.name)
+        if beyond := sorted(each for each in known if each.time not in (None, time)):
+            raise EnumerationError(
+                f"Site {site.name!r} depends on the marked site {beyond[0].name!r} from outside its scan, so the "
+                "forward algorithm cannot sum that out. Move it into the body of the scan."
+            )
+        # Where the trail of a marked site cannot be followed, the axes of the density show whether it is there.
+        unsure = set(self._escaped)
+        if time is not None:
+            chains = self._chains.get(time, [])
+            known, unsure = frozenset(), unsure.union(known, chains, [each.previous for each in chains])
+        possible = {self._dims[each] for each in known | unsure}
         for dim in range(-density.ndim, -self._rank):
             # The density may have a marked site's axis and be constant along it, as after mask(False) or non-centring.
             if dim not in possible and density.shape[dim] != 1:
                 density = crop(density, density.ndim + dim, 0, 1)
         sizes = {dim: density.shape[dim] for dim in range(-density.ndim, -self._rank) if density.shape[dim] != 1}
-        variables = tuple(sorted(known.union(each for each in self._escaped if self._dims[each] in sizes)))
+        variables = tuple(sorted(known.union(each for each in unsure if self._dims[each] in sizes)))
         if sizes != {self._dims[each]: each.size for each in variables if each.size != 1}:
             raise self._mixed(site.name)
         for variable in variables:
-            if outside := sorted(variable.plates.difference(site.cond_indep_stack)):
+            if outside := sorted(variable.plates - self._plates(site)):
                 raise EnumerationError(
                     f"Site {site.name!r} depends on the marked site {variable.name!r} from outside its plate "
                     f"{outside[0].name!r}, which ties the rows together. Move it into that plate, or draw "
@@ -227,13 +297,16 @@ class Enumeration(Handler):
 
     def _table(self, site: Site) -> Table:
         """A site's log density, with the axes of its marked sites first and any axis that no plate declares summed."""
-        (density, variables), plates = self._density(site), frozenset(site.cond_indep_stack)
+        (density, variables), plates = self._density(site), self._plates(site)
         if not variables:
-            return Table(density, (), plates, site.scale, site.name, frozenset([site.name]))
-        scale = site.scale
+            return Table(density, (), frozenset(site.cond_indep_stack), site.scale, site.name, frozenset([site.name]))
+        scale = _scale_of_sum(site)
+        if site.loop is not None:
+            density = density if scale is site.scale else site.scaled(density)
+            density = np.swapaxes(density, -len(site.fn.batch_shape), -self._rank)  # type: ignore[assignment]
         if undeclared := set(range(-self._rank, 0)) - {frame.dim for frame in plates}:
             if scale is not None and any(np.shape(scale)[dim] != 1 for dim in undeclared if -dim <= np.ndim(scale)):
-                density, scale = site.scaled(density), None
+                density, scale = weighted(density, scale), None
             density = sum_keeping(density, undeclared)
         leading = [density.ndim + self._dims[variable] for variable in variables]
         density = transpose(density, [*leading, *(axis for axis in range(density.ndim) if axis not in leading)])
@@ -242,7 +315,8 @@ class Enumeration(Handler):
 
     def _eliminate(self, sites: Trace, extra: Sequence[Table] = ()) -> Elimination:
         tables = [self._table(site) for site in sites.values() if site.type == "sample"]
-        return Elimination([*tables, *extra], {each: sites[name].scale for name, each in self.variables.items()})
+        scales = {each: _scale_of_sum(sites[name]) for name, each in self.variables.items()}
+        return Elimination([*tables, *extra], scales)
 
     def terms(self, sites: Trace) -> list[Table]:
         """The parts of the log joint with the marked sites summed out, each still with the axes of its plates."""
@@ -285,7 +359,7 @@ class Enumeration(Handler):
 
         def tilted(tilts: dict[str, Tensor]) -> Tensor:
             pairs = self.variables.items()
-            extra = [Table(tilts[name], (each,), each.plates, sites[name].scale, name) for name, each in pairs]
+            extra = [Table(tilts[name], (each,), each.plates, _scale_of_sum(sites[name]), name) for name, each in pairs]
             return total([each.values for each in self._eliminate(sites, extra).results])
 
         shapes = {name: (each.size, *plate_shape(each.plates, self._rank)) for name, each in self.variables.items()}

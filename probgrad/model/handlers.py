@@ -3,15 +3,17 @@
 import math
 from collections.abc import Callable, Collection, Mapping
 from contextvars import ContextVar
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 import numpy as np
 
 from probgrad.autograd.context import Seed, using_generator
 from probgrad.autograd.tensor import Tensor, as_float, as_tensor
+from probgrad.inputs import as_data
 from probgrad.model.observations import ShapeError, check_weights
-from probgrad.model.site import SITE_TYPES, Handler, Site
+from probgrad.model.site import SITE_TYPES, Handler, Site, Stepwise
+from probgrad.model.wrappers import expanded
 from probgrad.ops.checks import peek, require, require_between
 
 Model = Callable[..., Any]
@@ -150,6 +152,58 @@ class condition(substitute):
     def before(self, site: Site) -> None:
         if site.type == "sample" and (value := self._lookup(site)) is not None:
             site.value, site.is_observed = value, True
+
+
+class uncondition(Handler):
+    """Draw the observed sites afresh, whatever data they were given. Factors stay as they are."""
+
+    def before(self, site: Site) -> None:
+        if site.is_observed and not site.infer.get("is_auxiliary"):
+            if not (site.value is None or isinstance(site.value, Stepwise)):  # one distribution may serve many rows
+                shape = np.shape(as_data(site.value))
+                site.fn = expanded(site.fn, shape[: max(len(shape) - site.fn.event_dim, 0)])
+            site.value, site.is_observed = None, False
+
+
+class do(_ByName):
+    """Intervene: the rest of the model gets the values in `data`, by site name, in place of those sites' own.
+
+    Each site is still drawn or observed, and scored, as before. So `condition` can observe what a variable would have
+    been, while `do` sets what its effects see (Richardson and Robins 2013, "Single world intervention graphs").
+    """
+
+    def __init__(self, fn: Model | Mapping[str, Any] | None = None, data: Mapping[str, Any] | None = None) -> None:
+        super().__init__(fn, data, None)
+
+    def before(self, site: Site) -> None:
+        if site.type != "plate" and (value := self._lookup(site)) is not None:
+            site.returned = value
+
+
+class infer_config(Handler):
+    """Add the dict that `config_fn(site)` returns to the hints in each sample site's `infer`."""
+
+    def __init__(self, fn: Model | None = None, config_fn: Callable[[Site], Mapping[str, Any]] | None = None) -> None:
+        if config_fn is None:
+            raise ValueError("infer_config needs `config_fn`, a function from a site to a dict of hints.")
+        super().__init__(fn)
+        self.config_fn = config_fn
+
+    def before(self, site: Site) -> None:
+        if site.type == "sample":
+            site.infer.update(self.config_fn(site))
+
+
+def config_enumerate(fn: Model | None = None, default: str | None = "parallel") -> Any:
+    """Mark every latent with a finite support to be summed out, unless it has a mark of its own. Also a decorator."""
+    if default not in ("parallel", None):
+        raise ValueError(f"config_enumerate: default must be 'parallel' or None, not {default!r}.")
+    return infer_config(fn, partial(_enumeration_hint, default))
+
+
+def _enumeration_hint(default: str | None, site: Site) -> dict[str, Any]:
+    is_open = site.is_latent and site.fn.has_enumerate_support and "enumerate" not in site.infer
+    return {"enumerate": default} if is_open else {}
 
 
 class replay(Handler):

@@ -1,5 +1,7 @@
 """Plates: conditionally independent rows, and minibatches of them."""
 
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
@@ -23,6 +25,8 @@ class plate(Handler):
     default the rightmost that no enclosing plate has taken.
     """
 
+    labels: tuple[Any, ...] | None = None  # of its rows, if it was made by `groups`
+
     def __init__(self, name: str, size: int, subsample_size: int | None = None, dim: int | None = None) -> None:
         super().__init__()
         self.name, self.size, self.dim = name, as_count(f"Plate {name!r}: size", size, 0), dim
@@ -32,12 +36,12 @@ class plate(Handler):
             raise ValueError(f"Plate {name!r}: dim counts from the right, so it must be negative, not {dim}.")
         if dim is not None and dim < -MAX_DEPTH:
             raise ValueError(f"Plate {name!r} has dim={dim}, but a site can have at most {MAX_DEPTH} batch axes.")
-        site = Site("plate", name, kwargs={"size": self.size, "subsample_size": subsample_size})
-        self.rows: Tensor | None = send(site, _choose_rows)  # the minibatch, or None for all the rows
+        site = Site("plate", name, kwargs={"size": self.size, "subsample_size": subsample_size, "labels": self.labels})
+        self.rows: Tensor | None = send(site, complete_plate)  # the minibatch, or None for all the rows
         self.name, self.size = site.name, site.kwargs["size"]  # a handler may have changed them
 
     def __enter__(self) -> Any:
-        taken = {each.frame.dim: each.name for each in STACK.get() if isinstance(each, plate)}
+        taken = {each.frame.dim: each.name for each in open_plates()}
         if len(taken) == MAX_DEPTH:
             raise ValueError(f"Plate {self.name!r} is inside {MAX_DEPTH} others, and plates can nest no deeper.")
         if self.dim is None:  # chosen once, so that entering the plate again gives the same axis
@@ -89,6 +93,20 @@ class plate(Handler):
         return x[self.rows] if x.ndim == -axis else x[(slice(None),) * (x.ndim + axis) + (self.rows,)]
 
 
+def open_plates() -> list[plate]:
+    """The plates around the present statement, outermost first."""
+    return [each for each in STACK.get() if isinstance(each, plate)]
+
+
+@contextmanager
+def plate_stack(prefix: str, sizes: Sequence[int], rightmost_dim: int = -1) -> Iterator[None]:
+    """Nested plates that make the batch shape `sizes`, ending at `rightmost_dim`. The last is called `{prefix}_0`."""
+    with ExitStack() as stack:
+        for position, size in enumerate(reversed(sizes)):
+            stack.enter_context(plate(f"{prefix}_{position}", size, dim=rightmost_dim - position))
+        yield
+
+
 class all_rows(Handler):
     """Turn subsampling off, so that every plate inside shows all of its rows."""
 
@@ -97,7 +115,8 @@ class all_rows(Handler):
             site.kwargs["subsample_size"] = None
 
 
-def _choose_rows(site: Site) -> None:
+def complete_plate(site: Site) -> None:
+    """Settle a plate's rows: check those that a handler gave it, or else draw a minibatch if it asks for one."""
     size, count = site.kwargs["size"], site.kwargs["subsample_size"]
     if site.value is not None:
         site.value = as_tensor(site.value)
@@ -116,7 +135,6 @@ def subsample(x: Any, event_dim: int) -> Tensor:
     if not isinstance(event_dim, (int, np.integer)) or event_dim < 0:
         raise ValueError(f"subsample: event_dim must be a non-negative integer, not {event_dim!r}.")
     x = as_data(x)
-    for handler in STACK.get():
-        if isinstance(handler, plate):
-            x = handler._select(x, event_dim)
+    for each in open_plates():
+        x = each._select(x, event_dim)
     return x

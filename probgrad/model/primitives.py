@@ -8,10 +8,15 @@ import numpy as np
 from probgrad.autograd.primitives import broadcast_to
 from probgrad.autograd.tensor import Shape, Tensor, as_float, as_tensor
 from probgrad.distributions import Delta, Distribution, constraints, core_of
+from probgrad.distributions.transforms import biject_to
+from probgrad.inputs import as_data
+from probgrad.model.handlers import mask
 from probgrad.model.observations import observe
 from probgrad.model.plate import subsample
-from probgrad.model.site import Site, at_site, send
-from probgrad.model.wrappers import unmasked
+from probgrad.model.site import Site, at_site, derive, send
+from probgrad.model.stacked import step_family, support_is_pending
+from probgrad.model.wrappers import expanded, rewrapped, unmasked, with_neutral_padding
+from probgrad.ops.checks import require
 from probgrad.ops.logic import where
 
 
@@ -22,67 +27,145 @@ def sample(
     *,
     sample_shape: Shape = (),
     infer: dict[str, Any] | None = None,
+    obs_mask: Any = None,
 ) -> Tensor:
     """Declare a random variable with distribution `fn`, and return its value: `obs` if that is given, else a draw.
 
     `sample_shape` adds independent copies along leading axes. `infer` holds hints for inference.
+
+    `obs_mask`, which broadcasts against the batch, is true where `obs` was observed. The gaps are inferred, as the
+    latent site `{name}_unobserved`. The data are the site `{name}_observed`, and `name` is deterministic and has both.
     """
     if not isinstance(fn, Distribution):
         raise TypeError(f"Site {name!r} needs a distribution from probgrad.distributions, not {type(fn).__name__}.")
-    site = Site("sample", name, fn.expand_by(sample_shape) if sample_shape else fn, infer=dict(infer or ()))
+    fn = fn.expand_by(sample_shape) if sample_shape else fn
+    if obs_mask is not None:
+        return _sample_with_gaps(name, fn, obs, obs_mask, infer or {})
+    site = Site("sample", name, fn, infer=dict(infer or ()))
     if obs is not None:
         site.value, site.is_observed = obs, True
     return send(site, complete_sample)
+
+
+def _sample_with_gaps(name: str, fn: Distribution, obs: Any, obs_mask: Any, infer: dict[str, Any]) -> Tensor:
+    seen = as_tensor(obs_mask)
+    require((seen == 0) | (seen == 1), lambda index: ValueError(f"Site {name!r}: obs_mask takes booleans."))
+    seen = seen != 0
+    with mask(mask=seen):
+        observed = sample(f"{name}_observed", fn, obs, infer=infer)
+    with mask(mask=~seen):
+        fn = expanded(fn, observed.shape[: observed.ndim - fn.event_dim])
+        unobserved = sample(f"{name}_unobserved", fn, infer=infer | {"is_padded": True})
+    return deterministic(name, where(seen.reshape(seen.shape + (1,) * fn.event_dim), observed, unobserved))
 
 
 def complete_sample(site: Site) -> None:
     """Settle a sample site's value: check its observation, convert what a handler gave it, or else draw one."""
     if site.type != "sample":  # `reparam` has made it deterministic
         return
-    if site.infer.get("keeps_prior") and not site.is_observed:
-        site.fn = unmasked(site.fn)
     if site.is_observed:
-        observe(site)
-        if site.infer.get("draws_gaps") and "missing" in site.kwargs:
-            with suppress(NotImplementedError):  # a likelihood with no sampler matters only if its site is asked for
-                site.value = with_gaps_drawn(site)
-                site.kwargs["is_filled"] = True
-    elif site.value is not None:
-        site.value = as_tensor(site.value)
-    else:
-        try:
-            site.value = site.fn.rsample() if site.fn.has_rsample else site.fn.sample()
-        except (ValueError, NotImplementedError) as error:
-            raise at_site(error, site.name) from None
+        _complete_observed(site)
+        return
+    restore_prior(site)
+    if site.value is None:
+        site.value = draw(site)
+        return
+    site.value = as_tensor(site.value)
+    if count := steps_of_past(site.fn, site.value):
+        site.value, site.kwargs["steps_given"] = _forecast(site.fn, site.value), count
+
+
+def draw(site: Site) -> Tensor:
+    try:
+        return site.fn.rsample() if site.fn.has_rsample else site.fn.sample()
+    except (ValueError, NotImplementedError) as error:
+        raise at_site(error, site.name) from None
+
+
+def restore_prior(site: Site) -> None:
+    """If inference has asked for it, give a latent's masked entries a density, so that they integrate to one."""
+    if site.infer.get("keeps_prior") and not site.is_observed:
+        is_padding = site.infer.get("is_padded") and not site.fn.is_discrete
+        site.fn = with_neutral_padding(site.fn) if is_padding else unmasked(site.fn)
+
+
+def _complete_observed(site: Site) -> None:
+    whole = site.fn
+    count = steps_of_past(whole, as_data(site.value)) if hasattr(core_of(whole), "forecast") else 0
+    if count:
+        site.fn = rewrapped(whole, lambda core: core.head(count))  # type: ignore[attr-defined]
+    observe(site)
+    # Prediction turns these draws on, and inference turns them off. Otherwise only a forecast makes them.
+    if not site.infer.get("draws_gaps", count) or "plate_nesting" in site.infer:
+        return
+    if "missing" in site.kwargs:
+        with suppress(NotImplementedError):  # a likelihood with no sampler matters only if its site is asked for
+            site.value = with_gaps_drawn(site)
+            site.kwargs["is_filled"] = True
+    if count:
+        site.kwargs["forecast"] = _forecast(whole, site.value)
+        site.returned = site.kwargs["forecast"] if site.returned is None else site.returned
+
+
+def steps_of_past(fn: Distribution, value: Any) -> int:
+    """If `fn` is a series, such as a random walk, and `value` covers only its first steps: how many. Otherwise zero."""
+    core = core_of(fn)
+    if not hasattr(core, "forecast") or np.ndim(value) < core.event_dim:
+        return 0
+    count, *rest = np.shape(value)[-core.event_dim :]
+    return count if count < core.event_shape[0] and tuple(rest) == core.event_shape[1:] else 0
+
+
+def _forecast(fn: Distribution, past: Tensor) -> Tensor:
+    core = core_of(fn)
+    batch = np.broadcast_shapes(fn.shape()[: -core.event_dim], past.shape[: -core.event_dim])
+    return core.forecast(broadcast_to(past, batch + past.shape[-core.event_dim :]))
 
 
 def with_gaps_drawn(site: Site) -> Tensor:
-    """An observed site's value, with draws in place of its masked entries."""
+    """An observed site's value, with draws in place of its masked entries, and with its forecast if it has one."""
     missing, core = site.kwargs.get("missing"), core_of(site.fn)
     if missing is None or site.kwargs.get("is_filled"):
-        return site.value
+        return site.kwargs.get("forecast", site.value)
     if hasattr(core, "impute"):  # the entries of one event depend on one another
         shape = np.broadcast_shapes(site.fn.shape(), site.value.shape)
         return core.impute(broadcast_to(site.value, shape), broadcast_to(missing, shape))
     return where(missing, site.fn.sample(), site.value)
 
 
+def on_support(site: Site, unconstrained: Tensor) -> Any:
+    """For a handler's `before`: the value of a site that has these unconstrained coordinates."""
+    if support_is_pending(site.fn):
+        return derive(site, on_support, unconstrained)
+    return biject_to(site.fn.support)(unconstrained)
+
+
 def is_determined(site: Site) -> bool:
     """Whether a sample site is a point mass, which leaves nothing to infer."""
-    return isinstance(core_of(site.fn), Delta)
+    return isinstance(step_family(site.fn), Delta)
 
 
 def param(
-    name: str, init: Any = None, constraint: constraints.Constraint = constraints.real, event_dim: int | None = None
+    name: str,
+    init: Any = None,
+    constraint: constraints.Constraint = constraints.real,
+    event_dim: int | None = None,
+    *,
+    init_value: Any = None,
+    init_tensor: Any = None,
 ) -> Tensor:
     """Declare a parameter to be optimised, and return its current value. Outside inference that is `init`.
 
     `init` may be a function of no arguments, called only when needed. Given `event_dim`, the parameter is subsampled
-    by the enclosing plates.
+    by the enclosing plates. `init_value` and `init_tensor` are NumPyro's and Pyro's names for `init`.
     """
+    if init_value is not None or init_tensor is not None:
+        init, *others = [each for each in (init, init_value, init_tensor) if each is not None]
+        if others:
+            raise TypeError(f"Parameter {name!r} takes only one of init, init_value and init_tensor.")
     if not isinstance(constraint, constraints.Constraint):
         raise TypeError(f"Parameter {name!r} needs a constraint such as constraints.positive, not {constraint!r}.")
-    value = send(Site("param", name, kwargs={"init": init, "constraint": constraint}), _complete_param)
+    value = send(Site("param", name, kwargs={"init": init, "constraint": constraint}), complete_param)
     return value if event_dim is None else subsample(value, event_dim)
 
 
@@ -97,7 +180,7 @@ def initial_value(site: Site) -> Tensor:
         raise at_site(error, site.name) from None
 
 
-def _complete_param(site: Site) -> None:
+def complete_param(site: Site) -> None:
     site.value = initial_value(site) if site.value is None else as_tensor(site.value)
 
 

@@ -11,9 +11,9 @@ from probgrad.autograd.tensor import Tensor, as_float
 from probgrad.distributions import Distribution, constraints, core_of
 from probgrad.model.handlers import Model, substitute
 from probgrad.model.observations import ShapeError
-from probgrad.model.plate import plate
+from probgrad.model.plate import open_plates, plate
 from probgrad.model.primitives import complete_sample, param
-from probgrad.model.site import STACK, Handler, Site, plate_shape, send
+from probgrad.model.site import STACK, Handler, Site, derive, plate_shape, send
 from probgrad.model.wrappers import expanded, rewrapped
 from probgrad.ops.checks import peek, require_between
 
@@ -42,7 +42,7 @@ class reparam(Handler):
         self._names = config if isinstance(config, Mapping) else ()
 
     def before(self, site: Site) -> None:
-        if not site.is_latent or site.value is not None:
+        if not site.is_latent or site.value is not None or site.infer.get("made_by") is self:
             return
         rewrite = self.config.get(site.name) if isinstance(self.config, Mapping) else self.config(site)
         if rewrite is None:
@@ -53,9 +53,10 @@ class reparam(Handler):
         outside = stack[: stack.index(self)]
         if _is_given_as_it_stands(site, getattr(rewrite, "suffix", None), outside):
             return
-        # The new sites are copies of this one, to which the inner handlers have been applied already.
+        # The new sites are copies of this one, to which the inner handlers have been applied already. In a scan they
+        # are copies of a step's site and come this way again, so they are marked.
         with setting(STACK, outside):
-            site.value = rewrite(site)
+            site.value = derive(site, lambda each: rewrite(replace(each, infer=each.infer | {"made_by": self})))
         site.type, site.fn, site.scale = "deterministic", None, None
 
 
@@ -65,13 +66,14 @@ def _is_given_as_it_stands(site: Site, suffix: str | None, outside: Sequence[Han
     A latent's value of another shape does not count: it is left over from a fit to other groups.
     """
     name, shape, found = site.name, site.fn.shape(), False
+    axes = slice(0 if site.loop is None else 1, None)  # a forecast is given fewer steps
     for handler in reversed(outside) if suffix else ():
         if handler._value_named(f"{name}_{suffix}") is not None:
             return False
         if isinstance(handler, plate):
             shape = np.broadcast_shapes(shape, plate_shape([handler.frame]) + site.fn.event_shape)
         if (value := handler._value_named(name)) is not None:
-            found = found or isinstance(handler, substitute) or value.shape == shape
+            found = found or isinstance(handler, substitute) or value.shape[axes] == shape[axes]
         name = handler._name_outside(name)
     return found
 
@@ -84,7 +86,7 @@ def _sample_instead(site: Site, suffix: str, core: Distribution) -> Tensor:
         return expanded(core, shape[: len(shape) - core.event_dim]).to_event(old.event_dim - core.event_dim)
 
     fn = rewrapped(site.fn, in_place_of)
-    return send(replace(site, name=f"{site.name}_{suffix}", fn=fn, infer=dict(site.infer)), complete_sample)
+    return send(replace(site, name=f"{site.name}_{suffix}", fn=fn, infer=dict(site.infer), stop=False), complete_sample)
 
 
 class LocScaleReparam:
@@ -127,7 +129,7 @@ class LocScaleReparam:
 
 def _check_centredness(site: Site, shape: tuple[int, ...]) -> None:
     """Refuse an array that would add copies of the site, or that is not for its plates."""
-    frames = {*site.cond_indep_stack, *(each.frame for each in STACK.get() if isinstance(each, plate))}
+    frames = {*site.cond_indep_stack, *(each.frame for each in open_plates())}
     full = np.broadcast_shapes(site.fn.shape(), plate_shape(frames) + site.fn.event_shape)
     if len(shape) > len(full) or any(size not in (1, own) for size, own in zip(shape[::-1], full[::-1])):
         raise ShapeError(f"Site {site.name!r} has shape {full}, but LocScaleReparam's `centered` has shape {shape}.")

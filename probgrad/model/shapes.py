@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from probgrad.distributions.distribution import core_of
+from probgrad.autograd.tensor import as_tensor
 from probgrad.distributions.transforms import biject_to
 from probgrad.inputs import wrap_arguments
 from probgrad.model.handlers import Model, Trace, substitute, trace
 from probgrad.model.isolation import isolated
-from probgrad.model.primitives import is_determined
+from probgrad.model.primitives import is_determined, on_support
 from probgrad.model.site import Site
+from probgrad.model.stacked import step_family
 
 _HEADINGS = ("site", "kind", "distribution", "batch", "event", "value", "plates")
 
@@ -38,7 +39,7 @@ def _central_value(site: Site) -> Any:
         transform = biject_to(site.fn.support)
     except NotImplementedError:  # a support of the user's own: a draw will do
         return None
-    return transform(np.zeros(transform.inverse_shape(site.fn.shape()), site.fn.dtype))
+    return on_support(site, as_tensor(np.zeros(transform.inverse_shape(site.fn.shape()), site.fn.dtype)))
 
 
 def _row(site: Site) -> tuple[str, ...]:
@@ -50,4 +51,4 @@ def _row(site: Site) -> tuple[str, ...]:
         return site.name, site.type, "", "", "", str(site.value.shape), plates
     shapes = site.fn.batch_shape, site.fn.event_shape, site.value.shape
     kind = "observed" if site.is_observed else "latent"
-    return site.name, kind, type(core_of(site.fn)).__name__, *map(str, shapes), plates
+    return site.name, kind, type(step_family(site.fn)).__name__, *map(str, shapes), plates

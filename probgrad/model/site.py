@@ -12,10 +12,9 @@ from functools import reduce, update_wrapper
 from types import FunctionType
 from typing import Any, NamedTuple, Self
 
-from probgrad.autograd.context import MODE
 from probgrad.autograd.tensor import Shape, Tensor, as_tensor
 from probgrad.ops.arithmetic import chain
-from probgrad.replay import LIBRARIES
+from probgrad.replay import LIBRARIES, enclosing_construct
 
 STACK: ContextVar[tuple[Handler, ...]] = ContextVar("probgrad.handlers", default=())
 # If set, it is called with each handler and each site that is about to reach it.
@@ -52,6 +51,21 @@ def plate_shape(frames: Iterable[PlateFrame], rank: int | None = None) -> Shape:
     return tuple(sizes.get(dim, 1) for dim in range(min(sizes, default=0) if rank is None else -rank, 0))
 
 
+@dataclass(frozen=True, eq=False)
+class Loop:
+    """One run of a scan. The sites in its body share it."""
+
+    length: int
+    reverse: bool
+
+
+class Stepwise(NamedTuple):
+    """The value of a site in a scan, to be worked out in each step as `compute(the step's site, *rows of inputs)`."""
+
+    compute: Callable[..., Any]
+    inputs: tuple[Tensor, ...]
+
+
 @dataclass(slots=True)
 class Site:
     """A statement's name, value and context. `site["value"]` is `site.value`, as in NumPyro's traces."""
@@ -67,6 +81,7 @@ class Site:
     kwargs: dict[str, Any] = field(default_factory=dict)  # the statement's other arguments
     stop: bool = False  # a handler sets this to hide the site from those further out
     returned: Any = None  # what the statement returns to the model, if that is not `value`
+    loop: Loop | None = None  # the scan that it is in; its leading axis is then time
 
     def __getitem__(self, key: str) -> Any:
         if key not in self:
@@ -100,6 +115,11 @@ class Site:
         return weighted(terms, self.scale)
 
 
+def derive(site: Site, compute: Callable[..., Any], *inputs: Tensor) -> Any:
+    """For a handler's `before`: a value that needs the site's distribution, which a scan knows only step by step."""
+    return compute(site, *inputs) if site.loop is None else Stepwise(compute, inputs)
+
+
 def weighted(terms: Tensor, scale: Any) -> Tensor:
     """Log densities times a scale, which may be None. A weight of zero leaves out even an impossible value."""
     if scale is None:
@@ -124,6 +144,7 @@ class Handler:
     _names: Collection[str] = ()
     _takes_spare_names = False  # it is usual to give this kind more names than the model has
     _needs_sample_sites = False
+    _marked_axes: Any = None  # a `MarkedAxes`, if it sums sites out
 
     def __init__(self, fn: Callable[..., Any] | None = None) -> None:
         if fn is not None and not callable(fn):
@@ -193,9 +214,11 @@ def send_out(site: Site) -> tuple[Handler, ...]:
         if not isinstance(site.name, str):
             raise TypeError(f"A site's name must be a string, not {type(site.name).__name__}.")
         site.name = str.__str__(site.name)  # a member of an enum of strings prints as something else
-    recorder: Any = MODE.get().recorder
-    if getattr(recorder, "no_draws", None) and site.type != "param":
-        raise RuntimeError(f"Site {site.name!r} is inside a scan. {recorder.no_draws}")
+    if site.type in ("sample", "deterministic") and (construct := enclosing_construct()):
+        raise RuntimeError(
+            f"Site {site.name!r} is inside {construct}, which cannot hold sites. Compute the distribution's parameters "
+            "there, and declare the site outside; use a plate for a batch, or handlers.mask to leave a site out."
+        )
     stack, witness = STACK.get(), WITNESS.get()
     outermost = len(stack)
     while outermost and not site.stop:

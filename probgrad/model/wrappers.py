@@ -1,11 +1,17 @@
 """Rebuilding a distribution with other parts inside its calls of `expand`, `mask` and `to_event`."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from probgrad.distributions import Distribution, ExpandedDistribution, Independent, MaskedDistribution
+from probgrad.autograd.tensor import Tensor
+from probgrad.distributions import Distribution, ExpandedDistribution, Independent, MaskedDistribution, Wrapper
+from probgrad.distributions.matrices import sum_rightmost
+from probgrad.distributions.transforms import biject_to
+from probgrad.model.observations import kept_entries
+from probgrad.ops.logic import where
 
 
 def rewrapped(fn: Any, make_core: Callable[[Any], Distribution], keep_masks: bool = True) -> Distribution:
@@ -27,3 +33,25 @@ def expanded(fn: Distribution, batch_shape: tuple[int, ...]) -> Distribution:
 
 def unmasked(fn: Distribution) -> Distribution:
     return rewrapped(fn, lambda core: core, keep_masks=False)
+
+
+def with_neutral_padding(fn: Distribution) -> Distribution:
+    """`fn`, with its masked events scored as standard normals in unconstrained space.
+
+    This is for entries that only fill out an array. Under their prior they would be tied to its parameters, and make
+    the posterior harder to fit for nothing.
+    """
+    return fn if kept_entries(fn) is None else _Padded(fn, fn.batch_shape, fn.event_shape)
+
+
+class _Padded(Wrapper):
+    def log_prob(self, value: Any) -> Tensor:
+        transform, keep = biject_to(self.support), kept_entries(self.base_dist)
+        assert keep is not None
+        free = transform.inv(value)
+        batch_rank = value.ndim - self.event_dim
+        normal = sum_rightmost(-0.5 * (free**2 + math.log(2 * math.pi)), free.ndim - batch_rank)
+        jacobian = transform.log_abs_det_jacobian(free, value)
+        padding = normal - sum_rightmost(jacobian, max(jacobian.ndim - batch_rank, 0))
+        is_kept = keep.any(axis=tuple(range(-min(self.event_dim, keep.ndim), 0)))
+        return where(is_kept, self.base_dist.log_prob(value), padding)

@@ -115,7 +115,6 @@ def in_plate(statement, **options):
         (lambda: pg.param("x"), "'x' has no value"),
         (lambda: pg.param("x", 1.0, "positive"), "'x' needs a constraint"),
         (lambda: pg.sample("x", stats.norm()), "'x' needs a distribution"),
-        (lambda: pg.scan(lambda c, x: (pg.sample("x", dist.Normal(c, 1)), c), 0.0, length=2), "'x' is inside a scan"),
     ],
 )
 def test_mistakes_are_located(model, message):

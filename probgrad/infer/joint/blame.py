@@ -13,15 +13,11 @@ from probgrad.distributions.distribution import core_of
 from probgrad.model.density import scaled_total
 from probgrad.model.site import Handler, Site, at_site
 from probgrad.ops.checks import deferred_checks, peek
+from probgrad.optim.base import largest_gradient
 
 
 class NonFiniteError(FloatingPointError):
     """A loss or a gradient is infinite or NaN."""
-
-
-def largest_gradient(dtype: np.dtype) -> float:
-    """The largest gradient whose square does not overflow. Optimisers keep that square in their state."""
-    return 1e19 if dtype == np.float32 else 1e154
 
 
 def is_usable(gradient: Any) -> bool:

@@ -16,7 +16,9 @@ from probgrad.autograd.tensor import as_float
 from probgrad.distributions.transforms import biject_to
 from probgrad.model.observations import ShapeError
 from probgrad.model.plate import subsample
+from probgrad.model.primitives import on_support
 from probgrad.model.site import Site
+from probgrad.model.stacked import support_is_pending
 from probgrad.ops.checks import REFUSALS, InvalidValueError
 from probgrad.ops.random import standard_uniform
 
@@ -28,16 +30,16 @@ def init_to_uniform(site: Site | None = None, radius: float = 2) -> Any:
     """Start at a random point of the box [-radius, radius] in unconstrained space."""
     if site is None:
         return partial(init_to_uniform, radius=radius)
-    transform = biject_to(site.fn.support)
-    return transform(radius * (2.0 * standard_uniform(transform.inverse_shape(site.fn.shape()), site.fn.dtype) - 1.0))
+    shape = biject_to(site.fn.support).inverse_shape(site.fn.shape())
+    return on_support(site, radius * (2.0 * standard_uniform(shape, site.fn.dtype) - 1.0))
 
 
 def init_to_feasible(site: Site | None = None) -> Any:
     """Start at zero in unconstrained space."""
     if site is None:
         return init_to_feasible
-    transform = biject_to(site.fn.support)
-    return transform(np.zeros(transform.inverse_shape(site.fn.shape()), site.fn.dtype))
+    shape = biject_to(site.fn.support).inverse_shape(site.fn.shape())
+    return on_support(site, as_float(np.zeros(shape, site.fn.dtype)))
 
 
 def init_to_median(site: Site | None = None, num_samples: int = 15) -> Any:
@@ -83,6 +85,8 @@ def init_to_value(site: Site | None = None, values: Mapping[str, Any] | None = N
     except ValueError:
         shapes = f"has shape {site.fn.shape()}, which its starting value, of shape {value.shape}, does not fit"
         raise ShapeError(f"init_to_value: site {site.name!r} {shapes}.") from None
+    if support_is_pending(site.fn):  # its density will show whether it fits
+        return value
     if not (np.all(site.fn.support.check(value)) and np.isfinite(biject_to(site.fn.support).inv(value)).all()):
         # The search tries again after this error: the support may depend on other sites, whose starts are random.
         raise InvalidValueError(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,8 +21,9 @@ from probgrad.model.handlers import Model, Trace, block, trace
 from probgrad.model.isolation import isolated
 from probgrad.model.observations import kept_entries
 from probgrad.model.plate import all_rows
-from probgrad.model.primitives import is_determined
-from probgrad.model.site import Handler, PlateFrame, Site, at_site
+from probgrad.model.primitives import draw, is_determined, on_support
+from probgrad.model.site import Handler, PlateFrame, Site, at_site, derive
+from probgrad.model.stacked import support_is_pending
 from probgrad.ops.checks import REFUSALS, deferred_checks
 
 ATTEMPTS = 100  # at finding a start with a finite density
@@ -128,8 +129,11 @@ def _is_left_loose(run: Callable[[], Any], sites: Trace, name: str) -> bool:
     Their posterior would be flat and improper. Under their prior they integrate to one, which is what leaving them
     out means. If other sites do read them, the mask stands for a flat prior, and is kept.
     """
-    keep = kept_entries(sites[name].fn)
-    return keep is not None and not sites_affected(run, sites, name, ~keep._array)
+    site = sites[name]
+    masks = [keep._array for keep in (kept_entries(site.fn), site.kwargs.get("kept")) if keep is not None]
+    if site.infer.get("is_padded"):
+        return True
+    return bool(masks) and not sites_affected(run, sites, name, ~reduce(np.logical_and, masks))
 
 
 def _latent(site: Site) -> Latent:
@@ -201,13 +205,23 @@ class constrain(Handler):
         self.log_jacobians: dict[str, Tensor] = {}
 
     def before(self, site: Site) -> None:
-        if site.is_latent and site.name in self.unconstrained:
-            known = self.values.get(site.name)
-            site.value = self.add(site.name, biject_to(site.fn.support)) if known is None else known
+        if site.is_observed:
+            site.infer["draws_gaps"] = False
+        elif site.is_latent and site.name in self.unconstrained:
             if site.name in self.keeping_priors:
                 site.infer["keeps_prior"] = True
+            if site.name in self.values:
+                site.value = self.values[site.name]
+            elif support_is_pending(site.fn):
+                site.value = on_support(site, self.unconstrained[site.name])
+            else:
+                site.value = self.add(site.name, biject_to(site.fn.support))
         elif site.is_latent and site.value is None and is_determined(site):
-            site.value = site.fn.rsample()
+            site.value = derive(site, draw)
+
+    def after(self, site: Site) -> None:
+        if site.is_latent and site.name in self.unconstrained and site.name not in self.values:
+            self.add(site.name, biject_to(site.fn.support))  # a scan has now worked out the support of every step
 
     def add(self, name: str, transform: Transform) -> Tensor:
         x = self.unconstrained[name]

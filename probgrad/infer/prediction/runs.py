@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from probgrad.autograd.context import MODE, Bookmark, current_generator, setting, taping
 from probgrad.autograd.tensor import ARGUMENT, Tensor, as_tensor, live_roots
+from probgrad.distributions import core_of
 from probgrad.infer.arrays import Draws
 from probgrad.infer.joint.blame import naming_sites
 from probgrad.infer.prediction.chunks import Chunk, Chunks
@@ -19,6 +20,7 @@ from probgrad.model.isolation import isolated
 from probgrad.model.names import checking_names
 from probgrad.model.observations import ShapeError
 from probgrad.model.plate import all_rows
+from probgrad.model.primitives import steps_of_past
 from probgrad.model.site import Handler, Site, warn
 from probgrad.ops.checks import InvalidValueError
 from probgrad.replay import Mapped
@@ -93,14 +95,26 @@ class _Given(Handler):
         elif site.is_observed:
             site.infer["draws_gaps"] = self.draws_gaps
         elif site.is_latent and site.value is None and site.name in self.latents:
-            site.value = self.latents[site.name]
-            if site.value.shape != site.fn.shape() and "plate_nesting" not in site.infer:
+            fitted = self.latents[site.name]
+            site.value = site.infer["regroup"](site, fitted) if "regroup" in site.infer else fitted  # to new labels
+            if not ("plate_nesting" in site.infer or _fits(site)):
                 raise ShapeError(
                     f"Site {site.name!r} has shape {site.fn.shape()} with these arguments, but each of its draws has "
                     f"shape {site.value.shape}. Fitted values belong to the rows or groups that they were fitted to. "
                     "To draw it afresh for new ones, leave it out of the draws that you give to Predictive, or use "
                     f"guide=handlers.block(guide, hide=[{site.name!r}])."
                 )
+
+
+def _fits(site: Site) -> bool:
+    """Whether a site's value has its shape. That of a series may lack the last steps, which are then forecast."""
+    have, want = list(site.value.shape), list(site.fn.shape())
+    if len(have) == len(want):
+        if site.loop is not None:
+            want[0] = min(want[0], have[0])
+        elif count := steps_of_past(site.fn, site.value):
+            want[-core_of(site.fn).event_dim] = count
+    return have == want
 
 
 @dataclass(frozen=True)

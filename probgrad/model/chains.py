@@ -1,0 +1,73 @@
+"""The axes of the marked sites inside a scan, while they are summed out.
+
+Each such site has two axes, left of all others: one for its value in this step, and one for its value in the step
+before. The body runs once for all the pairs. Its new carry has only the first kind of axis, and swapping the two kinds
+makes that the next step's old carry. So the densities come out as a table for each step, with no loop.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from probgrad.autograd.primitives import broadcast_to, reshape
+from probgrad.autograd.tensor import Shape, Tensor
+from probgrad.model.elimination import EnumerationError
+from probgrad.model.site import STACK
+
+
+class MarkedAxes(NamedTuple):
+    """From the left, a marked value in a scan has `chains` earlier axes, as many present ones, and `outer` others."""
+
+    rank: int = 0  # of the batch in an ordinary run; zero if nothing is being summed out
+    outer: int = 0  # the batch's axes, and those of the marked sites outside any scan
+    chains: int = 0
+
+    @staticmethod
+    def in_force() -> MarkedAxes:
+        return next((each._marked_axes for each in STACK.get() if each._marked_axes is not None), MarkedAxes())
+
+    @property
+    def total(self) -> int:
+        return self.outer + 2 * self.chains
+
+    def ordinary(self, shape: Shape) -> Shape:
+        """The batch shape that a step's site has when nothing is summed out."""
+        if not self.rank or len(shape) < self.rank:
+            return shape
+        return _without_leading_ones(shape[len(shape) - self.rank + 1 :], self.rank)
+
+    def _has_chains(self, x: Tensor) -> bool:
+        return bool(self.chains) and x.ndim >= self.total
+
+    def carried(self, new: Tensor, old: Tensor) -> Tensor:
+        """A leaf of the new carry as the next step must see it."""
+        count = self.chains
+        if not self._has_chains(new) or (new.shape == old.shape and max(new.shape[: 2 * count]) == 1):
+            return new
+        if max(new.shape[:count]) > 1:
+            raise EnumerationError(
+                "The carry of a scan depends on a marked site of more than one step back, so the forward algorithm "
+                "cannot sum it out. Carry only what the latest marked values decide, and put any longer memory into "
+                "the states of one marked site."
+            )
+        return reshape(new, (*new.shape[count : 2 * count], *[1] * count, *new.shape[2 * count :]))
+
+    def widened(self, first: Tensor, new: Tensor) -> Tensor:
+        """A leaf of the first carry, with the axes that it will have in later steps."""
+        if not self.rank or new.ndim <= first.ndim:
+            return first
+        return broadcast_to(first, np.broadcast_shapes(first.shape, self.carried(new, first).shape))
+
+    def without_chains(self, x: Tensor) -> Tensor:
+        """A result of the body at the first value of each chain. Nothing that has a density may depend on it."""
+        if not self._has_chains(x):
+            return x
+        x = x[(0,) * (2 * self.chains)]
+        return reshape(x, _without_leading_ones(x.shape, self.outer))
+
+
+def _without_leading_ones(shape: Shape, most: int) -> Shape:
+    count = next((axis for axis, size in enumerate(shape[:most]) if size != 1), min(most, len(shape)))
+    return shape[count:]
