@@ -1,0 +1,97 @@
+"""NUTS with nothing to choose, for `fit`: it samples until the check passes, and tries the usual remedies if not."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from probgrad.infer.arrays import Array
+from probgrad.infer.density.gaussian import Gaussian
+from probgrad.infer.density.work import Work
+from probgrad.infer.diagnostics.thresholds import MIN_ESS, SPREAD_ERROR_GOAL
+from probgrad.infer.mcmc.checks import Samples
+from probgrad.infer.mcmc.forms import Form
+from probgrad.infer.mcmc.metric import as_metric, draws_wanted, step_cost
+from probgrad.infer.mcmc.nuts import NutsChains
+from probgrad.infer.mcmc.runner import Runner
+from probgrad.infer.mcmc.storage import Storage
+from probgrad.infer.mcmc.warmup import Tuning, adapt, learn_from, settle_step_size, warm_up
+
+COMPILED_CHAINS = 4  # a density in Python gets a chain for every start, since it costs little more for a batch
+WARM_UP = 80, 500  # iterations of each chain, and then so many more between them
+FIRST_DRAWS = 1000  # before the first check
+GROWTH = 1.4  # of the draws, from one check to the next
+TARGET_ACCEPTS = 0.85, 0.95, 0.99  # at first, and after each run that diverged
+RETUNING = 40  # iterations that settle the step size for another attempt
+SLOW_SHARE = 0.05  # chains with a smaller share of effective draws are worth a longer warm-up
+CHEAP = 4e9  # in the units of `Target.cost`: a second or two, which buys all the draws that were asked for
+SUSPECTS = 8
+
+
+def run_chains(
+    work: Work,
+    rng: np.random.Generator,
+    starts: Array,
+    shape: Gaussian,
+    num_draws: int,
+    choose_form: Callable[[Array], Form] | None = None,
+) -> Samples | None:
+    """Sample from some of `starts`, with `shape` as the first metric. None if the budget ran out before any draw.
+
+    `choose_form`, given a valid point, offers better coordinates than the posterior's own.
+    """
+    form = choose_form(starts[0]) if choose_form else Form(work.target)
+    if work.target.open(COMPILED_CHAINS):
+        starts = starts[:COMPILED_CHAINS]
+    chains = NutsChains(work, rng, form, starts)
+    if chains.form.target is work.target:
+        chains.set_metric(as_metric(shape))
+    else:  # the shape describes other coordinates, so only its draws can be carried over
+        learn_from(chains, shape.at(rng.standard_normal((draws_wanted(work.dim), 1, work.dim))), Tuning())
+    runner, accepts = Runner(work, chains), list(TARGET_ACCEPTS)
+    iterations = min(WARM_UP[0] + WARM_UP[1] // len(starts), work.budget.left / 2)
+    warm_up(runner, chains, int(iterations), Tuning(accepts[0]))
+
+    best = None
+    for remedies_left in reversed(range(len(TARGET_ACCEPTS))):
+        samples = _sample(runner, chains, num_draws, impatient=remedies_left > 0)
+        if samples is None:
+            break
+        best = min(samples, best or samples, key=lambda each: (not each.mixed, each.diverged, -each.ess.min()))
+        if (samples.mixed and not samples.diverged) or not remedies_left or work.exhausted:
+            break
+        # The failed run becomes a longer warm-up. Divergences call for shorter steps as well.
+        if samples.diverged:
+            accepts.pop(0)
+        adapt(chains, samples.storage, 0, Tuning())
+        settle_step_size(runner, chains, RETUNING, accepts[0], Storage(work.dim))
+    return best
+
+
+def _sample(runner: Runner, chains: NutsChains, num_draws: int, impatient: bool) -> Samples | None:
+    """Draw until the check passes or is not going to. If `impatient`, stop as soon as a remedy looks the better way."""
+    work, count = runner.work, len(chains.positions)
+    storage = Storage(work.dim, max_kept=2 * max(num_draws, work.policy.batch_size) / count)
+    before, price = work.gradients, step_cost(work.dim, chains.form.target.cost)
+
+    def finished(samples: Samples) -> bool:
+        spent, ess = work.gradients - before, samples.ess.min()
+        if work.exhausted or (impatient and (samples.diverged or ess < min(SLOW_SHARE * samples.transitions, MIN_ESS))):
+            return True
+        if not samples.mixed:
+            hopeless = spent * MIN_ESS > work.policy.hopeful_gradients * min(ess, MIN_ESS)
+            return hopeless and spent > work.policy.patient_gradients
+        if samples.transitions < num_draws and spent * price < CHEAP:
+            return False
+        return samples.spread_errors.max() <= SPREAD_ERROR_GOAL or spent > work.policy.patient_gradients
+
+    suspects, goal = np.arange(min(work.dim, SUSPECTS)), -(-FIRST_DRAWS // count)
+    while len(runner.run(goal - storage.iterations, storage)):
+        # Checking every coordinate of a large posterior can cost more than the draws, so the last worst go first.
+        if finished(Samples.of(storage, suspects)):
+            samples = Samples.of(storage)
+            if finished(samples):
+                return samples
+            suspects = samples.suspects(SUSPECTS)
+        asked_for, goal = -(-num_draws // count), int(GROWTH * goal)
+        goal = min(goal, asked_for) if storage.iterations < asked_for else goal
+    return None
