@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
-# Larger arrays are used where they lie. Smaller ones are copied, so that reusing a buffer cannot alter the tape.
+from probgrad.autograd.doubts import warn_of
+
+# From this many entries an array counts as large: it is not copied if it is an argument, a memory map or read-only.
 BORROW_FROM = 1 << 16
 
 MASKED = "A masked array has no value at its masked entries. Pass it as obs=, or fill them with .filled(value)."
@@ -21,6 +23,8 @@ def to_array(data: Any) -> np.ndarray:
     if type(data) is not np.ndarray:
         if hasattr(data, "recordmask") and np.ma.is_masked(data):
             raise TypeError(MASKED)
+        if isinstance(data, np.matrix):
+            warn_of("A np.matrix is read as an array, so its * is entrywise. Pass np.asarray of it, and use @.")
         if is_frame(data) and not has_one_dtype(data):
             return np.stack([_column_to_array(name, column) for name, column in named_columns(data)], axis=1)
     array = np.asarray(data)
@@ -41,11 +45,30 @@ def _from_objects(objects: np.ndarray) -> np.ndarray:
             item = math.nan
         elif not isinstance(item, (int, float, np.integer, np.floating, np.bool_)):
             if not hasattr(item, "as_integer_ratio"):  # as a Decimal and a Fraction have
-                raise not_a_number(item, np.unravel_index(position, objects.shape))
+                raise _blame(objects, position)
             item = float(item)
         numbers.append(item)
     array = np.array(numbers).reshape(objects.shape)
     return array if array.dtype.kind in "biu" else array.astype(np.float64)
+
+
+def _blame(objects: np.ndarray, first: int) -> TypeError:
+    """The error for an array whose entry at `first` is no number.
+
+    One cell such as "pending" makes a reader keep a whole column as text. That cell is the one to name.
+    """
+    cells = objects.reshape(-1)
+    if isinstance(cells[first], str):
+        first = next((at for at in range(first, cells.size) if _is_a_word(cells[at])), first)
+    return not_a_number(cells[first], np.unravel_index(first, objects.shape))
+
+
+def _is_a_word(cell: Any) -> bool:
+    try:
+        float(cell)
+    except (TypeError, ValueError):
+        return isinstance(cell, str)
+    return False
 
 
 def not_a_number(item: Any, index: Any) -> TypeError:

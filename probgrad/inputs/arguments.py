@@ -10,23 +10,9 @@ from probgrad.autograd.convert import is_number_list, to_array
 from probgrad.autograd.tensor import Tensor, wrap
 from probgrad.autograd.tree import flatten, unflatten
 from probgrad.inputs.data import DRESSED, Parts, take_apart
+from probgrad.inputs.opaque import BY_VALUE, opaque_key
 from probgrad.inputs.parts import is_addressable
 from probgrad.inputs.questions import Question, Questions
-
-_BY_VALUE = (int, str, bytes, range, type, np.integer, np.bool_, np.str_, np.dtype, frozenset)
-
-
-class _Identity:
-    """An opaque argument, compared by identity. It is kept alive, so that no other object can be given its `id`."""
-
-    def __init__(self, held: Any) -> None:
-        self.held = held
-
-    def __hash__(self) -> int:
-        return id(self.held)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Identity) and other.held is self.held
 
 
 def is_leaf(item: Any) -> bool:
@@ -39,14 +25,15 @@ def _as_it_is(tensor: Tensor) -> Tensor:
     return tensor
 
 
-def _parts(leaf: Any) -> Parts | None:
+def _parts(questions: Questions, position: int) -> Parts | None:
     """The arrays that an argument stands for, or None if it is to be handed in as it is."""
+    leaf = questions.leaves[position]
     if type(leaf) is Tensor:
         return Parts((leaf._array,), None, _as_it_is)
-    if isinstance(leaf, (*_BY_VALUE, *DRESSED)) or not (isinstance(leaf, (float, list)) or hasattr(leaf, "__array__")):
+    if isinstance(leaf, (*BY_VALUE, *DRESSED)) or not (isinstance(leaf, (float, list)) or hasattr(leaf, "__array__")):
         return None
     try:
-        return take_apart(leaf) or Parts((to_array(leaf),), None, _as_it_is)
+        return take_apart(questions, position) or Parts((to_array(leaf),), None, _as_it_is)
     except TypeError:  # text or dates, which are an error only if the function treats them as numbers
         return None
 
@@ -63,10 +50,11 @@ class Arguments:
         self.strides: list[tuple[int, ...] | None] = []  # None for a dense array
         key: list[Any] = [self._structure]
         for position, leaf in enumerate(self._leaves):
-            parts = _parts(leaf)
+            parts = _parts(self._questions, position)
             if parts is None:
-                key.append((type(leaf), leaf) if isinstance(leaf, _BY_VALUE) else _Identity(leaf))
+                key.append(opaque_key(leaf))
                 continue
+            key.append(parts.key)
             self._dressers.append(
                 (position, parts.dress, slice(len(self.arrays), len(self.arrays) + len(parts.arrays)))
             )
@@ -75,7 +63,7 @@ class Arguments:
                 self.arrays.append(array)
                 self.weak.append(type(leaf) is float or (type(leaf) is Tensor and leaf._weak))
                 self.strides.append(None if array.flags.c_contiguous else array.strides)
-                key.append((parts.key, array.shape, array.dtype, self.strides[-1], self.weak[-1]))
+                key.append((array.shape, array.dtype, self.strides[-1], self.weak[-1]))
         self.key = tuple(key)
 
     @property

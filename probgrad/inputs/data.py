@@ -4,32 +4,43 @@ from typing import Any
 
 import numpy as np
 
-from probgrad.autograd.convert import is_frame, is_series
-from probgrad.autograd.tensor import as_tensor
+from probgrad.autograd.convert import BORROW_FROM, to_array
+from probgrad.autograd.tensor import Tensor, as_tensor, wrap
 from probgrad.inputs.encoded import Encoded, encoded_parts, needs_decoding
-from probgrad.inputs.frames import Labels, frame_parts, series_parts
+from probgrad.inputs.frames import PolarsObject, StandIn, labelled_parts
+from probgrad.inputs.libraries import fingerprint, has_labels
 from probgrad.inputs.masked import MaskedTensor, masked_parts
 from probgrad.inputs.parts import Parts
+from probgrad.inputs.questions import Questions
 
 __all__ = ["DRESSED", "MaskedTensor", "Parts", "as_data", "take_apart"]
 
-DRESSED = (Encoded, Labels, MaskedTensor)
+DRESSED = (Encoded, MaskedTensor, PolarsObject, StandIn)
 
 
-def take_apart(data: Any) -> Parts | None:
-    """The parts of a masked array, a frame, a series or a memory map that needs decoding. None for anything else."""
+def take_apart(questions: Questions, position: int) -> Parts | None:
+    """The parts of the leaf at `position`, if it has a mask or labels, or is a memory map that needs decoding."""
+    data = questions.leaves[position]
     if isinstance(data, np.ndarray):
         if hasattr(data, "recordmask"):
             return masked_parts(data)
         return encoded_parts(data) if needs_decoding(data) else None
-    if is_frame(data):
-        return frame_parts(data)
-    return series_parts(data) if is_series(data) else None
+    if not has_labels(data):
+        return None
+    if hasattr(type(data), "npartitions"):  # Dask's frames have pandas' methods, but hold no values yet
+        questions, position = Questions([data.compute()]), 0
+        parts = labelled_parts(questions, position)
+        return parts and parts._replace(key=(parts.key, questions.ask(fingerprint, (position,))))
+    return labelled_parts(questions, position)
 
 
 def as_data(data: Any) -> Any:
-    """`as_tensor`, except that masks and labels are kept, and a memory map is never converted."""
+    """`as_tensor`, except that masks and labels are kept, and a large array is used where it lies."""
     if isinstance(data, DRESSED):
         return data
-    parts = take_apart(data)
-    return as_tensor(data) if parts is None else parts.dress(*map(as_tensor, parts.arrays))
+    parts = take_apart(Questions([data]), 0)
+    return _borrowed(data) if parts is None else parts.dress(*map(_borrowed, parts.arrays))
+
+
+def _borrowed(data: Any) -> Tensor:
+    return wrap(to_array(data)) if isinstance(data, np.ndarray) and data.size >= BORROW_FROM else as_tensor(data)

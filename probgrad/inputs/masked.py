@@ -82,8 +82,11 @@ class MaskedTensor(NDArrayOperatorsMixin):
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:  # type: ignore[override]
         if method != "__call__" or kwargs or ufunc.signature or ufunc.nout > 1:
             return getattr(ufunc, method)(*[x._whole() if type(x) is MaskedTensor else x for x in inputs], **kwargs)
-        data = ufunc(*[x.data if type(x) is MaskedTensor else x for x in inputs])
+        operands = [x.data if type(x) is MaskedTensor else x for x in inputs]
+        data = ufunc(*operands)
         mask = reduce(operator.or_, [x.mask for x in inputs if type(x) is MaskedTensor])
+        if _masks_outside_domain(ufunc) and all(type(x) is not Tensor or x._weak for x in inputs):
+            mask = mask | (~np.isfinite(data) & reduce(operator.and_, map(np.isfinite, operands)))
         return MaskedTensor(data, broadcast_to(mask, data.shape))
 
     def __array_function__(self, function: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -94,6 +97,11 @@ class MaskedTensor(NDArrayOperatorsMixin):
             return MaskedTensor(*[function(part, *args[1:], **kwargs) for part in parts])
         args, kwargs = tree_map(lambda x: x._as_numpy() if type(x) is MaskedTensor else x, (args, kwargs))
         return function(*args, **kwargs)
+
+
+def _masks_outside_domain(ufunc: np.ufunc) -> bool:
+    """Whether numpy.ma masks results such as log(0). That is done for data alone: a latent must not hide a row."""
+    return ufunc is np.power or np.ma.core.ufunc_domain.get(ufunc) is not None  # type: ignore[attr-defined]
 
 
 def _data_of(x: Any) -> Tensor:

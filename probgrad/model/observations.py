@@ -153,4 +153,4 @@ def _check_not_missing(site: Site) -> None:
     if keep is None:
         require_between(value, -math.inf, math.inf, explain, "both")
     else:
-        require((value == value) | ~keep, explain)
+        require(~(np.isnan(value) & keep), explain)
