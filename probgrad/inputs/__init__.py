@@ -2,6 +2,18 @@
 
 from probgrad.inputs.arguments import Arguments, is_leaf, wrap_arguments
 from probgrad.inputs.data import MaskedTensor, as_data
+from probgrad.inputs.labels import MISSING, Label, factorise, plain_label
 from probgrad.inputs.parts import is_addressable
 
-__all__ = ["Arguments", "MaskedTensor", "as_data", "is_addressable", "is_leaf", "wrap_arguments"]
+__all__ = [
+    "MISSING",
+    "Arguments",
+    "Label",
+    "MaskedTensor",
+    "as_data",
+    "factorise",
+    "is_addressable",
+    "is_leaf",
+    "plain_label",
+    "wrap_arguments",
+]

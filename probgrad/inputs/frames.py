@@ -467,4 +467,5 @@ def labelled_parts(
         stand_in = cls(tensor, Origin(source, type(data), source.consult, columns=read), columns)
         return stand_in if len(columns) == len(names) else Table(stand_in, names)
 
-    return Parts((array,), (type(data), tuple(names), columns, getattr(type(data), "dims", None) and data.dims), dress)
+    key: Any = type(data), tuple(names), columns, data.dims if libraries.is_data_array(data) else None
+    return Parts((array,), key, dress)

@@ -1,7 +1,7 @@
 """Arguments that reach a model as they are, and how to tell whether two calls were given the same."""
 
 from collections import deque
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from types import ModuleType
 from typing import Any
 
@@ -27,7 +27,7 @@ class _Identity:
         return isinstance(other, _Identity) and other.held is self.held
 
 
-def opaque_key(item: Any, depth: int = DEPTH) -> Hashable:
+def opaque_key(item: Any, depth: int = DEPTH) -> Any:
     """Equal for two calls only if the model would find the same in `item`, which may have been edited in place.
 
     Large numeric arrays inside it are not read: like those that a model closes over, they must not be edited.
