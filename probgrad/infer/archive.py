@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import json
 import math
 import os
@@ -75,6 +76,8 @@ def _replacing(path: Path) -> Iterator[IO[bytes]]:
     folder, name = os.path.split(target)
     if os.path.exists(target) and not os.path.isfile(target):
         raise OSError(f"Cannot save to {os.fspath(path)!r}: it exists, and is not a regular file.")
+    if os.path.exists(target) and not os.access(target, os.W_OK):  # a rename would ask only about the folder
+        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), os.fspath(path))
     draft = os.path.join(folder, f".{name[:40]}.{os.urandom(6).hex()}.tmp")
     try:
         with open(draft, "xb") as file:
@@ -119,6 +122,8 @@ def read_archive(path: Path, kind: str, newest: int) -> Archive:
 def _check_directory(path: Path, members: list[Any], file_size: int) -> None:
     if not any(member.filename == _HEADER for member in members):
         raise refusal(path, "it is an archive, but not one that probgrad saved")
+    if len({member.filename for member in members}) < len(members):
+        raise refusal(path, "it is damaged: two of its members have the same name")
     if any(member.compress_type for member in members):
         raise refusal(path, "it is compressed, so it could expand to any size, and probgrad never saves such files")
     if (claimed := sum(member.file_size for member in members)) > file_size:

@@ -11,4 +11,9 @@ Draws = dict[str, np.ndarray]  # by site, with a leading axis of draws
 
 
 def entry_name(site: str, index: tuple[Any, ...]) -> str:
-    return f"{site}[{', '.join(map(str, index))}]" if index else site
+    return site + (f"[{', '.join(map(str, index))}]" if index else "")
+
+
+def printable(text: str) -> str:
+    """`text`, with any control character in a user's name spelled out, so that no terminal obeys it."""
+    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)

@@ -1,10 +1,13 @@
 """Options that are passed among a model's own arguments."""
 
 import inspect
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from probgrad.autograd.convert import as_count
+from probgrad.inputs import is_leaf
 from probgrad.model.handlers import Model
 from probgrad.model.site import Handler
 
@@ -18,6 +21,22 @@ def refuse_shared_keywords(caller: str, model: Model, args: Sequence[Any], /, **
                 f"Both {caller} and the model take a keyword {parameter.name!r}, so it is unclear which is meant. "
                 "Rename the model's, or pass it by position."
             )
+
+
+def named_arguments(model: Model, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """Each array or other leaf among the arguments, under a name such as `x` or `data['y']`, however it was passed."""
+    positional = [each.name for each in _parameters(model) if each.kind <= each.POSITIONAL_OR_KEYWORD]
+    names = [*positional, *(f"args[{position}]" for position in range(len(positional), len(args)))]
+    return dict(pair for name, value in [*zip(names, args), *kwargs.items()] for pair in _leaves(name, value))
+
+
+def _leaves(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    is_text = type(value) in (list, tuple) and value and all(isinstance(item, str) for item in value)
+    if is_text or is_leaf(value):
+        yield name, np.array(value) if is_text else value
+    else:
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _leaves(f"{name}[{key!r}]", item)
 
 
 def needs_arguments(model: Model) -> bool:

@@ -13,13 +13,15 @@ import numpy as np
 
 from probgrad.infer.archive import Archive, Path, read_archive, write_archive
 from probgrad.infer.diagnostics.verdict import Diagnostics
+from probgrad.infer.results.layout import Layout
 from probgrad.infer.results.posterior import Posterior
-from probgrad.infer.results.sites import SiteInfo
+from probgrad.infer.results.sites import SiteInfo, labels_by_plate
+from probgrad.inputs import Label
 
 KIND, VERSION = "Fit", 2
 
 # What each version added to those before it.
-STAGES = {1: ("gaussian", "importance", "mixture", "hmc", "svi", "exact")}
+STAGES = {1: ("gaussian", "importance", "mixture", "hmc", "svi", "exact"), 2: ("laplace",)}
 ROLES = {1: ("latent", "deterministic", "observed", "param", "assignment"), 2: ("factor",)}
 DIAGNOSTICS: dict[int, dict[str, type]] = {
     1: {
@@ -42,6 +44,7 @@ DIAGNOSTICS: dict[int, dict[str, type]] = {
         "log_evidence": float,
         "log_evidence_se": float,
         "notes": str,
+        "route": str,
     },
 }
 
@@ -56,9 +59,13 @@ def write_fit(path: Path, posterior: Posterior, generator: np.random.Generator) 
         "stored": list(posterior.draws),
         "sites": {name: _site_entry(info) for name, info in posterior.sites.items()},
         "diagnostics": {field: kind(getattr(posterior.diagnostics, field)) for field, kind in fields.items()},
+        "labels": labels_by_plate(posterior.sites),
+        "columns": posterior.layout.columns,
+        "codings": [{name: list(codes.items()) for name, codes in each.items()} for each in posterior.layout.codings],
         "generator": generator.bit_generator.state,
     }
     arrays = _filed_under("draws/", posterior.draws) | _filed_under("params/", posterior.params)
+    arrays |= _filed_under("sample_stats/", posterior.sample_stats)
     write_archive(path, KIND, VERSION, meta, arrays | {"trace": posterior.trace})
 
 
@@ -68,13 +75,17 @@ def read_fit(path: Path) -> tuple[Posterior, np.random.Generator]:
     with archive.interpreting():
         meta, version = archive.meta, archive.version
         chains, length = map(operator.index, meta["shape"])
-        sites = {name: _read_site(entry, version) for name, entry in meta["sites"].items()}
-        draws = {name: archive.arrays[f"draws/{name}"] for name in meta["stored"]}
+        labels = {plate: tuple(each) for plate, each in meta["labels"].items()} if version > 1 else {}
+        sites = {name: _read_site(entry, labels, version) for name, entry in meta["sites"].items()}
+        draws = {name: archive.arrays["draws/" + name] for name in meta["stored"]}
         if min(chains, length) < 1 or (not draws and chains * length > MOST_EMPTY_DRAWS):
             raise ValueError(f"it claims {chains} chains of {length} draws")
         for name, array in draws.items():
             if array.shape != (chains * length, *sites[name].shape):
                 raise ValueError(f"the draws of {name!r} have shape {array.shape}")
+        sample_stats = _found_under("sample_stats/", archive)
+        if any(array.shape != (chains * length,) for array in sample_stats.values()):
+            raise ValueError("its sample statistics are not one for each draw")
         posterior = Posterior(
             draws=draws,
             shape=(chains, length),
@@ -82,6 +93,8 @@ def read_fit(path: Path) -> tuple[Posterior, np.random.Generator]:
             params=_found_under("params/", archive),
             diagnostics=_read_diagnostics(meta["diagnostics"], version),
             trace=archive.arrays["trace"],
+            sample_stats=sample_stats,
+            layout=_read_layout(meta) if version > 1 else Layout({}, []),
         )
         generator = np.random.Generator(np.random.PCG64(0))
         generator.bit_generator.state = meta["generator"]
@@ -89,7 +102,7 @@ def read_fit(path: Path) -> tuple[Posterior, np.random.Generator]:
 
 
 def _filed_under(folder: str, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    return {folder + name: array for name, array in arrays.items()}  # an f-string would spell out an Enum's class
+    return {folder + name: array for name, array in arrays.items()}
 
 
 def _found_under(folder: str, archive: Archive) -> dict[str, np.ndarray]:
@@ -97,15 +110,33 @@ def _found_under(folder: str, archive: Archive) -> dict[str, np.ndarray]:
 
 
 def _site_entry(info: SiteInfo) -> dict[str, Any]:
-    return {"role": info.role, "shape": info.shape, "plates": info.plates, "partial": info.partial}
+    return {
+        "role": info.role,
+        "shape": info.shape,
+        "plates": info.plates,
+        "partial": info.partial,
+        "family": info.family,
+    }
 
 
-def _read_site(entry: dict[str, Any], version: int) -> SiteInfo:
+def _read_site(entry: dict[str, Any], labels: dict[str, tuple[Label, ...]], version: int) -> SiteInfo:
+    shape, plates = tuple(map(operator.index, entry["shape"])), tuple(entry["plates"])
+    if any(plate in labels and len(labels[plate]) != size for plate, size in zip(plates, shape, strict=True)):
+        raise ValueError(f"the labels of {plates} do not fit shape {shape}")
     return SiteInfo(
         role=_one_of(ROLES, version, "role", entry["role"]),
-        shape=tuple(map(operator.index, entry["shape"])),
-        plates=tuple(entry["plates"]),
+        shape=shape,
+        plates=plates,
         partial=bool(entry["partial"]),
+        family=str(entry["family"]) if version > 1 else "",
+        labels={plate: labels[plate] for plate in plates if plate in labels},
+    )
+
+
+def _read_layout(meta: dict[str, Any]) -> Layout:
+    return Layout(
+        columns={name: list(names) for name, names in meta["columns"].items()},
+        codings=[{name: dict(pairs) for name, pairs in each.items()} for each in meta["codings"]],
     )
 
 

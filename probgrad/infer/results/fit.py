@@ -3,26 +3,42 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Mapping
+import warnings
+from collections.abc import Collection
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from probgrad.autograd.context import Seed, using_generator
 from probgrad.autograd.tensor import Tensor
-from probgrad.infer.archive import FileFormatError, Path, refusal
-from probgrad.infer.arrays import Draws
+from probgrad.infer.archive import Path
+from probgrad.infer.arrays import Draws, printable
 from probgrad.infer.density.policy import POLICY
-from probgrad.infer.diagnostics.verdict import METHODS
-from probgrad.infer.keywords import check_count, check_model, check_site_names, needs_arguments, refuse_shared_keywords
+from probgrad.infer.diagnostics.verdict import METHODS, FitWarning
+from probgrad.infer.keywords import (
+    check_count,
+    check_model,
+    check_site_names,
+    named_arguments,
+    needs_arguments,
+    refuse_shared_keywords,
+)
+from probgrad.infer.prediction.cautions import warn_of_ignored_evidence
 from probgrad.infer.prediction.predictive import is_predicted, predicted, read_log_likelihood
-from probgrad.infer.prediction.runs import Marked, over_draws
-from probgrad.infer.prediction.splitting import SplitError
-from probgrad.infer.results import views
+from probgrad.infer.prediction.runs import Read
+from probgrad.infer.results import evidence, export, plots
+from probgrad.infer.results.evidence import Evidence
 from probgrad.infer.results.file_format import read_fit, write_fit
+from probgrad.infer.results.fitted_model import FittedModel
+from probgrad.infer.results.loo import Loo, cross_validate
+from probgrad.infer.results.observations import find_observed, members
 from probgrad.infer.results.posterior import Posterior, Training
 from probgrad.infer.results.summary import ROWS, Summary, parameter_line
-from probgrad.model.handlers import Model, Trace
+from probgrad.model.handlers import Model, Trace, uncondition
+
+MOST_BY_DEFAULT = 2**29  # numbers in a result for which no `num_draws` was given: 4 GB
+THINNED_TO = 2**25  # ... and in one that would have had more
 
 
 class Fit:
@@ -35,10 +51,19 @@ class Fit:
     """
 
     def __init__(self, model: Model, posterior: Posterior, training: Training | None, seed: Seed) -> None:
-        self.model, self._posterior, self._training = model, posterior, training
+        self._fitted = FittedModel(model, posterior, training and training.snapshot())
         self.diagnostics, self.params, self.trace = posterior.diagnostics, posterior.params, posterior.trace
-        self._path: str | None = None  # the file that it was loaded from, if any
         self._generator = np.random.Generator(np.random.PCG64(np.random.default_rng(seed).integers(2**63)))
+        self._fitted.warn_of_missing_labels()
+
+    @property
+    def model(self) -> Model:
+        """The model that was fitted."""
+        return self._fitted.model
+
+    @model.setter
+    def model(self, model: Model) -> None:
+        self._fitted.model = model
 
     @property
     def stage(self) -> str:
@@ -48,10 +73,10 @@ class Fit:
     @property
     def num_draws(self) -> int:
         """How many draws are stored."""
-        return self._posterior.shape[0] * self._posterior.shape[1]
+        return self._posterior.num_draws
 
     def __repr__(self) -> str:
-        return f"<Fit of {', '.join(self._posterior.draws) or 'parameters'}. {' '.join(self._footer())}>"
+        return printable(f"<Fit of {', '.join(self._posterior.draws) or 'parameters'}. {' '.join(self._footer())}>")
 
     def sample(self, n: int | None = None, *, sites: Collection[str] | None = None, seed: Seed = None) -> Draws:
         """`n` draws of the latent and deterministic sites, or of `sites`, by name. By default, all that are stored.
@@ -59,14 +84,13 @@ class Fit:
         They are picked at random from the stored draws, and none is picked twice until all have been picked once.
         A site too large to store is computed from the training data; if that takes over 1 GB, only when it is named.
         """
-        rng = self._generator if seed is None else np.random.default_rng(seed)
-        rows, (stored, _, infos, *_) = self._pick(rng, n, "n"), self._posterior
+        check_count("n", n, least=0)
+        rng, stored, infos = self._stream(seed), self._posterior.draws, self._posterior.sites
+        rows = np.arange(self.num_draws) if n is None else self._pick(rng, n)
         known = [name for name, info in infos.items() if info.is_drawn]
         if sites is None:
-            affordable = [
-                name for name in known if self._has_data and infos[name].size * len(rows) <= POLICY.unasked_numbers
-            ]
-            sites = [name for name in known if name in stored or name in affordable]
+            room = POLICY.unasked_numbers if self._fitted.has_data else -1
+            sites = [name for name in known if name in stored or infos[name].size * len(rows) <= room]
         check_site_names(sites, known)
         draws = {name: stored[name][rows] for name in sites if name in stored}
         if missing := [name for name in sites if name not in stored]:
@@ -78,15 +102,16 @@ class Fit:
     ) -> Summary:
         """The mean, standard deviation, median and central `prob` interval of each stored site, or of `sites`.
 
-        The result prints as a table of about `max_rows` rows at most, and is also a mapping of every figure.
+        The result prints as a table of about `max_rows` rows at most. It is also a mapping of every figure, and has
+        `to_frame()`.
         """
-        draws = self._posterior.draws
-        if sites is not None:
-            check_site_names(sites, draws)
-            draws = {name: draws[name] for name in sites}
-        fitted = [name for name, info in self._posterior.sites.items() if info.role == "param"]
-        notes = [parameter_line(name, self.params[name]) for name in fitted[:max_rows]]
-        return Summary(draws, prob, max_rows, notes + self._footer())
+        posterior = self._posterior
+        check_site_names(posterior.draws if sites is None else sites, posterior.draws)
+        draws = posterior.draws if sites is None else {name: posterior.draws[name] for name in sites}
+        fitted = [name for name, info in posterior.sites.items() if info.role == "param"]
+        notes = [parameter_line(name, self.params[name]) for name in fitted[:max_rows]] + self._footer()
+        chains = posterior.shape[0] if self.stage == "hmc" or posterior.shape[0] > 1 else None
+        return Summary(draws, prob, max_rows, notes, posterior.sites, chains, self.diagnostics.heavy_tailed)
 
     def predict(
         self,
@@ -103,9 +128,26 @@ class Fit:
         With `chunk_size`, no more than that many rows of the data are read at once.
         """
         refuse_shared_keywords("predict", self.model, args, num_draws=num_draws, seed=seed, chunk_size=chunk_size)
-        rng = self._generator if seed is None else np.random.default_rng(seed)
-        with using_generator(rng):
-            return self._run(("latent",), self._pick(rng, num_draws), args, kwargs, _read_predictions, None, chunk_size)
+        inspect = partial(warn_of_ignored_evidence, is_fitted=True)
+        data = Training(args, kwargs)
+        return self._at_draws(data, _read_predictions, num_draws, seed, chunk_size=chunk_size, inspect=inspect)
+
+    def simulate(
+        self,
+        /,
+        *args: Any,
+        num_draws: int | None = None,
+        seed: Seed = None,
+        chunk_size: int | None = None,
+        **kwargs: Any,
+    ) -> Draws:
+        """As `predict`, but observed sites are drawn afresh whatever data they are given, NaN included.
+
+        With no arguments it simulates the training data.
+        """
+        refuse_shared_keywords("simulate", self.model, args, num_draws=num_draws, seed=seed, chunk_size=chunk_size)
+        data = self._data("simulate()", args, kwargs)
+        return self._at_draws(data, _read_predictions, num_draws, seed, under=uncondition(), chunk_size=chunk_size)
 
     def log_likelihood(
         self, /, *args: Any, num_draws: int | None = None, chunk_size: int | None = None, **kwargs: Any
@@ -116,117 +158,151 @@ class Fit:
         With `chunk_size`, no more than that many rows of the data are read at once.
         """
         refuse_shared_keywords("log_likelihood", self.model, args, num_draws=num_draws, chunk_size=chunk_size)
-        guide = None
-        if not (args or kwargs) and (self._training or needs_arguments(self.model)):
-            args, kwargs, guide, _ = self._needs_training("log_likelihood()", "Pass it the model's arguments")
-        rows = self._pick(self._generator, num_draws)
-        with using_generator(self._generator):
-            return self._run(("latent",), rows, args, kwargs, read_log_likelihood, guide, chunk_size, "summed")
+        data = self._data("log_likelihood()", args, kwargs)
+        return self._at_draws(data, read_log_likelihood, num_draws, None, marked="summed", chunk_size=chunk_size)
+
+    def loo(
+        self,
+        /,
+        *args: Any,
+        sites: Collection[str] | None = None,
+        max_refits: int | None = None,
+        seed: Seed = None,
+        progress: bool | None = None,
+        **kwargs: Any,
+    ) -> Loo:
+        """Leave-one-out cross-validation, by Pareto-smoothed importance sampling.
+
+        Observations whose k-hat is too high are refitted exactly, the worst first. If any estimate still cannot be
+        trusted, there is a `FitWarning`. A loaded fit needs the training data as arguments, and cannot refit.
+
+        Args:
+            sites: The observed sites or factors to leave out in turn. By default, every observed site and no factor.
+            max_refits: The most refits to make: 50 by default.
+        """
+        options = {"sites": sites, "max_refits": max_refits, "seed": seed, "progress": progress}
+        refuse_shared_keywords("loo", self.model, args, **options)
+        check_count("max_refits", max_refits, least=0)
+        if (args or kwargs) and self._fitted.training is not None:
+            raise TypeError("loo uses the training data, which this fit holds. To score new data, use log_likelihood.")
+        data, rng = self._data("loo()", args, kwargs), self._stream(seed)
+        with using_generator(rng):
+            return cross_validate(self._fitted, data, sites, 50 if max_refits is None else max_refits, rng, progress)
+
+    def log_evidence(self) -> Evidence:
+        """The log marginal likelihood, as `.value` and `.se`, with any `param` sites held at their fitted values.
+
+        Raises:
+            ValueError: A prior is flat, or the draws could not be weighted.
+        """
+        return evidence.log_evidence(self._fitted, self._stream(None))
 
     def plot(self, sites: Collection[str] | None = None, *, max_panels: int = 12) -> Any:
         """A matplotlib figure of the marginals, or of those of `sites`, and of the optimiser's trace."""
         draws = self._posterior.draws
         check_site_names(draws if sites is None else sites, draws)
         check_count("max_panels", max_panels)
-        return views.plot({name: draws[name] for name in sites or draws}, self.trace, self.diagnostics, max_panels)
+        return plots.plot(self._posterior, sites or draws, max_panels)
 
-    def to_arviz(self, *, log_likelihood: bool | None = None) -> Any:
-        """The draws as ArviZ's `InferenceData` or, from ArviZ 1.0, as a `DataTree`. Plates name the dimensions.
+    def to_arviz(self, *, log_likelihood: bool | None = None, posterior_predictive: bool = False) -> Any:
+        """A copy of the fit as ArviZ's `InferenceData` or, from ArviZ 1.0, as a `DataTree`.
 
-        The pointwise log-likelihood is included if asked for; by default, if the data are at hand and it is under 1 GB.
+        It has the draws, with plates as dimensions; any sample statistics; and the observed data if they are at hand.
+        ArviZ cannot judge the draws as `fit` did, so the diagnostics go into `attrs`, and an unreliable fit warns.
+
+        Args:
+            log_likelihood: Include it pointwise. By default it is, if the data are at hand and it is under 1 GB.
+                Factors are included only if this is True and the model has no observed site.
+            posterior_predictive: Include a simulation of the observed sites at each draw.
         """
-        draws, shape, infos, *_ = self._posterior
+        fitted, infos = self._fitted, self._posterior.sites
+        names = [name for name, info in infos.items() if info.role == "observed"]
+        size = sum(infos[name].size for name in names)
+        is_whole = all(name in self._posterior.draws for name, info in infos.items() if info.role == "latent")
         if log_likelihood is None:
-            size = sum(info.size for info in infos.values() if info.role == "observed")
-            whole = all(name in draws for name, info in infos.items() if info.role == "latent")
-            log_likelihood = self._has_data and whole and 0 < size * self.num_draws <= POLICY.unasked_numbers
-        terms = self.log_likelihood() if log_likelihood else {}
-        observed = [name for name, info in infos.items() if info.role == "observed"]  # a factor may be part of a prior
-        terms = {name: array for name, array in terms.items() if name in observed}
-        return views.to_arviz(draws, terms, shape, {name: info.plates for name, info in infos.items()})
+            log_likelihood = fitted.has_data and is_whole and 0 < size * self.num_draws <= POLICY.unasked_numbers
+        terms, predictions, observed = {}, {}, {}
+        if log_likelihood or posterior_predictive or (fitted.has_data and 0 < size <= THINNED_TO):
+            data = fitted.needs_training("This export", "Leave out log_likelihood and posterior_predictive")
+            observed = find_observed(fitted, data)
+            with using_generator(self._stream(None)):
+                if log_likelihood:
+                    terms = fitted.run(data, None, partial(_read_terms, names), marked="summed")
+                if posterior_predictive:
+                    predictions = fitted.run(data, None, partial(_read_values, names), under=uncondition())
+        if not self.diagnostics.reliable:
+            warnings.warn(f"ArviZ's checks may pass these draws. {self.diagnostics}", FitWarning, stacklevel=2)
+        return export.to_arviz(self._posterior, observed, terms, predictions)
 
     def save(self, path: Path) -> None:
         """Write the draws, parameters and diagnostics, but not the model or its data, to one file, atomically."""
-        write_fit(path, self._posterior, self._generator)
+        write_fit(path, self._posterior._replace(layout=self._fitted.layout), self._generator)
+
+    @property
+    def _posterior(self) -> Posterior:
+        return self._fitted.posterior
 
     def _footer(self) -> list[str]:
         if not any(info.role in ("latent", "assignment") for info in self._posterior.sites.values()):
             return ["Point estimates: the model has no latent sites.", str(self.diagnostics)]
         return [f"{self.num_draws:,} draws from {METHODS[self.stage]}.", str(self.diagnostics)]
 
-    def _pick(self, rng: np.random.Generator, count: int | None, name: str = "num_draws") -> np.ndarray:
-        if count is None:
-            return np.arange(self.num_draws)
-        check_count(name, count, least=0 if name == "n" else 1)
+    def _stream(self, seed: Seed) -> np.random.Generator:
+        """A generator for one call alone, so that threads can share a fit."""
+        return np.random.default_rng(self._generator.integers(2**63, size=2) if seed is None else seed)
+
+    def _pick(self, rng: np.random.Generator, count: int) -> np.ndarray:
         return rng.permutation(np.resize(rng.permutation(self.num_draws), count))
 
-    @property
-    def _has_data(self) -> bool:
-        return self._training is not None and not self._training.is_remote
+    def _data(self, what: str, args: Any, kwargs: Any) -> Training:
+        """The arguments of a call, or if it has none, the training data."""
+        if args or kwargs or not (self._fitted.training or needs_arguments(self.model)):
+            return Training(args, kwargs)
+        return self._fitted.needs_training(what, "Pass it the model's arguments")
 
-    def _needs_training(self, what: str, instead: str) -> Training:
-        if self._training is None:
-            raise ValueError(f"{what} needs the training data, which this fit does not hold. {instead}.")
-        return self._training
+    def _at_draws(self, data: Training, read: Read, num_draws: int | None, seed: Seed, **options: Any) -> Draws:
+        check_count("num_draws", num_draws)
+        rng = self._stream(seed)
+        num_draws = num_draws or self._affordable_draws(data, read, options)
+        with using_generator(rng):
+            return self._fitted.run(data, None if num_draws is None else self._pick(rng, num_draws), read, **options)
 
-    def _given(self, roles: Collection[str], rows: np.ndarray) -> Draws:
-        draws, _, infos, *_ = self._posterior
-        return {name: array[rows] for name, array in draws.items() if infos[name].role in roles}
-
-    def _run(
-        self,
-        roles: Collection[str],
-        rows: np.ndarray,
-        args: Any,
-        kwargs: Any,
-        read: Any,
-        guide: Any = None,
-        chunk_size: int | None = None,
-        marked: Marked = "posterior",
-    ) -> Draws:
-        draws, infos = self._given(roles, rows), self._posterior.sites
-        fitted = [name for name, info in infos.items() if name in draws or info.role == "param"]
-        if not any(info.role == "latent" and name not in draws for name, info in infos.items()):
-            guide = None
-
-        def checked(sites: Trace, given: Collection[str]) -> Mapping[str, Tensor]:
-            if self._path and (absent := [name for name in fitted if name not in sites]):
-                raise refusal(self._path, f"it is a fit of another model, with sites {absent} that this one lacks")
-            return read(sites, given)
-
-        try:
-            return over_draws(
-                self.model,
-                draws,
-                len(rows),
-                args,
-                kwargs,
-                checked,
-                guide=guide,
-                params=self.params,
-                chunk_size=chunk_size,
-                marked=marked,
-            )
-        except ValueError as error:
-            if not self._path or isinstance(error, (FileFormatError, SplitError)):
-                raise
-            raise refusal(
-                self._path, f"it does not suit this model and these arguments. {error}".rstrip(".")
-            ) from error
+    def _affordable_draws(self, data: Training, read: Read, options: dict[str, Any]) -> int | None:
+        """None for all of them, unless the result would then be too large for most machines' memory."""
+        arguments = named_arguments(self.model, data.args, data.kwargs).values()
+        lengths = [each if type(each) is int else max(getattr(each, "shape", ()), default=0) for each in arguments]
+        sizes = [info.size for info in self._posterior.sites.values()]
+        if max([*lengths, *sizes], default=0) * self.num_draws <= THINNED_TO:  # too small to be worth a trial run
+            return None
+        with using_generator(0):
+            size = sum(array.size for array in self._fitted.run(data, np.arange(1), read, **options).values())
+        if size * self.num_draws <= MOST_BY_DEFAULT:
+            return None
+        count = max(THINNED_TO // size, 1)
+        message = f"Each draw gives {size:,} numbers, so only {count:,} of the {self.num_draws:,} draws are used."
+        warnings.warn(f"{message} Pass num_draws to choose how many.", stacklevel=4)
+        return count
 
     def _recompute(self, names: list[str], rows: np.ndarray, rng: np.random.Generator) -> Draws:
-        args, kwargs, guide, _ = self._needs_training(f"Sampling {names}", "Use predict with the model's arguments")
-
-        def read(sites: Trace, given: Collection[str]) -> dict[str, Tensor]:
-            return {name: sites[name].value for name in names}
-
+        data = self._fitted.needs_training(f"Sampling {names}", "Use predict with the model's arguments")
+        at_least_one = rows if len(rows) else np.arange(1)
         with using_generator(rng):
-            draws = self._run(("latent", "assignment"), rows if len(rows) else np.arange(1), args, kwargs, read, guide)
+            draws = self._fitted.run(data, at_least_one, partial(_read_values, names), roles=("latent", "assignment"))
         return {name: array[: len(rows)] for name, array in draws.items()}
 
 
 def _read_predictions(sites: Trace, given: Collection[str]) -> dict[str, Tensor]:
     return {name: predicted(site) for name, site in sites.items() if is_predicted(site, given)}
+
+
+def _read_values(names: Collection[str], sites: Trace, given: Collection[str]) -> dict[str, Tensor]:
+    return {name: sites[name].value for name in names}
+
+
+def _read_terms(observed: Collection[str], sites: Trace, given: Collection[str]) -> dict[str, Tensor]:
+    """The log-likelihood of the `observed` sites. Only if there are none do factors count: one may be a prior."""
+    terms = read_log_likelihood(sites, given)
+    return {name: term for name, term in terms.items() if not observed or members(name, observed)}
 
 
 def load(path: Path, model: Model) -> Fit:
@@ -239,5 +315,5 @@ def load(path: Path, model: Model) -> Fit:
     check_model("load", model)
     posterior, generator = read_fit(path)
     fit = Fit(model, posterior, None, 0)
-    fit._path, fit._generator = os.fspath(path), generator
+    fit._fitted.path, fit._generator = os.fspath(path), generator
     return fit

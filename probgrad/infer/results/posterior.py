@@ -2,14 +2,23 @@
 
 from __future__ import annotations
 
+import copy
+import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from probgrad.autograd.convert import is_frame, is_series
+from probgrad.autograd.tree import flatten, unflatten
 from probgrad.infer.arrays import Draws
 from probgrad.infer.diagnostics.verdict import Diagnostics
+from probgrad.infer.results.layout import Layout
 from probgrad.infer.results.sites import SiteInfo
+from probgrad.inputs import is_leaf
 from probgrad.model.handlers import Model
+
+MOST_COPIED = 2**20  # entries of one argument
 
 
 class Posterior(NamedTuple):
@@ -21,6 +30,12 @@ class Posterior(NamedTuple):
     params: dict[str, np.ndarray]
     diagnostics: Diagnostics
     trace: np.ndarray  # the ELBO at each iteration of the optimiser
+    sample_stats: Draws = {}
+    layout: Layout = Layout({}, [])  # of the training data, for a fit that was loaded without them
+
+    @property
+    def num_draws(self) -> int:
+        return self.shape[0] * self.shape[1]
 
 
 class Training(NamedTuple):
@@ -30,3 +45,17 @@ class Training(NamedTuple):
     kwargs: Any
     guide: Model | None = None  # draws the latents of a subsampled plate, which are too many to store
     is_remote: bool = False  # the data are Dask arrays, to be fetched only when that is asked for
+    refit: Callable[..., Any] | None = None  # `probgrad.fit` with this fit's options, which lies in a later layer
+
+    def snapshot(self) -> Training:
+        """The same, safe from later edits to the caller's containers, frames and arrays, but for very large ones."""
+        leaves, structure = flatten((self.args, self.kwargs), is_leaf)
+        args, kwargs = unflatten(structure, map(_copied, leaves))
+        return self._replace(args=args, kwargs=kwargs)
+
+
+def _copied(leaf: Any) -> Any:
+    is_data = isinstance(leaf, (np.ndarray, list)) or is_frame(leaf) or is_series(leaf)
+    if not is_data or isinstance(leaf, np.memmap) or hasattr(type(leaf), "npartitions"):
+        return leaf
+    return copy.deepcopy(leaf) if math.prod(getattr(leaf, "shape", ())) <= MOST_COPIED else leaf

@@ -4,18 +4,25 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from probgrad.autograd.tensor import Shape
+from probgrad.distributions import ImproperUniform
+from probgrad.distributions.distribution import core_of
 from probgrad.infer.density.policy import POLICY
 from probgrad.infer.joint.flat import BoundModel
+from probgrad.inputs import Label
 from probgrad.model.enumeration import is_enumerated
 from probgrad.model.handlers import Trace
 from probgrad.model.isolation import isolated
+from probgrad.model.observations import kept_entries
+from probgrad.model.primitives import is_factor
 from probgrad.model.site import Handler, PlateFrame, Site
 from probgrad.ops.checks import deferred_checks
+
+FLAT = "flat"
 
 
 class SiteInfo(NamedTuple):
@@ -29,6 +36,13 @@ class SiteInfo(NamedTuple):
     shape: Shape  # with all the rows, even if the fit saw only some
     plates: tuple[str | None, ...]  # for each axis, the plate that it runs along, if any
     partial: bool  # the fit saw only a minibatch or a chunk of its rows
+    family: str = ""  # of a sample site's distribution, or FLAT; empty if that is not known
+    labels: Mapping[str, tuple[Label, ...]] = {}  # of those of its plates that were made by `groups`
+
+    def labelled(self, index: tuple[Any, ...]) -> tuple[Any, ...]:
+        """The index of an entry, with a label in place of each position that has one."""
+        by_axis = [self.labels.get(plate or "") for plate in self.plates]
+        return tuple(labels[at] if labels else at for labels, at in zip(by_axis, index))
 
     @property
     def size(self) -> int:
@@ -43,13 +57,17 @@ class SiteInfo(NamedTuple):
 def describe_sites(bound: BoundModel, sites: Trace) -> dict[str, SiteInfo]:
     """Every site of `sites`, an ordinary run of `bound`, apart from the plates."""
     observed_plates = [set(site.cond_indep_stack) for site in sites.values() if site.is_observed]
+    labels = {name: site.kwargs["labels"] for name, site in sites.items() if site.kwargs.get("labels")}
     infos = {}
     for name, site in sites.items():
         if site.type != "plate":
             plates, seen = _plates_by_axis(site), _shape(site)
             full_sizes = {frame.name: frame.full_size for frame in site.cond_indep_stack}
             shape = tuple(full_sizes[plate] if plate else size for plate, size in zip(plates, seen))
-            infos[name] = SiteInfo(_role(site, observed_plates), shape, plates, shape != seen)
+            labelled = {plate: labels[plate] for plate in plates if plate in labels}
+            infos[name] = SiteInfo(
+                _role(site, observed_plates), shape, plates, shape != seen, family_of(site), labelled
+            )
     computed = [name for name, site in sites.items() if site.type == "deterministic"]
     for plate in sites.values():
         if computed and plate.type == "plate" and plate.value is not None:
@@ -58,13 +76,26 @@ def describe_sites(bound: BoundModel, sites: Trace) -> dict[str, SiteInfo]:
     return infos
 
 
+def labels_by_plate(infos: Mapping[str, SiteInfo]) -> dict[str, tuple[Label, ...]]:
+    return {plate: labels for info in infos.values() for plate, labels in info.labels.items()}
+
+
+def family_of(site: Site) -> str:
+    """The name of a sample site's family, under any plates and masks. A latent that is not scored at all is FLAT."""
+    if site.type != "sample":
+        return ""
+    core, kept = core_of(site.fn), kept_entries(site.fn)
+    is_unscored = site.is_latent and kept is not None and not kept._array.any()
+    return FLAT if is_unscored or isinstance(core, ImproperUniform) else type(core).__name__
+
+
 def _role(site: Site, observed_plates: list[set[PlateFrame]]) -> str:
     if site.is_observed:
-        return "factor" if site.infer.get("is_auxiliary") else "observed"
+        return "factor" if is_factor(site) else "observed"
     if not site.is_latent:
         return site.type
     has_observed_rows = any(plates and plates <= set(site.cond_indep_stack) for plates in observed_plates)
-    return "assignment" if is_enumerated(site) and has_observed_rows else "latent"
+    return "assignment" if is_enumerated(site) and has_observed_rows and site.loop is None else "latent"
 
 
 def _shape(site: Site) -> Shape:
@@ -135,15 +166,15 @@ def _with_all_rows(info: SiteInfo, site: Site, plate: Site, growth: Shape) -> Si
         if per_row:
             shape[axis] = int(seen + per_row * (size - batch))
             plates[axis] = plate.name if seen == batch else None
-    return SiteInfo(info.role, tuple(shape), tuple(plates), tuple(shape) != site.value.shape)
+    return info._replace(shape=tuple(shape), plates=tuple(plates), partial=tuple(shape) != site.value.shape)
 
 
 def worth_storing(infos: Mapping[str, SiteInfo], count: int) -> list[str]:
-    """The sites whose `count` draws a fit keeps: each latent seen whole, and the smaller deterministic sites."""
+    """The sites whose `count` draws a fit keeps: each latent seen whole, and the smaller of the other sites."""
     names, room = [], POLICY.stored_derived_numbers // count
     for name, info in sorted(infos.items(), key=lambda item: item[1].size):
         if info.partial or not info.is_drawn:
             continue
-        if info.role != "deterministic" or (room := room - info.size) >= 0:
+        if info.role == "latent" or (room := room - info.size) >= 0:
             names.append(name)
     return names

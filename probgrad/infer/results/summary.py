@@ -1,13 +1,19 @@
-"""The table that describes a fit, for a terminal and for a notebook."""
+"""The table that describes a fit: for a terminal, for a notebook, and as a data frame."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
-from probgrad.infer.arrays import entry_name
+from probgrad.infer.arrays import entry_name, printable
+from probgrad.infer.diagnostics.mixing import rhat_and_ess
+from probgrad.infer.results.extras import import_extra
+from probgrad.infer.results.sites import SiteInfo
 
 ROWS = 60  # in a printed table; the largest sites are cut short to fit
+NUMBERS_AT_ONCE = 2**21  # of the draws, which bounds the memory that the statistics take
+HEAVY_TAILS_NOTE = "* Heavy tails: rely on the quantiles, and not on the mean and sd."
 
 
 def parameter_line(name: str, value: np.ndarray) -> str:
@@ -16,58 +22,143 @@ def parameter_line(name: str, value: np.ndarray) -> str:
     return f"{name} = {np.array2string(value, formatter={'all': '{:.6g}'.format})} (parameter)"
 
 
-class Summary(Mapping[str, dict[str, np.ndarray]]):
-    """Posterior statistics. Print it for a table, or index it: `summary["w"]["mean"]` has the shape of site `w`."""
+class Entries:
+    """The draws of one site as a matrix with a column for each entry, and the names of the entries worth showing."""
 
-    def __init__(self, draws: Mapping[str, np.ndarray], prob: float, max_rows: int | None, footer: list[str]) -> None:
+    def __init__(self, site: str, draws: np.ndarray, info: SiteInfo | None) -> None:
+        self.site, self.shape, self._info = site, draws.shape[1:], info
+        self.matrix = draws.reshape(len(draws), math.prod(self.shape))
+        self.shown = np.flatnonzero(~self._is_fixed())
+
+    def _is_fixed(self) -> np.ndarray:
+        """The entries that are constant by construction, such as a correlation matrix's diagonal.
+
+        A constant is kept if it may be news: that a discrete value or an indicator is certain, or a point estimate.
+        """
+        matrix, info = self.matrix, self._info
+        if info is None or matrix.dtype.kind != "f" or len(matrix) < 2:
+            return np.zeros(matrix.shape[1], bool)
+        low, high = matrix.min(axis=0), matrix.max(axis=0)
+        with np.errstate(invalid="ignore"):
+            is_constant = high - low <= 16 * np.finfo(matrix.dtype).eps * np.abs(high)
+        is_discrete = (np.floor(low) == low).all() and (np.floor(high) == high).all()
+        is_estimate = is_constant.all() and info.role != "deterministic"
+        return is_constant & (not is_discrete and not is_estimate)
+
+    def name(self, column: int | np.integer) -> str:
+        index = np.unravel_index(column, self.shape)
+        return entry_name(self.site, index if self._info is None else self._info.labelled(index))
+
+    def in_blocks(self, columns: np.ndarray) -> Iterator[np.ndarray]:
+        """These columns as float64, a few at a time."""
+        width = max(NUMBERS_AT_ONCE // len(self.matrix), 1)
+        for start in range(0, len(columns) or 1, width):
+            yield self.matrix[:, columns[start : start + width]].astype(np.float64, copy=False)
+
+
+class Summary(Mapping[str, dict[str, np.ndarray]]):
+    """Posterior statistics. Print it for a table, or index it: `summary["w"]["mean"]` has the shape of site `w`.
+
+    The table and the data frame leave out entries that are constant by construction.
+    """
+
+    def __init__(
+        self,
+        draws: Mapping[str, np.ndarray],
+        prob: float,
+        max_rows: int | None,
+        footer: list[str],
+        infos: Mapping[str, SiteInfo] | None = None,
+        chains: int | None = None,
+        heavy_tailed: Collection[str] = (),
+    ) -> None:
         if not 0 < prob < 1:
             raise ValueError(f"prob is the mass of the interval, so it must lie between 0 and 1, not {prob}.")
-        self._draws, self._max_rows, self._footer = draws, max_rows, footer
+        self._sites = {name: Entries(name, array, (infos or {}).get(name)) for name, array in draws.items()}
+        self._max_rows, self._chains = max_rows, chains
+        self._heavy_tailed = [name for name in heavy_tailed if name in draws]
+        self._footer = [HEAVY_TAILS_NOTE] * bool(self._heavy_tailed) + list(map(printable, footer))
         self._levels = (1 - prob) / 2, 0.5, (1 + prob) / 2
         self.columns = ("mean", "sd", *(f"{100 * level:.6g}%" for level in self._levels))
 
     def __getitem__(self, site: str) -> dict[str, np.ndarray]:
-        return dict(zip(self.columns, self._statistics(self._draws[site])))
+        entries = self._sites[site]
+        figures = self._statistics(entries, np.arange(entries.matrix.shape[1]))
+        return {column: each.reshape(entries.shape)[()] for column, each in zip(self.columns, figures)}
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._draws)
+        return iter(self._sites)
 
     def __len__(self) -> int:
-        return len(self._draws)
+        return len(self._sites)
 
     def __repr__(self) -> str:
-        rows = [["", *self.columns], *self._rows()]
-        rows = [[name if name.isprintable() else repr(name), *cells] for name, *cells in rows]
-        widths = [max(map(len, column)) for column in zip(*(row for row in rows if len(row) > 1))]
-        lines = [
-            "  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]).rstrip() for name, *cells in rows
-        ]
-        return "\n".join([*lines, "", *self._footer] if self._draws else self._footer)
+        lines = aligned(self.columns, self._rows())
+        return "\n".join([*lines, "", *self._footer] if self._sites else self._footer)
 
     def _repr_html_(self) -> str:
-        from html import escape
+        return html_table(self.columns, self._rows(), self._footer)
 
-        head = "".join(f"<th>{column}</th>" for column in ("", *self.columns))
-        body = "".join(
-            f'<tr><th style="text-align: left">{escape(name)}</th>{"".join(f"<td>{cell}</td>" for cell in cells)}</tr>'
-            for name, *cells in self._rows()
-        )
-        notes = "".join(f"<p>{escape(line)}</p>" for line in self._footer)
-        return f"<table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>{notes}"
+    def to_frame(self) -> Any:
+        """A pandas frame with a row for every entry, named like `level[Aix]`. After MCMC it has `ess` and `rhat` too.
 
-    def _statistics(self, draws: np.ndarray) -> list[np.ndarray]:
-        draws = draws.astype(np.float64, copy=False)
+        If any site has heavy tails, the column `heavy_tailed` marks the rows whose mean and sd cannot be trusted.
+        """
+        pandas, sites = import_extra("pandas", "Summary.to_frame"), self._sites.values()
+        columns = [*self.columns, *(("ess", "rhat") if self._chains else ())]
+        figures = [np.vstack([self._statistics(each, each.shown), *self._mixing(each)]) for each in sites]
+        names = [each.name(column) for each in sites for column in each.shown]
+        frame = pandas.DataFrame(np.hstack([np.empty((len(columns), 0)), *figures]).T, names, columns)
+        if self._heavy_tailed:
+            frame["heavy_tailed"] = [each.site in self._heavy_tailed for each in sites for _ in each.shown]
+        return frame
+
+    def _statistics(self, entries: Entries, columns: np.ndarray) -> np.ndarray:
+        """A row for each of `self.columns`."""
         with np.errstate(invalid="ignore", over="ignore"):
-            return [draws.mean(axis=0), draws.std(axis=0), *np.quantile(draws, self._levels, axis=0)]
+            return np.hstack(
+                [
+                    [block.mean(axis=0), block.std(axis=0), *np.quantile(block, self._levels, axis=0)]
+                    for block in entries.in_blocks(columns)
+                ]
+            )
+
+    def _mixing(self, entries: Entries) -> list[np.ndarray]:
+        if not self._chains:
+            return []
+        length = len(entries.matrix) // self._chains
+        by_chain = (each.reshape(self._chains, length, each.shape[1]) for each in entries.in_blocks(entries.shown))
+        rhat, ess = np.hstack([rhat_and_ess(each.swapaxes(0, 1)) for each in by_chain])
+        return [ess, rhat]
 
     def _rows(self) -> Iterator[list[str]]:
-        allowance = rows_each([array[0].size for array in self._draws.values()], self._max_rows)
-        for site, array in self._draws.items():
-            shown = array.reshape(len(array), array[0].size)[:, :allowance]
-            for index, *statistics in zip(np.ndindex(array.shape[1:]), *self._statistics(shown)):
-                yield [entry_name(site, index), *_rounded(statistics)]
-            if hidden := array[0].size - shown.shape[1]:
+        allowance = rows_each([len(each.shown) for each in self._sites.values()], self._max_rows)
+        for site, entries in self._sites.items():
+            columns, mark = entries.shown[:allowance], " *" * (site in self._heavy_tailed)
+            for column, statistics in zip(columns, self._statistics(entries, columns).T):
+                yield [entries.name(column) + mark, *_rounded(list(statistics))]
+            if hidden := len(entries.shown) - len(columns):
                 yield [f"... {hidden:,} more"]
+
+
+def aligned(columns: Sequence[str], rows: Iterable[list[str]]) -> list[str]:
+    """The lines of a table for a terminal. Each row is a name and then its cells, if it has any."""
+    table = [[name if name.isprintable() else repr(name), *cells] for name, *cells in [["", *columns], *rows]]
+    widths = [max(map(len, column)) for column in zip(*(row for row in table if len(row) > 1))]
+    return ["  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]).rstrip() for name, *cells in table]
+
+
+def html_table(columns: Sequence[str], rows: Iterable[list[str]], notes: Iterable[str] = ()) -> str:
+    """The same table for a notebook."""
+    from html import escape
+
+    def row(name: str, *cells: str) -> str:
+        figures = "".join(f"<td>{cell}</td>" for cell in cells)
+        return f'<tr><th style="text-align: left">{escape(printable(name))}</th>{figures}</tr>'
+
+    head = "".join(f"<th>{column}</th>" for column in ("", *columns))
+    body, after = "".join(row(*each) for each in rows), "".join(f"<p>{escape(line)}</p>" for line in notes)
+    return f"<table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>{after}"
 
 
 def rows_each(sizes: list[int], total: int | None) -> int:

@@ -25,7 +25,7 @@ def test_an_axis_as_long_as_the_minibatch_is_not_taken_for_its_rows():
         pg.deterministic("outside", (x[rows] * w).T + z)
         pg.deterministic("flat", x[rows].ravel())
 
-    found = {name: info[1:] for name, info in described(model, np.ones((50, 4))).items()}
+    found = {name: info[1:4] for name, info in described(model, np.ones((50, 4))).items()}
     assert found == {
         "w": ((4,), (None,), False),
         "z": ((50,), ("rows",), True),

@@ -1,0 +1,40 @@
+"""The marginal likelihood of a fitted model."""
+
+import math
+import warnings
+from typing import NamedTuple
+
+import numpy as np
+
+from probgrad.infer.diagnostics.verdict import FitWarning
+from probgrad.infer.results.fitted_model import FittedModel
+from probgrad.infer.results.sites import FLAT
+
+
+class Evidence(NamedTuple):
+    """The log marginal likelihood, and its Monte Carlo standard error."""
+
+    value: float
+    se: float
+
+
+def log_evidence(fitted: FittedModel, rng: np.random.Generator) -> Evidence:
+    """The estimate that the fit kept. A fit that kept none, as a run of `MCMC` does not, is made again for one."""
+    if flat := [name for name, info in fitted.posterior.sites.items() if info.family == FLAT]:
+        raise ValueError(
+            f"Site {flat[0]!r} has a flat, improper prior, so the evidence is defined only up to an arbitrary "
+            "constant. Give it a proper prior, or compare models by loo."
+        )
+    diagnostics, data = fitted.posterior.diagnostics, fitted.training
+    if math.isnan(diagnostics.log_evidence) and data is not None and data.refit is not None:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            again = data.refit(
+                lambda *args, **kwargs: fitted.model(*args, **kwargs), *data.args, seed=rng, **data.kwargs
+            )
+        diagnostics = again.diagnostics
+    if math.isnan(diagnostics.log_evidence):
+        raise ValueError(f"This fit has no estimate of the evidence. {diagnostics}")
+    if not diagnostics.quantiles_reliable:
+        warnings.warn(f"The evidence may be far out. {diagnostics}", FitWarning, stacklevel=3)
+    return Evidence(diagnostics.log_evidence, diagnostics.log_evidence_se)

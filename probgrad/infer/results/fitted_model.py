@@ -1,0 +1,166 @@
+"""A model together with its posterior: running it at the stored draws, on the training data or on new data."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+
+from probgrad.autograd.context import using_generator
+from probgrad.infer.archive import FileFormatError, refusal
+from probgrad.infer.arrays import Draws
+from probgrad.infer.keywords import named_arguments
+from probgrad.infer.prediction.runs import Inspect, Marked, Read, Values, over_draws
+from probgrad.infer.prediction.splitting import SplitError
+from probgrad.infer.results import layout
+from probgrad.infer.results.layout import Layout
+from probgrad.infer.results.posterior import Posterior, Training
+from probgrad.infer.results.sites import family_of, labels_by_plate
+from probgrad.model.dependencies import ancestors, find_parents
+from probgrad.model.groups import regroup
+from probgrad.model.handlers import Model, Trace
+from probgrad.model.site import Handler, warn
+
+T = TypeVar("T")
+
+
+class _Seen(Exception):
+    """Ends a call once its first run has been looked at. Its argument is what was found."""
+
+
+class FittedModel:
+    """`path` is the file that the posterior was loaded from, in which case `model` may not be the one it is of."""
+
+    def __init__(self, model: Model, posterior: Posterior, training: Training | None, path: str | None = None) -> None:
+        self.model, self.posterior, self.training, self.path = model, posterior, training, path
+
+    @property
+    def has_data(self) -> bool:
+        """Whether the training data are in this process."""
+        return self.training is not None and not self.training.is_remote
+
+    def needs_training(self, what: str, instead: str) -> Training:
+        if self.training is None:
+            raise ValueError(f"{what} needs the training data, which this fit does not hold. {instead}.")
+        return self.training
+
+    @cached_property
+    def layout(self) -> Layout:
+        """Worked out when it is first needed, since that can take a run of the model."""
+        if self.training is None or self.training.is_remote:
+            return self.posterior.layout
+        arguments = named_arguments(self.model, self.training.args, self.training.kwargs)
+        codings = []
+        if columns := layout.label_columns(arguments):
+            codings = self.look(self.training, lambda run, sites: layout.find_codings(run, sites, columns))
+        return Layout(layout.column_names(arguments), codings)
+
+    def warn_of_missing_labels(self) -> None:
+        """Look at the codes now, if a row of the training data may have been given another group's."""
+        if self.training is not None and self.has_data:
+            columns = layout.label_columns(named_arguments(self.model, self.training.args, self.training.kwargs))
+            if any(map(layout.may_lack_labels, columns.values())):
+                self.layout  # noqa: B018
+
+    def given(self, rows: np.ndarray | None, roles: Collection[str] = ("latent",)) -> Draws:
+        """The stored draws of the sites in these roles: all of them, uncopied, or those at `rows`."""
+        draws, infos = self.posterior.draws, self.posterior.sites
+        wanted = {name: array for name, array in draws.items() if infos[name].role in roles}
+        return wanted if rows is None else {name: array[rows] for name, array in wanted.items()}
+
+    def run(
+        self,
+        data: Training,
+        rows: np.ndarray | None,
+        read: Read,
+        *,
+        roles: Collection[str] = ("latent",),
+        under: Handler | None = None,
+        marked: Marked = "posterior",
+        chunk_size: int | None = None,
+        inspect: Inspect | None = None,
+    ) -> Draws:
+        """`over_draws` on `data`, at the stored draws or those at `rows`, with the model `under` a handler."""
+        posterior, draws = self.posterior, self.given(rows, roles)
+        args, kwargs, columns = data.args, data.kwargs, {}
+        if data is not self.training:
+            arguments = named_arguments(self.model, args, kwargs)
+            columns = layout.label_columns(arguments)
+            if columns or layout.column_names(arguments):
+                args, kwargs = layout.in_fitted_order(self.layout, arguments, (tuple(args), dict(kwargs)))
+
+        def check(run: Callable[[], Any], sites: Trace, given: Values) -> None:
+            if self.path:
+                self._check_is_same_model(run, sites, given)
+            if columns and (self.layout.codings or any(map(layout.may_lack_labels, columns.values()))):
+                layout.check_codings(self.layout, run, columns)
+            if inspect is not None:
+                inspect(run, sites, given)
+
+        model = self.model if under is None else under(self.model)
+        if labels := labels_by_plate(posterior.sites):
+            model = regroup(labels)(model)
+        lacks_latents = any(info.role == "latent" and name not in draws for name, info in posterior.sites.items())
+        try:
+            return over_draws(
+                model,
+                draws,
+                posterior.num_draws if rows is None else len(rows),
+                args,
+                kwargs,
+                read,
+                guide=data.guide if lacks_latents else None,
+                params=posterior.params,
+                marked=marked,
+                chunk_size=chunk_size,
+                inspect=check,
+            )
+        except ValueError as error:
+            if not self.path or isinstance(error, (FileFormatError, SplitError)):
+                raise
+            cause = f"it does not suit this model and these arguments. {error}".rstrip(".")
+            raise refusal(self.path, cause) from error
+
+    def look(self, data: Training, at: Callable[[Callable[[], Any], Trace], T]) -> T:
+        """`at(run, sites)`: `run()` runs the model on `data` at the first draw, and `sites` are from such a run."""
+
+        def stop(run: Callable[[], Any], sites: Trace, given: Values) -> None:
+            raise _Seen(at(run, sites))
+
+        try:
+            with using_generator(0):
+                self.run(data, np.arange(1), lambda sites, given: {}, inspect=stop, marked="summed")
+        except _Seen as seen:
+            return seen.args[0]
+        raise AssertionError("over_draws inspects the first run of every call")
+
+    def _check_is_same_model(self, run: Callable[[], Any], sites: Trace, given: Values) -> None:
+        """Refuse a model that cannot use the loaded values, and warn of one that has changed in a way that shows."""
+        infos, path = self.posterior.sites, self.path or ""
+        fitted = [name for name, info in infos.items() if name in given or info.role == "param"]
+        if absent := [name for name in fitted if name not in sites]:
+            raise refusal(path, f"it is a fit of another model, with sites {absent} that this one lacks")
+        new = {name for name, site in sites.items() if site.is_latent and name not in infos}
+        new |= {
+            name for name, site in sites.items() if site.is_latent and name not in given and _was_fixed(infos, name)
+        }
+        parents = find_parents(run, sites) if new else {}
+        for name, site in sites.items():
+            if (info := infos.get(name)) is None or (info.role == "deterministic" and site.type != "sample"):
+                continue
+            if drawn := sorted(new & ancestors(parents, name, lambda each: sites[each].type == "deterministic")):
+                change = f"site {name!r} depends on {drawn}, which it has no draws of, and which come from their priors"
+            elif name in fitted and site.type != ("param" if info.role == "param" else "sample"):
+                change = f"site {name!r} was a {info.role} site, and is now a {site.type} site"
+            elif info.family and site.type == "sample" and family_of(site) != info.family:
+                change = f"site {name!r} was {info.family}, and is now {family_of(site)}"
+            else:
+                continue
+            warn(f"The fit in {path!r} seems to be of another model: {change}.")
+            return
+
+
+def _was_fixed(infos: Any, name: str) -> bool:
+    return name in infos and infos[name].role in ("param", "deterministic")

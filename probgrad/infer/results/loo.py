@@ -1,0 +1,271 @@
+"""Leave-one-out cross-validation, by importance sampling where that is reliable and by refitting where it is not."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from probgrad.autograd.tensor import Tensor
+from probgrad.infer.arrays import Draws, entry_name, printable
+from probgrad.infer.diagnostics.psis import smooth_columns
+from probgrad.infer.diagnostics.thresholds import MAX_KHAT
+from probgrad.infer.diagnostics.verdict import FitError, FitWarning
+from probgrad.infer.keywords import check_site_names
+from probgrad.infer.prediction.predictive import read_log_likelihood
+from probgrad.infer.prediction.runs import Read, Values
+from probgrad.infer.progress import Progress
+from probgrad.infer.results.fitted_model import FittedModel
+from probgrad.infer.results.observations import Observed, find_observed, kept_in, members
+from probgrad.infer.results.posterior import Training
+from probgrad.model.handlers import Trace
+from probgrad.model.site import Handler, Site
+
+NUMBERS_AT_ONCE = 2**25  # log densities that are held in memory
+MAX_REFIT_ERROR = 0.3  # Monte Carlo standard error of a refitted row's log density
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Loo:
+    """How well a model predicts each observation from all the others.
+
+    Attributes:
+        pointwise: The log predictive density of each unmasked observation, site after site, as one vector.
+        khat: The Pareto shape of each one's importance weights. Above 0.7 or so, those cannot be trusted.
+        refitted: The positions in `pointwise` that come from a refit without that observation.
+        doubtful: The positions that needed a refit and did not get one, or whose refit cannot be trusted.
+        p_loo: The effective number of parameters.
+        sites: The sites that were left out in turn.
+    """
+
+    pointwise: np.ndarray
+    khat: np.ndarray
+    refitted: np.ndarray
+    doubtful: np.ndarray
+    p_loo: float
+    sites: tuple[str, ...]
+    _data: np.ndarray | None  # the observations, by which `compare` tells fits to the same data
+    _notes: tuple[str, ...]
+
+    @property
+    def elpd(self) -> float:
+        """The expected log predictive density of a new data set like this one. Higher is better."""
+        return float(self.pointwise.sum())
+
+    @property
+    def se(self) -> float:
+        """The standard error of `elpd`."""
+        return standard_error_of_sum(self.pointwise)
+
+    def __repr__(self) -> str:
+        head = (
+            f"elpd {self.elpd:.1f} ± {self.se:.1f} over {len(self.pointwise):,} observations, p_loo {self.p_loo:.1f}."
+        )
+        return "\n".join(map(printable, [head, *self._notes]))
+
+
+def standard_error_of_sum(terms: np.ndarray) -> float:
+    return math.sqrt(len(terms) * terms.var(ddof=1)) if len(terms) > 1 else math.nan
+
+
+@dataclass(frozen=True)
+class _Term:
+    """A term of the log-likelihood: usually one observed site."""
+
+    name: str
+    sites: list[str]
+    shape: tuple[int, ...]
+    entries: np.ndarray  # the flat positions of those that score data
+    weights: np.ndarray  # of those entries
+
+    def reader(self, entries: np.ndarray) -> Read:
+        def read(sites: Trace, given: Values) -> dict[str, Tensor]:
+            terms = read_log_likelihood(sites, given)[self.name]
+            return {self.name: np.broadcast_to(terms, self.shape).ravel()[entries]}  # type: ignore[dict-item]
+
+        return read
+
+
+def cross_validate(
+    fitted: FittedModel,
+    data: Training,
+    sites: Collection[str] | None,
+    max_refits: int,
+    rng: np.random.Generator,
+    progress: bool | None,
+) -> Loo:
+    observed = find_observed(fitted, data)
+    terms = _terms(fitted, data, observed, sites)
+    pointwise, khat, in_sample = np.hstack([_by_importance(fitted, data, term) for term in terms])
+    owners = np.repeat(np.arange(len(terms)), [len(term.entries) for term in terms])
+    positions = np.concatenate([np.arange(len(term.entries)) for term in terms])
+
+    limit = min(1 - 1 / math.log10(max(fitted.posterior.num_draws, 11)), MAX_KHAT)  # Vehtari and others (2024)
+    suspects = np.argsort(-khat, kind="stable")[: np.count_nonzero(khat > limit)]
+    chosen = suspects[: max_refits if data.refit else 0]
+    refitted, doubtful = [], list(suspects[len(chosen) :])
+    with Progress(len(chosen), progress, "refit") as bar:
+        for row in chosen:
+            is_sound = False
+            with suppress(FitError):  # without this row, the posterior is improper
+                pointwise[row], is_sound = _by_refitting(fitted, data, terms[owners[row]], positions[row], rng)
+                refitted.append(row)
+            doubtful += [] if is_sound else [row]
+            bar.advance(1)
+
+    names = [name for term in terms for name in term.sites]
+    notes = [f"Refitted without each of {len(refitted)} whose k-hat is above {limit:.2f}."] if refitted else []
+    notes += [] if len(suspects) else [f"Every k-hat is at most {limit:.2f}, so nothing was refitted."]
+    if others := [name for name, each in observed.items() if each.is_factor and name not in names]:
+        notes.append(f"The factors {others} count as part of the prior. To score one as data, name it in sites=.")
+    complaints = [] if fitted.posterior.diagnostics.quantiles_reliable else [str(fitted.posterior.diagnostics)]
+    if doubtful:
+        term = terms[owners[doubtful[0]]]
+        worst = entry_name(term.name, np.unravel_index(term.entries[positions[doubtful[0]]], term.shape))
+        advice = "Raise max_refits." if data.refit else "Only a fit made in this process by probgrad.fit can refit."
+        advice = advice if len(chosen) < len(suspects) else "Their refits were unreliable, or too far from the fit."
+        complaints.append(f"{len(doubtful)} of the estimates cannot be trusted, such as that of {worst}. {advice}")
+    if complaints:
+        warnings.warn(printable(" ".join(complaints)), FitWarning, stacklevel=3)
+    values = None
+    if not any(observed[name].is_factor for name in names):
+        values = np.concatenate([observed[name].value[observed[name].kept].ravel() for name in names], dtype=float)
+    indices = [np.sort(np.array(each, np.intp)) for each in (refitted, doubtful)]
+    p_loo = float(in_sample.sum() - pointwise.sum())
+    return Loo(pointwise, khat, indices[0], indices[1], p_loo, tuple(names), values, (*notes, *complaints))
+
+
+def _terms(
+    fitted: FittedModel, data: Training, observed: dict[str, Observed], sites: Collection[str] | None
+) -> list[_Term]:
+    """The terms that hold these sites, or by default any observed site: a factor may be part of a prior."""
+    if sites is None:
+        sites = [name for name, each in observed.items() if not each.is_factor]
+    check_site_names(sites, observed)
+    terms = []
+    for name, draws in fitted.run(data, np.arange(1), read_log_likelihood, marked="summed").items():
+        names, shape = members(name, observed), draws.shape[1:]
+        entries = np.flatnonzero(kept_in(name, shape, observed))
+        if entries.size and not set(names).isdisjoint(sites):
+            weights = observed[names[0]].weight
+            weights = weights.ravel()[entries] if weights.shape == shape else np.ones(len(entries))
+            terms.append(_Term(name, names, shape, entries, weights))
+    if not terms:
+        hint = f" If a factor scores the data, name it: sites={list(observed)}." if observed else ""
+        raise ValueError(f"loo needs observations to leave out, and found none.{hint}")
+    if sum(len(term.entries) for term in terms) == 1:
+        raise ValueError(
+            f"Site {terms[0].name!r} is scored as one observation, so there is none to predict it from. If its rows "
+            "are independent, put them in a plate and leave out .to_event."
+        )
+    return terms
+
+
+def _by_importance(fitted: FittedModel, data: Training, term: _Term) -> np.ndarray:
+    """For each entry: its log density given the others, its k-hat, and its log density given all the data."""
+    width = max(NUMBERS_AT_ONCE // fitted.posterior.num_draws, 1)
+    blocks = []
+    for start in range(0, len(term.entries), width):
+        block = slice(start, start + width)
+        log_densities = fitted.run(data, None, term.reader(term.entries[block]), marked="summed")[term.name]
+        weights = term.weights[block]
+        blocks += [
+            _smooth(log_densities[:, at : at + 256], weights[at : at + 256]) for at in range(0, len(weights), 256)
+        ]
+    return np.hstack(blocks)
+
+
+def _smooth(log_densities: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    log_densities = log_densities.astype(np.float64)
+    importance, khat = smooth_columns(-weights * log_densities)
+    with np.errstate(divide="ignore"):
+        left_out = _log_sum_exp(log_densities + np.log(importance))
+    return np.stack([left_out, khat, _log_mean_exp(log_densities)])
+
+
+def _log_sum_exp(logs: np.ndarray) -> Any:
+    top = np.nan_to_num(logs.max(axis=0), neginf=0.0)
+    with np.errstate(divide="ignore"):
+        return top + np.log(np.exp(logs - top).sum(axis=0))
+
+
+def _log_mean_exp(logs: np.ndarray) -> Any:
+    return _log_sum_exp(logs) - math.log(len(logs))
+
+
+class _LeaveOut(Handler):
+    """Mask one entry of a term, in each of its sites."""
+
+    def __init__(self, term: _Term, entry: int) -> None:
+        super().__init__()
+        self.sites, self.keep = term.sites, (np.arange(math.prod(term.shape)) != entry).reshape(term.shape)
+        self.rows: dict[str, Any] = {}  # of each plate that subsamples
+
+    def before(self, site: Site) -> None:
+        if site.name in self.sites:
+            keep: Any = Tensor(self.keep.reshape(self.keep.shape + (1,) * self._missing_axes(site)))
+            for frame in site.cond_indep_stack:
+                if self.rows.get(frame.name) is not None and keep.shape[frame.dim] > 1:
+                    keep = np.take(keep, self.rows[frame.name], frame.dim)
+            site.fn = site.fn.mask(keep)
+
+    def after(self, site: Site) -> None:
+        if site.type == "plate":
+            self.rows[site.name] = site.value
+
+    def _missing_axes(self, site: Site) -> int:
+        """A term lacks the axes of any plates that a summed-out site has merged."""
+        return max(max((-frame.dim for frame in site.cond_indep_stack), default=0) - self.keep.ndim, 0)
+
+
+def _by_refitting(
+    fitted: FittedModel, data: Training, term: _Term, position: int, rng: np.random.Generator
+) -> tuple[float, bool]:
+    """The log density of one entry under a fit to all the others, and whether it can be trusted."""
+    without = _LeaveOut(term, term.entries[position])(fitted.model)
+    refit: Callable[..., Any] = data.refit  # type: ignore[assignment]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # its verdict is read below, and any other warning was given by the first fit
+        fit = refit(
+            lambda *args, **kwargs: without(*args, **kwargs), *data.args, seed=rng, progress=False, **data.kwargs
+        )
+    training = data._replace(guide=fit._fitted.training.guide)
+    other = FittedModel(fitted.model, fit._fitted.posterior, training)
+
+    def log_densities(model: FittedModel, data: Training) -> np.ndarray:
+        draws: Draws = model.run(data, None, term.reader(term.entries[[position]]), marked="summed")
+        return draws[term.name][:, 0].astype(np.float64)
+
+    left_out = log_densities(other, training)
+    value = _log_mean_exp(left_out)
+    estimates = [(np.exp(left_out - value).std() / math.sqrt(len(left_out)) * 3, value)]  # it understates its error
+    if term.weights[position] == 1 and not any(info.role == "param" for info in fitted.posterior.sites.values()):
+        # The density is then the ratio of the two fits' normalising constants, which has two better estimates.
+        whole, part = fitted.posterior.diagnostics, fit.diagnostics
+        estimates = [
+            _bridge(left_out, log_densities(fitted, data)),
+            (math.hypot(whole.log_evidence_se, part.log_evidence_se), whole.log_evidence - part.log_evidence),
+        ]
+    error, value = min(estimates, key=lambda each: np.nan_to_num(each[0], nan=np.inf))
+    return float(value), fit.diagnostics.quantiles_reliable and error <= MAX_REFIT_ERROR
+
+
+def _bridge(left_out: np.ndarray, kept_in: np.ndarray) -> tuple[float, float]:
+    """The standard error and value of a row's log predictive density, by Bennett's (1976) acceptance ratio.
+
+    Its arguments are the row's log densities at draws from the posteriors without it and with it. Unlike their mean
+    under the first alone, this stays accurate when the row is far narrower than its prediction.
+    """
+    logs = np.concatenate([left_out, kept_in]) + math.log(len(kept_in) / len(left_out))
+    low, high = logs[np.isfinite(logs)].min() - 20, logs.max() + 20
+    for _ in range(60):
+        value = (low + high) / 2
+        chances = (1 + np.tanh((logs - value) / 2)) / 2  # that each draw is one of `kept_in`
+        low, high = (value, high) if chances.sum() > len(kept_in) else (low, value)
+    overlap = max(float(chances @ (1 - chances)), 1e-300)
+    return math.sqrt(max(1 / overlap - 1 / len(left_out) - 1 / len(kept_in), 0)), value

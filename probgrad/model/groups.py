@@ -1,0 +1,102 @@
+"""A plate whose rows have labels, such as the schools that pupils attend."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from probgrad.autograd.tensor import Tensor, wrap
+from probgrad.inputs import MISSING, Label, factorise
+from probgrad.model.plate import plate
+from probgrad.model.site import Handler, Site, warn
+from probgrad.ops.indexing import take
+from probgrad.ops.logic import where
+
+
+class groups(plate):
+    """A plate over the distinct values of `labels`, in sorted order. `level[g.index]` gives each row its group's level.
+
+    The labels may be text, numbers, dates or tuples, in a list, an array, or a pandas or polars series. A fit shows
+    them in its summary and keeps them in its file. On new data it gives a known label its fitted values, and draws an
+    unseen one from its prior.
+
+    Attributes:
+        index: For each entry of `labels`, the position of its group.
+        labels: The distinct labels. Any that is not a number is given as text.
+        size: How many groups there are.
+    """
+
+    labels: tuple[Label, ...]
+    _has_sorted_rows = False  # the model has asked for the means to put its rows in the groups' order
+
+    def __init__(self, name: str, labels: Any, dim: int | None = None) -> None:
+        if isinstance(labels, str) or not np.iterable(labels):
+            raise TypeError(f"Groups {name!r} need a label for each row, such as a frame's column, not {labels!r}.")
+        self.labels, index = factorise(labels)
+        if (missing := np.argwhere(index == MISSING)).size:
+            raise ValueError(
+                f"Groups {name!r}: row {missing[0, 0]} has no label, and {len(missing):,} are missing in all. "
+                "Drop those rows, or give them a label of their own."
+            )
+        self.index: Tensor = wrap(index)
+        super().__init__(name, len(self.labels), dim=dim)
+
+    @property
+    def first_rows(self) -> Tensor:
+        """The first row of each group: `x[g.first_rows]` has one entry for each group, in their order."""
+        self._has_sorted_rows = True
+        return wrap(np.unique(self.index._array, return_index=True)[1])
+
+    def before(self, site: Site) -> None:
+        index = self.index._array
+        is_unsorted = site.is_observed and index.shape == (self.size,) and (index != np.arange(self.size)).any()
+        if is_unsorted and not site.infer.get("is_auxiliary") and not self._has_sorted_rows:
+            warn(
+                f"Site {site.name!r} is observed inside groups {self.name!r}, whose order is that of the sorted labels "
+                "and not that of the rows. Index its data by g.first_rows, or observe it outside, through g.index."
+            )
+        super().before(site)
+
+
+class regroup(Handler):
+    """Carry the values of latents over from the groups that they were `fitted` to, by plate, to those of this run."""
+
+    def __init__(self, fitted: Mapping[str, Sequence[Label]]) -> None:
+        super().__init__()
+        self.fitted = fitted
+        self._positions: dict[str, np.ndarray] = {}  # of this run's labels among the fitted ones, where they differ
+
+    def before(self, site: Site) -> None:
+        if site.type == "plate" and site.name in self.fitted and site.kwargs.get("labels") is not None:
+            self._match(site.name, site.kwargs["labels"])
+        elif site.is_latent and any(frame.name in self._positions for frame in site.cond_indep_stack):
+            site.infer["regroup"] = partial(_regrouped, dict(self._positions))
+
+    def _match(self, name: str, labels: Sequence[Label]) -> None:
+        fitted = self.fitted[name]
+        self._positions.pop(name, None)
+        if tuple(labels) != tuple(fitted):
+            known = {label: position for position, label in enumerate(fitted)}
+            self._positions[name] = np.array([known.get(label, MISSING) for label in labels], np.int64)
+            spelled = {str(label).strip().casefold(): label for label in fitted}
+            for label in (each for each in labels if each not in known):
+                if (similar := spelled.get(str(label).strip().casefold())) is not None:
+                    warn(f"Groups {name!r}: {label!r} is taken for a new group, though the fit has {similar!r}.")
+                    break
+
+
+def _regrouped(positions: Mapping[str, np.ndarray], site: Site, fitted: Tensor) -> Tensor:
+    """A latent's value for this run's groups: `fitted` where the labels are known, and a fresh draw elsewhere."""
+    is_unseen = np.zeros((), bool)
+    for frame in site.cond_indep_stack:
+        if frame.name in positions:
+            axis = frame.dim - site.fn.event_dim
+            fitted = take(fitted, np.maximum(positions[frame.name], 0), axis)
+            is_unseen = is_unseen | (positions[frame.name] == MISSING).reshape(-1, *[1] * (-axis - 1))
+    if not is_unseen.any():
+        return fitted
+    try:
+        return where(is_unseen, site.fn.sample(), fitted)
+    except NotImplementedError:
+        raise ValueError(f"Site {site.name!r} has a flat prior, so it has no value for an unseen group.") from None
