@@ -10,13 +10,15 @@ from scipy import stats
 import probgrad as pg
 import probgrad.distributions as dist
 from probgrad import handlers
+from probgrad.autograd.context import recording
 from probgrad.distributions import constraints
 from probgrad.handlers import LocScaleReparam, ShapeError
 from probgrad.infer import SVI, Predictive, Trace_ELBO, TraceMeanField_ELBO, log_likelihood
 from probgrad.infer.autoguide import AutoMultivariateNormal, AutoNormal
 from probgrad.infer.joint import BoundModel, Joint
 from probgrad.model.control import scan
-from probgrad.optim import Adam
+from probgrad.optim import Adam, cosine_decay
+from probgrad.replay import Recorder
 
 pytestmark = pytest.mark.filterwarnings("error::probgrad.handlers.ModelWarning")
 RNG = np.random.default_rng(0)
@@ -79,8 +81,8 @@ def test_the_density_and_its_gradient_however_the_data_are_given():
 
 def test_scoring_runs_no_loop_and_its_program_does_not_grow():
     def ops(length):
-        recorder = pg.replay.Recorder()
-        with pg.autograd.context.recording(recorder):
+        recorder = Recorder()
+        with recording(recorder):
             x = recorder.input(np.zeros(length), True)
             density = pg.log_density(local_level, (np.zeros(length), length), {}, {"x": x})
         return [node.op.name for node in recorder.finish([density]).live()[0]]
@@ -199,7 +201,7 @@ def smoother(y):
 
 @pytest.mark.parametrize("loss", [Trace_ELBO(4), Trace_ELBO(stick_the_landing=True)])
 def test_a_guide_with_a_scan_reaches_the_evidence(loss):
-    svi = SVI(local_level, smoother, Adam(pg.optim.cosine_decay(0.03, 3000)), loss, seed=0, jit=True)
+    svi = SVI(local_level, smoother, Adam(cosine_decay(0.03, 3000)), loss, seed=0, jit=True)
     evidence = stats.multivariate_normal(cov=prior_covariance() + 0.49 * np.eye(T)).logpdf(Y)
     assert_allclose(svi.run(3000, Y).losses[-200:].mean(), -evidence, atol=0.02)
 
@@ -257,7 +259,7 @@ def test_mistakes_name_the_site_and_the_step():
     with pytest.raises(ShapeError, match="full shape of the carry"):
         run(lambda last: pg.sample("x", dist.Normal(last, 1)) + np.zeros(2), x=np.zeros(3))
     with pytest.raises(RuntimeError, match="'x' is inside cond"):
-        run(lambda last: pg.replay.cond(last > 0, lambda: pg.sample("x", dist.Normal(0, 1)), lambda: last))
+        run(lambda last: pg.cond(last > 0, lambda: pg.sample("x", dist.Normal(0, 1)), lambda: last))
 
 
 def test_a_random_walk_is_forecast_from_shorter_draws_or_data():

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from probgrad.infer.joint.initialization import init_to_uniform
-from probgrad.infer.joint.sensitivity import sites_affected
 from probgrad.model.handlers import Model, Trace, substitute, trace
 from probgrad.model.isolation import isolated
 from probgrad.model.names import checking_names
+from probgrad.model.sensitivity import sites_affected
 from probgrad.model.site import Site, warn
 from probgrad.ops.checks import deferred_checks
 

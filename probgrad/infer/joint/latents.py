@@ -14,7 +14,6 @@ from probgrad.distributions import constraints
 from probgrad.distributions.transforms import IdentityTransform, Transform, biject_to
 from probgrad.infer.joint.blame import naming_sites
 from probgrad.infer.joint.initialization import Strategy, named_sites, search, widening_strategies
-from probgrad.infer.joint.sensitivity import sites_affected
 from probgrad.model.density import trace_log_density
 from probgrad.model.enumeration import Enumeration, is_enumerated
 from probgrad.model.handlers import Model, Trace, block, trace
@@ -22,6 +21,7 @@ from probgrad.model.isolation import isolated
 from probgrad.model.observations import kept_entries
 from probgrad.model.plate import all_rows
 from probgrad.model.primitives import draw, is_determined, on_support
+from probgrad.model.sensitivity import sites_affected
 from probgrad.model.site import Handler, PlateFrame, Site, at_site, derive
 from probgrad.model.stacked import support_is_pending
 from probgrad.ops.checks import REFUSALS, deferred_checks

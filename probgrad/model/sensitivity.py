@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from probgrad.infer.joint.initialization import init_to_uniform
+from probgrad.distributions.transforms import biject_to
 from probgrad.model.handlers import Trace, trace
 from probgrad.model.isolation import isolated
 from probgrad.model.site import Handler, Site
 from probgrad.ops.checks import deferred_checks
+from probgrad.ops.random import standard_uniform
 
 TRIES = 6  # of other values for discrete entries, which may happen to repeat; continuous ones need two
 
@@ -54,4 +55,7 @@ def _other_value(site: Site, position: int) -> Any:
     if site.fn.has_enumerate_support:
         support = site.fn.enumerate_support()
         return support[position % len(support)]
-    return site.fn.sample() if site.fn.is_discrete else init_to_uniform(site)
+    if site.fn.is_discrete:
+        return site.fn.sample()
+    transform = biject_to(site.fn.support)
+    return transform(4.0 * standard_uniform(transform.inverse_shape(site.fn.shape()), site.fn.dtype) - 2.0)
