@@ -11,6 +11,7 @@ from probgrad.replay.control.cond import cond
 from probgrad.replay.control.loop import fold
 from probgrad.replay.control.scan import scan, scan_length
 from probgrad.replay.control.tracing import enclosing_construct, evaluate, inside
+from probgrad.replay.control.vmap import vmap
 from probgrad.replay.control.while_loop import while_loop
 from probgrad.replay.ir.graph import Graph, Value
 from probgrad.replay.ir.obstacles import LIBRARIES, ReplayWarning
@@ -50,5 +51,6 @@ __all__ = [
     "scan_length",
     "set_num_threads",
     "share",
+    "vmap",
     "while_loop",
 ]

@@ -18,7 +18,7 @@ from probgrad.replay.ir.graph import Graph, Node, Value, constant
 from probgrad.replay.ir.obstacles import Obstacle
 
 _ADVICE = {
-    "branching": "Use np.where(condition, a, b) in place of `if`.",
+    "branching": "Use np.where(condition, a, b) or probgrad.cond for `if`, and probgrad.while_loop for `while`.",
     "a boolean index": "Keep the shape fixed: use np.where(mask, x, 0), or a distribution's .mask(mask).",
 }
 _GENERAL_ADVICE = (
