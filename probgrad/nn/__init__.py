@@ -1,6 +1,7 @@
 """Neural networks, under PyTorch's names."""
 
 from probgrad.nn import functional
+from probgrad.nn.autoregressive import AutoregressiveNN, BlockNeuralAutoregressiveNN
 from probgrad.nn.batch_norm import BatchNorm1d, BatchNorm2d, BatchNorm3d, calibrated
 from probgrad.nn.containers import ModuleDict, ModuleList, ParameterDict, ParameterList, Sequential
 from probgrad.nn.layers import (
@@ -16,6 +17,7 @@ from probgrad.nn.layers import (
     PReLU,
 )
 from probgrad.nn.module import Module, Parameter
+from probgrad.nn.recurrent import GRU, LSTM, RNN, GRUCell, LSTMCell, RNNCell
 from probgrad.nn.stateless import (
     ELU,
     GELU,
@@ -78,6 +80,10 @@ __all__ = [
     "ELU",
     "GELU",
     "GLU",
+    "GRU",
+    "LSTM",
+    "RNN",
+    "AutoregressiveNN",
     "AvgPool1d",
     "AvgPool2d",
     "AvgPool3d",
@@ -86,6 +92,7 @@ __all__ = [
     "BatchNorm1d",
     "BatchNorm2d",
     "BatchNorm3d",
+    "BlockNeuralAutoregressiveNN",
     "ConstantPad1d",
     "ConstantPad2d",
     "ConstantPad3d",
@@ -100,11 +107,13 @@ __all__ = [
     "Embedding",
     "Flatten",
     "Fold",
+    "GRUCell",
     "Hardshrink",
     "Hardtanh",
     "Identity",
     "KLDivLoss",
     "L1Loss",
+    "LSTMCell",
     "LayerNorm",
     "LeakyReLU",
     "Linear",
@@ -127,6 +136,7 @@ __all__ = [
     "Parameter",
     "ParameterDict",
     "ParameterList",
+    "RNNCell",
     "RReLU",
     "ReLU",
     "ReflectionPad1d",

@@ -39,10 +39,15 @@ class Layer(Module):
             if value is not None:
                 setattr(self, name, Parameter(np.asarray(value, dtype or FLOAT64)))
 
+    def _precision(self, x: Any) -> np.dtype:
+        if self.dtype is not None:
+            return self.dtype
+        return FLOAT32 if x.dtype == FLOAT32 else FLOAT64
+
     def _operands(self, input: Any) -> tuple[Any, Any, Any]:
         """The input, weight and bias in the precision to compute in."""
         x = input if is_sparse(input) else as_float(input)
-        dtype = self.dtype if self.dtype is not None else FLOAT32 if x.dtype == FLOAT32 else FLOAT64
+        dtype = self._precision(x)
         weight, bias = (None if each is None else with_dtype(each, dtype) for each in (self.weight, self.bias))
         return x if x.dtype == dtype else x.astype(dtype), weight, bias
 

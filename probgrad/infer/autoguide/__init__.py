@@ -2,6 +2,7 @@
 
 from probgrad.infer.autoguide.base import AutoContinuous, AutoGuide
 from probgrad.infer.autoguide.composite import AutoGuideList
+from probgrad.infer.autoguide.flows import AutoBNAFNormal, AutoIAFNormal
 from probgrad.infer.autoguide.gaussian import (
     AutoDiagonalNormal,
     AutoLowRankMultivariateNormal,
@@ -12,11 +13,13 @@ from probgrad.infer.autoguide.mixture import AutoMixture
 from probgrad.infer.autoguide.point import AutoDelta, AutoLaplaceApproximation
 
 __all__ = [
+    "AutoBNAFNormal",
     "AutoContinuous",
     "AutoDelta",
     "AutoDiagonalNormal",
     "AutoGuide",
     "AutoGuideList",
+    "AutoIAFNormal",
     "AutoLaplaceApproximation",
     "AutoLowRankMultivariateNormal",
     "AutoMixture",

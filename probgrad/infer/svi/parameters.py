@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import math
-import sys
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -157,14 +156,3 @@ class Supply(Handler):
     def statistic_updates(self) -> list[Tensor]:
         """Terms to add to the surrogate: subtracting their gradients gives the statistics the networks' new values."""
         return [self.ready[name] * stop(self.ready[name] - new.value) for name, new in self._statistics.items()]
-
-
-if TYPE_CHECKING:
-    Discover: Any
-else:
-
-    def __getattr__(name: str) -> Any:
-        """Until fitting/guided.py imports `Discover` from its new file."""
-        if name != "Discover":
-            raise AttributeError(name)
-        return sys.modules["probgrad.infer.svi.discovery"].Discover
