@@ -3,8 +3,8 @@
     python benchmarks/mcmc.py [MODULE.py ...] [--peers PYTHON] [--nutpie PYTHON] [--only NAME ...] [--short NAME ...]
 
 A module defines `MODELS` (name -> function of a data dict) and `load(name)`, and writes its models with the library
-that the environment variable PPL names. It may define `PYMC_MODELS` too, for nutpie. The default is `mcmc_models.py`.
-The two PYTHONs are interpreters that have NumPyro, and nutpie with PyMC.
+that the environment variable PPL names. The default is `mcmc_models.py`.
+The two PYTHONs are interpreters that have NumPyro, and nutpie with PyMC and probgrad.
 
 Each sampler runs one chain at its own defaults, in float64, in a new process that is held to one core. Its score is the
 least bulk effective sample size over the latents, divided by the CPU time of warm-up and sampling. The peers'
@@ -26,6 +26,7 @@ from pathlib import Path
 import numpy as np
 
 DRAWS, SHORT_DRAWS = 1000, 300  # of warm-up, and as many again after it
+IN_PYMC = ("regression", "varying_slopes", "item_response", "diamonds", "radon_mn_centered", "irt_2pl")
 
 
 def by_probgrad(suite, name, draws, seed):
@@ -67,8 +68,11 @@ def by_numpyro(suite, name, draws, seed):
 
 def by_nutpie(suite, name, draws, seed, **options):
     import nutpie
+    import pymc
+    from mcmc_pymc import MODELS
 
-    model = suite["PYMC_MODELS"][name](suite["load"](name))
+    with pymc.Model() as model:
+        MODELS[name](suite["load"](name))
     compiled = nutpie.compile_pymc_model(model)
     options |= {"chains": 1, "cores": 1, "seed": seed, "progress_bar": False, "save_warmup": False}
     nutpie.sample(compiled, tune=10, draws=10, **options)
@@ -130,7 +134,7 @@ def main():
     for module in options.modules:
         suite = runpy.run_path(str(module))
         for name in (name for name in suite["MODELS"] if name in (options.only or [name])):
-            nutpie = options.nutpie if name in suite.get("PYMC_MODELS", ()) else None
+            nutpie = options.nutpie if name in IN_PYMC else None
             pythons, draws = (
                 [sys.executable, options.peers, nutpie, nutpie],
                 SHORT_DRAWS if name in options.short else DRAWS,

@@ -96,10 +96,8 @@ class ChainRun:
         self.joint, self.target, self.samples, self.seed = joint, target, samples, seed
         storage = samples.storage
         self.shape = storage.chains, len(storage)
-        self.statistics = {name: each[storage.kept].T.ravel() for name, each in storage.statistics().items()}
-        del self.statistics["blocked"]
+        self.statistics = {name: each.T.ravel() for name, each in samples.statistics.items()}
         self.latents = joint.constrain(self._points.reshape(-1, joint.dim))
-        # Completed now, as the caller may edit the model's arguments in place later.
         names = [name for name, site in joint.sites.items() if site.is_latent or site.type == "deterministic"]
         self.draws: Draws = complete(joint.bound, joint.sites, self.latents, self.shape[0] * self.shape[1], names)
 
@@ -119,4 +117,4 @@ class ChainRun:
         diagnostics = check_draws(self.first_verdict(MIN_ESS), self.joint, self.target, self.latents, options)
         posterior = at_points(self.joint, self._points, diagnostics, np.empty(0), options)
         draws = {name: self.draws[name] for name in posterior.draws}
-        return posterior._replace(draws=draws)
+        return posterior._replace(draws=draws, sample_stats=self.statistics)

@@ -15,6 +15,7 @@ from probgrad.infer.arrays import Array, Draws
 from probgrad.infer.density.work import Work
 from probgrad.infer.fitting.chain_runs import ChainRun, Plan, compiled_joint, run_plan
 from probgrad.infer.fitting.chain_table import chain_table
+from probgrad.infer.fitting.entry import fit
 from probgrad.infer.fitting.options import fitting
 from probgrad.infer.joint.compiled import CompiledTarget
 from probgrad.infer.joint.flat import BoundModel, Joint, no_starting_point
@@ -133,13 +134,14 @@ class MCMC:
         known = (*FIELDS, "adapt_state.step_size", "mean_accept_prob")
         if isinstance(extra_fields, str) or not set(extra_fields) <= set(known):
             raise ValueError(f"extra_fields must be a tuple of some of {known}, not {extra_fields!r}.")
-        bound = BoundModel(kernel.model, *wrap_arguments(args, kwargs))
+        training = Training(args, kwargs, refit=fit).snapshot()  # `to_fit` may come after the caller has edited them
+        bound = BoundModel(kernel.model, *wrap_arguments(training.args, training.kwargs))
         plan = Plan(self.num_warmup, self.num_samples, self.thinning, kernel._tuning, kernel._step_size, kernel._depths)
         with fitting(self._rng, self._progress, None, None, None) as options:
             joint, target = compiled_joint(bound, "NUTS")
             starts = _starts(joint, target, kernel._init_strategy, self.num_chains, options.rng)
             self._last = run_plan(joint, target, starts, plan, options)
-        self._training, self._extra_fields = Training(args, kwargs), tuple(extra_fields)
+        self._training, self._extra_fields = training, tuple(extra_fields)
         self._fit: Fit | None = None
         self._last.first_verdict(ALARMING_ESS).warn(stacklevel=2)
 

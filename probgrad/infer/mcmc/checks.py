@@ -50,6 +50,11 @@ class Samples:
         return self.storage.read()
 
     @property
+    def statistics(self) -> dict[str, np.ndarray]:
+        """What the sampler reports to users for each of the `draws`: (iterations, chains), by name."""
+        return {name: each[self.storage.kept] for name, each in self.storage.statistics().items() if name != "blocked"}
+
+    @property
     def mixed(self) -> bool:
         return bool(self.rhat.max() < MAX_RHAT and self.ess.min() >= MIN_ESS)
 
