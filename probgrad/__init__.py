@@ -1,26 +1,30 @@
 """Fast variational inference on NumPy that is right or says that it isn't."""
 
-from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 
 from probgrad import linalg, special
 from probgrad import ops as _ops  # noqa: F401 (fills the dispatch table)
+from probgrad._lazy import on_first_use as _on_first_use
 from probgrad.autograd.context import no_grad
 from probgrad.autograd.primitives import sum_leftmost
 from probgrad.autograd.tensor import Tensor
 from probgrad.autograd.transforms import grad, jvp, stop_gradient, value_and_grad, vjp
 
-# The rest loads when it is first used, so a script pays only for what it needs.
 _LAZY = {
     "autograd.checking": ("gradcheck",),
     "autograd.function": ("Function",),
     "autograd.jacobians": ("hessian", "hvp", "jacobian"),
+    "infer.assessment": ("compare",),
     "infer.fitting": ("Fit", "FitError", "FitWarning", "fit", "load"),
+    "model.control": ("scan",),
     "model.density": ("log_density",),
+    "model.groups": ("groups",),
     "model.module": ("module",),
-    "model.plate": ("plate", "subsample"),
+    "model.plate": ("plate", "plate_stack", "subsample"),
     "model.primitives": ("deterministic", "factor", "param", "sample"),
-    "replay": ("ReplayWarning", "cond", "get_num_threads", "jit", "scan", "set_num_threads", "while_loop"),
+    "model.rendering": ("render_model",),
+    "model.vindex": ("Vindex",),
+    "replay": ("ReplayWarning", "cond", "get_num_threads", "jit", "set_num_threads", "while_loop"),
 }
 _SUBMODULES = ("distributed", "distributions", "handlers", "infer", "integrate", "nn", "optim")
 
@@ -29,26 +33,19 @@ if TYPE_CHECKING:
     from probgrad.autograd.checking import gradcheck
     from probgrad.autograd.function import Function
     from probgrad.autograd.jacobians import hessian, hvp, jacobian
+    from probgrad.infer.assessment import compare
     from probgrad.infer.fitting import Fit, FitError, FitWarning, fit, load
+    from probgrad.model.control import scan
     from probgrad.model.density import log_density
+    from probgrad.model.groups import groups
     from probgrad.model.module import module
-    from probgrad.model.plate import plate, subsample
+    from probgrad.model.plate import plate, plate_stack, subsample
     from probgrad.model.primitives import deterministic, factor, param, sample
-    from probgrad.replay import ReplayWarning, cond, get_num_threads, jit, scan, set_num_threads, while_loop
+    from probgrad.model.rendering import render_model
+    from probgrad.model.vindex import Vindex
+    from probgrad.replay import ReplayWarning, cond, get_num_threads, jit, set_num_threads, while_loop
 else:
-
-    def __getattr__(name: str) -> object:
-        if name in _SUBMODULES:
-            return _import_module(f"{__name__}.{name}")
-        for home, names in _LAZY.items():
-            if name in names:
-                return globals().setdefault(name, getattr(_import_module(f"{__name__}.{home}"), name))
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-
-
-def __dir__() -> list[str]:
-    return sorted({*__all__, *_SUBMODULES, "__version__"})
-
+    __getattr__, __dir__ = _on_first_use(__name__, _LAZY, _SUBMODULES)
 
 __version__ = "0.1.0"
 __all__ = [
@@ -58,6 +55,8 @@ __all__ = [
     "Function",
     "ReplayWarning",
     "Tensor",
+    "Vindex",
+    "compare",
     "cond",
     "deterministic",
     "factor",
@@ -65,6 +64,7 @@ __all__ = [
     "get_num_threads",
     "grad",
     "gradcheck",
+    "groups",
     "hessian",
     "hvp",
     "jacobian",
@@ -77,6 +77,8 @@ __all__ = [
     "no_grad",
     "param",
     "plate",
+    "plate_stack",
+    "render_model",
     "sample",
     "scan",
     "set_num_threads",

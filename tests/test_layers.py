@@ -16,7 +16,7 @@ ROOT = Path(probgrad.__file__).parent
 # For each package with an order inside it: a row may import only from the rows before it.
 LAYERS = {
     "probgrad": [
-        "_kernels",
+        "_kernels _lazy",
         "autograd",
         "ops",
         "special linalg",

@@ -1,5 +1,8 @@
-"""Inference: objectives, guides and the loop that optimises them."""
+"""Inference by SVI and by MCMC: objectives, guides, samplers, starting points and prediction."""
 
+from typing import TYPE_CHECKING
+
+from probgrad._lazy import on_first_use as _on_first_use
 from probgrad.infer import autoguide
 from probgrad.infer.archive import FileFormatError
 from probgrad.infer.joint.blame import NonFiniteError
@@ -15,9 +18,21 @@ from probgrad.infer.prediction.predictive import Predictive, log_likelihood
 from probgrad.infer.svi.elbo import ELBO, Trace_ELBO, TraceEnum_ELBO, TraceMeanField_ELBO
 from probgrad.infer.svi.renyi import RenyiELBO
 from probgrad.infer.svi.training import SVI
+from probgrad.model.handlers import config_enumerate
+
+_LAZY = {
+    "fitting.mcmc": ("MCMC", "NUTS"),
+}
+
+if TYPE_CHECKING:
+    from probgrad.infer.fitting.mcmc import MCMC, NUTS
+else:
+    __getattr__, __dir__ = _on_first_use(__name__, _LAZY)
 
 __all__ = [
     "ELBO",
+    "MCMC",
+    "NUTS",
     "SVI",
     "FileFormatError",
     "NonFiniteError",
@@ -27,6 +42,7 @@ __all__ = [
     "TraceMeanField_ELBO",
     "Trace_ELBO",
     "autoguide",
+    "config_enumerate",
     "init_to_feasible",
     "init_to_mean",
     "init_to_median",
