@@ -40,6 +40,7 @@ class Summary(NamedTuple):
 
     moments: Moments
     remote: Array  # for each column, the share of its variance that lies too far out for a few thousand draws to reach
+    kurtosis: Array
     order: np.ndarray  # of the draws, from the most central to the most extreme
     shares: Array  # their normalised weights
 
@@ -49,7 +50,7 @@ class Summary(NamedTuple):
         moments = Moments.of(columns, shares)
         squares = moments.squares(columns)
         remote = shares @ np.where(squares > REMOTE**2, squares, 0.0)
-        return cls(moments, remote, np.argsort(squares.max(axis=1)), shares)
+        return cls(moments, remote, shares @ np.square(squares), np.argsort(squares.max(axis=1)), shares)
 
     def resample(self, rng: np.random.Generator, count: int) -> np.ndarray:
         """Indices of `count` equally weighted draws, shuffled. Each depth of the tails gets its exact share of them."""

@@ -8,6 +8,7 @@ AMPLE_SHARE = 0.5  # of the draws that are effective: enough whatever k-hat is
 LEAST_SHARE = 0.375  # enough if k-hat passes too
 MAX_KHAT = 0.7
 MAX_CORRECTION = 0.15  # the gap that weighting may open, for the unweighted draws to stand
+MAX_EVIDENCE_ERROR = 0.1  # in a log evidence from weights that failed their check
 
 # Markov chains.
 MAX_RHAT = 1.05
@@ -24,6 +25,7 @@ MAX_CHAINS_GAP = 0.2  # between chains and a population that did not mix
 REMOTE = 4000**0.5  # standard deviations: one draw in 4,000 that lay this far out would hold all the variance
 MAX_REMOTE = 0.08  # the share of a variance that lies farther out
 SURELY_REMOTE = 0.2
+LONG_TAILED = 50.0  # a kurtosis, above which the population does not stop early
 MAX_THINNING_GAP = 0.15  # between the weighted states of the population and the draws that stand for them
 
 # Tails, as plain draws show them, by the standard error of a log standard deviation.

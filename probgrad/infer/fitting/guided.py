@@ -13,6 +13,7 @@ from probgrad.infer.autoguide.gaussian import AutoMultivariateNormal, AutoNormal
 from probgrad.infer.density.policy import Policy
 from probgrad.infer.density.work import Budget
 from probgrad.infer.diagnostics.columns import as_columns, site_at
+from probgrad.infer.diagnostics.moments import Evidence
 from probgrad.infer.diagnostics.psis import psis
 from probgrad.infer.diagnostics.verdict import HEAVY_TAILS_ADVICE, Diagnostics, FitError, check_tails, check_weights
 from probgrad.infer.fitting.options import Options
@@ -242,6 +243,9 @@ def _judge(draws: Draws, log_ratios: np.ndarray | None, options: Options) -> tup
     points = as_columns(draws | {"": np.zeros(len(log_ratios))})  # the zeros make sure of one column
     corrected = options.last_stage != "gaussian"
     diagnostics, worst = check_weights(passed, weights, points, corrected)
+    if weights.passed:
+        evidence = Evidence.of(log_ratios)
+        diagnostics = replace(diagnostics, log_evidence=evidence.log, log_evidence_se=evidence.se)
     if weights.passed and corrected:
         rows = weights.resample(options.rng, options.num_draws)
     advice = "The guide does not match the posterior. Try a richer one, or leave out guide= for fit's own method."

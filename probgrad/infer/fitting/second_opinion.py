@@ -1,5 +1,6 @@
 """The stages as a check on draws that came from elsewhere: from a guide, or from chains that the user ran."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -35,7 +36,7 @@ def check_draws(diagnostics: Diagnostics, joint: Joint, target: Target, draws: D
     if witness.cause == "max_steps":
         reason = "max_steps left too few steps to search for a mode that the draws missed"
         return replace(diagnostics.failed("max_steps", reason, RAISE_MAX_STEPS), second_opinion="none")
-    kept = ("second_opinion", "notes", "log_evidence", "log_evidence_se")
+    kept = ["second_opinion", "notes"] + ["log_evidence", "log_evidence_se"] * math.isfinite(witness.log_evidence)
     diagnostics = replace(diagnostics, **{field: getattr(witness, field) for field in kept})
 
     if witness.quantiles_reliable or witness.ess >= MIN_WITNESS_ESS:

@@ -46,8 +46,9 @@ def by_stages(
     if joint.dim:
         result = run_on(target, joint, options)
         points, diagnostics, trace = _thinned(result.chains, options.num_draws), result.diagnostics, result.trace
-    elif np.isfinite(target.log_density(np.empty((1, 0)))).all():
-        points, diagnostics, trace = np.empty((1, options.num_draws, 0)), Diagnostics("exact", True), np.empty(0)
+    elif math.isfinite(evidence := float(target.log_density(np.empty((1, 0)))[0])):
+        points, trace = np.empty((1, options.num_draws, 0)), np.empty(0)
+        diagnostics = Diagnostics("exact", True, log_evidence=evidence, log_evidence_se=0.0)
     else:
         raise no_starting_point(joint.explain_failure())
     return at_points(joint, points, diagnostics, trace, options, infos)

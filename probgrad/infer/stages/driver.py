@@ -245,6 +245,10 @@ class _Ladder:
                 reason = f"the chains and the particles differ by {gaps.max():.2f} standard deviations"
                 diagnostics = diagnostics.failed("missed_mass", reason, worst_site=self._widest(gaps))
             diagnostics = self._with_tails(diagnostics, census.heavy)
+        # Chains give no evidence of their own, but weights too uneven for moments can still give one number.
+        source = census or self.batch
+        is_sound = source.evidence.se < thresholds.MAX_EVIDENCE_ERROR and (census or self.batch.weights).khat <= thresholds.MAX_KHAT
+        diagnostics = _with_evidence(diagnostics, source, is_sound)
         return Answer(samples.draws.swapaxes(0, 1), diagnostics)
 
     def _widest(self, gaps: Array) -> str:

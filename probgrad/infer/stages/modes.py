@@ -16,7 +16,8 @@ from probgrad.infer.stages.mean_field import as_candidate, fit_mean_fields, with
 from probgrad.infer.stages.reference import PriorDraws, Reference
 from probgrad.infer.stages.starts import find_candidates, finite_starts
 
-RUGGED = 4  # distinct peaks among the starts, however low: with so many, a higher one is easily missed
+RUGGED = 4  # distinct peaks, however low: among so many, a higher one is easily missed
+RIVAL = 25.0  # a single stray this far below the best mode is no sign of another that matters
 SYMMETRY_DRAWS = 200
 
 
@@ -26,7 +27,7 @@ class Modes:
 
     fits: list[GaussianFit]  # best first
     prior_draws: PriorDraws | None = None  # None if the posterior is too large to be screened
-    is_rugged: bool = False  # there are other peaks, or places from which climbers did not reach the best one
+    is_rugged: bool = False  # there are many peaks, or a high place from which climbers did not reach the best one
     symmetry: Symmetry | None = None  # between the best fit and another
 
 
@@ -52,11 +53,15 @@ def find_modes(work: Work, rng: np.random.Generator, prior: Prior | None) -> Mod
     if prior.flat.any():
         draws = Reference(work, prior, fits[0].gaussian).draw(rng)
     strays = find_strays(work, rng, draws, fits[0].gaussian)
+    is_rugged = peaks >= RUGGED or (len(strays) > 0 and work.exhausted)
     if len(strays) and not work.exhausted:
-        best, fits = fits[0], fit_gaussians(work, rng, find_candidates(work, rng, strays), fits)
+        best, candidates = fits[0], find_candidates(work, rng, strays)
+        heights = work.log_density(np.vstack([best.gaussian.mean, strays]))
+        fits = fit_gaussians(work, rng, candidates, fits)
+        is_rugged |= len(candidates) + 1 >= RUGGED or heights[1:].max() > heights[0] - RIVAL or fits[0] is not best
         if fits[0] is not best:
             _proper(work, rng, fits)
-    return Modes(fits, draws, len(strays) > 0 or peaks >= RUGGED, _symmetry(rng, prior, fits))
+    return Modes(fits, draws, bool(is_rugged), _symmetry(rng, prior, fits))
 
 
 def _from_starts(work: Work, rng: np.random.Generator, starts: Array) -> tuple[list[GaussianFit], int]:

@@ -25,7 +25,8 @@ TEMPERING_ESS = 0.7  # the effective share of the particles that each rise in te
 MAX_TEMPERATURES = 100
 CHECKS = (6, 8, 12, 16, 24, 32)  # the numbers of sweeps after which the particles are checked
 ENOUGH_SWEEPS = 16  # for particles that agree but have not forgotten where they began
-TAIL_SWEEPS = 12  # for a tail that no number of sweeps will make light
+LONG_TAIL_SWEEPS = 24
+HOPELESS_TAIL_SWEEPS = 12  # for a tail that no number of sweeps will make light
 
 
 @dataclass(frozen=True)
@@ -166,7 +167,9 @@ def _is_final(census: Census, sweeps: int, first: Scored, last: Scored) -> bool:
     if not census.mixed:
         return False
     if census.heavy.any():
-        return sweeps >= TAIL_SWEEPS and census.summary.remote.max() > thresholds.SURELY_REMOTE
+        return sweeps >= HOPELESS_TAIL_SWEEPS and census.summary.remote.max() > thresholds.SURELY_REMOTE
+    if census.summary.kurtosis.max() > thresholds.LONG_TAILED:  # particles take long to work their way out along it
+        return sweeps >= LONG_TAIL_SWEEPS
     before, after = (_standardised(each.features) for each in (first, last))
     return sweeps >= ENOUGH_SWEEPS or np.mean(before * after, axis=0).max() <= thresholds.MAX_MEMORY
 
