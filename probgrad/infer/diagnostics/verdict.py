@@ -114,7 +114,11 @@ class Diagnostics:
     def _sentences(self) -> list[str]:
         if not self.reliable:
             worst = f"The worst site is {self.worst_site!r}." if self.worst_site else ""
-            spared = f"Apart from {', '.join(map(repr, self.heavy_tailed))}, the fit is reliable." if self.heavy_tailed else ""
+            spared = (
+                f"Apart from {', '.join(map(repr, self.heavy_tailed))}, the fit is reliable."
+                if self.heavy_tailed
+                else ""
+            )
             verdict = f"The fit is {'unreliable' if self.checked else 'unchecked'}: {self.reason}."
             return [verdict, worst, self.advice, spared if self.quantiles_reliable else ""]
         if np.isnan(self.ess):

@@ -17,7 +17,7 @@ from probgrad.infer.diagnostics.verdict import (
 )
 from probgrad.infer.fitting.options import Options
 from probgrad.infer.joint.flat import Joint, no_starting_point
-from probgrad.infer.joint.prior import ModelPrior
+from probgrad.infer.joint.prior import prior_of
 from probgrad.infer.prediction.completion import complete
 from probgrad.infer.results.posterior import Posterior
 from probgrad.infer.results.sites import SiteInfo, describe_sites, worth_storing
@@ -60,7 +60,7 @@ def run_on(target: Target, joint: Joint, options: Options, modes_only: bool = Fa
         return run_stages(
             target,
             options.rng,
-            prior=ModelPrior(joint),
+            prior=prior_of(joint),
             num_draws=options.num_draws,
             last_stage=options.last_stage,
             budget=options.budget,

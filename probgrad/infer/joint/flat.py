@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ import numpy as np
 from probgrad.autograd.context import Bookmark, current_generator
 from probgrad.autograd.tensor import Tensor, wrap
 from probgrad.infer.arrays import Draws, entry_name
+from probgrad.infer.density.work import FAR_FAULTS
 from probgrad.infer.diagnostics.thresholds import MAX_ROUNDED
 from probgrad.infer.diagnostics.verdict import FitError
 from probgrad.infer.joint.blame import find_non_finite
@@ -96,7 +98,7 @@ class Joint:
         self.enumeration = bound.enumeration(values, self.sites)
         if self.enumeration and not any(latent.is_subsampled for latent in self.latents):
             require_own_supports(bound, (), {}, self.latents)
-        self._at_edges = self._find_edges()
+        self.at_edges = self._find_edges()
 
     def refuse_noise(self) -> None:
         """Refuse a model that draws random numbers of its own: line searches and weights need a fixed density."""
@@ -124,25 +126,34 @@ class Joint:
 
     def exact_at_edges(self, sites: Trace, place: constrain) -> Trace:
         """`sites`, in which each latent that may pile up at an edge is scored from its coordinates."""
-        scores = {name: log_prob_of_coordinates(sites[name].fn, place.unconstrained[name]) for name in self._at_edges}
+        scores = {name: log_prob_of_coordinates(sites[name].fn, place.unconstrained[name]) for name in self.at_edges}
         return sites | {name: replace(sites[name], fn=Factor(score)) for name, score in scores.items()}
+
+    @cached_property
+    def dependent(self) -> set[str]:
+        """The latents whose distributions were seen to change with the values of other sites."""
+        names = {latent.name for latent in self.latents}
+        if self.enumeration and any(map(self.enumeration.depends_on_marked, names)):
+            return names
+        with isolated(seed=0), deferred_checks(), suppress(*FAR_FAULTS, NotImplementedError):
+            shifts = self.split(wrap(current_generator().uniform(-0.5, 0.5, self.dim)))
+            moved = self.bound.trace(constrain({each.name: shifts[each.name] + each.start for each in self.latents}))
+            scores = {
+                name: [run[name].fn.log_prob(moved[name].value).numpy() for run in (self.sites, moved)]
+                for name in names & moved.keys()
+            }
+            return {name for name in names if name not in scores or not np.array_equal(*scores[name])}
+        return names
 
     def _find_edges(self) -> list[str]:
         """The latents whose concentration is below 1, or might be. The others keep their own, faster, densities."""
-        first = {latent.name: least_concentration(self.sites[latent.name].fn) for latent in self.latents}
-        if all(least is None for least in first.values()):
-            return []
-        moved = {latent.name: wrap(np.asarray(latent.start + 0.1)) for latent in self.latents}
-        sites = self.sites
-        with isolated(seed=0), deferred_checks(), suppress(*REFUSALS):
-            sites = sites | self.bound.trace(constrain(moved))
-        varies = {name: least_concentration(sites[name].fn) != least for name, least in first.items()}
-        return [name for name, least in first.items() if least is not None and (least < 1 or varies[name])]
+        least = {latent.name: least_concentration(self.sites[latent.name].fn) for latent in self.latents}
+        return [name for name, value in least.items() if value is not None and (value < 1 or name in self.dependent)]
 
     def rounded_site(self, points: np.ndarray) -> str | None:
         """A site that loses mass to rounding: many of `points` give it a value that floats cannot move any further."""
         for latent, start, stop in zip(self.latents, self._starts, self._starts[1:]):
-            if latent.transform is None or is_identity(latent.transform) or latent.name in self._at_edges:
+            if latent.transform is None or is_identity(latent.transform) or latent.name in self.at_edges:
                 continue
             far = points[(np.abs(points[:, start:stop]) > SATURATING).any(axis=1), start:stop]
             if len(far) > MAX_ROUNDED * len(points) and latent.shape == self.sites[latent.name].value.shape:
@@ -159,13 +170,20 @@ class Joint:
         sites, place = self.run(point, placing)
         return total([summed_log_density(sites, self.enumeration), *place.log_jacobians.values()])
 
+    def split_rows(self, points: np.ndarray) -> dict[str, Tensor]:
+        """`split`, for all the rows of `points` at once."""
+        pieces = zip(self.latents, self._starts, self._starts[1:])
+        return {
+            each.name: wrap(points[:, start:stop].reshape(len(points), *each.shape)) for each, start, stop in pieces
+        }
+
     def constrain(self, points: np.ndarray) -> Draws:
         """The value of each continuous latent at the rows of `points`."""
-        draws = {}
-        for latent, start, stop in zip(self.latents, self._starts, self._starts[1:]):
+        draws, parts = {}, self.split_rows(points)
+        for latent in self.latents:
             if latent.transform is None:  # its support depends on something, and only the model knows how
                 return self._constrain_by_running(points)
-            draws[latent.name] = latent.transform(wrap(points[:, start:stop].reshape(len(points), *latent.shape)))
+            draws[latent.name] = latent.transform(parts[latent.name])
         return {name: np.ascontiguousarray(each.numpy()) for name, each in draws.items()}
 
     def _constrain_by_running(self, points: np.ndarray) -> Draws:

@@ -247,7 +247,10 @@ class _Ladder:
             diagnostics = self._with_tails(diagnostics, census.heavy)
         # Chains give no evidence of their own, but weights too uneven for moments can still give one number.
         source = census or self.batch
-        is_sound = source.evidence.se < thresholds.MAX_EVIDENCE_ERROR and (census or self.batch.weights).khat <= thresholds.MAX_KHAT
+        is_sound = (
+            source.evidence.se < thresholds.MAX_EVIDENCE_ERROR
+            and (census or self.batch.weights).khat <= thresholds.MAX_KHAT
+        )
         diagnostics = _with_evidence(diagnostics, source, is_sound)
         return Answer(samples.draws.swapaxes(0, 1), diagnostics)
 
