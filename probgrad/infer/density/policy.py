@@ -17,6 +17,11 @@ class Policy:
     stored_derived_numbers: int = 2**24  # kept of all the draws of deterministic sites
     unasked_numbers: int = 2**27  # in a result that is computed without having been asked for by name
 
+    # Limits, far above real use, past which a fit is refused before it starts.
+    max_latents: int = 10**8
+    max_draws: int = 10**7
+    max_stored_numbers: int = 2**33  # draws times latents
+
     # The most coordinates for which each method is used.
     max_dense_dim: int = 200  # a search for modes, and a Gaussian with a full covariance
     max_student_dim: int = 200  # Student-t proposals: in more dimensions their draws fall at the wrong radius
@@ -38,6 +43,7 @@ class Policy:
     prior_draws: int = 4000
     cauchy_draws: int = 2000
     probes: int = 12_000  # gradients, from which the climbers' starts are chosen
+    probes_per_dim: int = 1500  # ... of which a few dimensions need fewer
     climber_range: tuple[int, int] = (30, 126)
     screen_work: float = 2e7  # for each of those three batches
     fewest_draws: int = 500  # in each, whatever they cost

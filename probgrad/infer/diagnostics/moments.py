@@ -1,6 +1,7 @@
 """Comparing sets of weighted draws by their means and standard deviations, in a way that has no units."""
 
 import math
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -35,26 +36,31 @@ class Moments(NamedTuple):
         return np.nan_to_num(np.maximum(shift, np.abs(np.log(self.sd / other.sd))), nan=np.inf)
 
 
-class Summary(NamedTuple):
-    """Weighted draws, and how well equally weighted ones can stand for them."""
+class WeightedDraws:
+    """The `columns` (n, M) of some draws, with weights that need not sum to 1."""
 
-    moments: Moments
-    remote: Array  # for each column, the share of its variance that lies too far out for a few thousand draws to reach
-    kurtosis: Array
-    order: np.ndarray  # of the draws, from the most central to the most extreme
-    shares: Array  # their normalised weights
+    def __init__(self, columns: Array, weights: Array) -> None:
+        self.shares = weights / weights.sum()
+        self.moments = Moments.of(columns, self.shares)
+        self._squares = self.moments.squares(columns)
 
-    @classmethod
-    def of(cls, columns: Array, weights: Array) -> "Summary":
-        shares = weights / weights.sum()
-        moments = Moments.of(columns, shares)
-        squares = moments.squares(columns)
-        remote = shares @ np.where(squares > REMOTE**2, squares, 0.0)
-        return cls(moments, remote, shares @ np.square(squares), np.argsort(squares.max(axis=1)), shares)
+    @cached_property
+    def remote(self) -> Array:
+        """The share of each column's variance that lies too far out for a few thousand draws to reach."""
+        return self.shares @ np.where(self._squares > REMOTE**2, self._squares, 0.0)
+
+    @cached_property
+    def kurtosis(self) -> Array:
+        return self.shares @ np.square(self._squares)
+
+    @cached_property
+    def _order(self) -> np.ndarray:
+        """From the most central draw to the most extreme."""
+        return np.argsort(np.asfortranarray(self._squares).max(axis=1))
 
     def resample(self, rng: np.random.Generator, count: int) -> np.ndarray:
         """Indices of `count` equally weighted draws, shuffled. Each depth of the tails gets its exact share of them."""
-        return rng.permutation(self.order[systematic(rng, self.shares[self.order], count)])
+        return rng.permutation(self._order[systematic(rng, self.shares[self._order], count)])
 
 
 def squashed(columns: Array, chosen: np.ndarray, draws: Array) -> Array:

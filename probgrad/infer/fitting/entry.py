@@ -1,6 +1,7 @@
 """`fit`: choose a route for the model, and follow it."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -55,14 +56,15 @@ def fit(
     if guide is not None and (isinstance(guide, type) or not callable(guide)):
         raise TypeError(f"guide must be a function, or a guide such as AutoNormal(model), not {guide!r}.")
     bound = BoundModel(model, *wrap_arguments(args, model_kwargs))
-    audit(bound.model, bound.args, bound.kwargs)
+    refit = partial(fit, guide=guide, max_steps=max_steps, last_stage=last_stage)
     with fitting(seed, progress, max_steps, num_draws, last_stage) as options:
+        audit(bound.model, bound.args, bound.kwargs)
         if guide is None:
             posterior, guide = _automatically(bound, options)
         else:
             posterior = _with_guide(bound, guide, options)
     posterior.diagnostics.warn(stacklevel=2)
-    return Fit(model, posterior, Training(args, model_kwargs, guide), options.rng)
+    return Fit(model, posterior, Training(args, model_kwargs, guide, refit=refit), options.rng)
 
 
 def _automatically(bound: BoundModel, options: Options) -> tuple[Posterior, Model | None]:
@@ -93,6 +95,7 @@ def _by_stages(joint: Joint, options: Options, quiet: bool = False) -> Posterior
 
 def _with_guide(bound: BoundModel, guide: Model, options: Options) -> Posterior:
     sites = guided.first_run(bound, guide)
+    options.require_room(sum(site.value.size for site in sites.values() if site.is_latent))
     policy = options.budget.policy
     stages_follow = guided.can_have_second_opinion(sites, policy) and guided.is_small(bound, sites, policy)
     optimum = guided.optimise(bound, guide, sites, options, stages_follow)

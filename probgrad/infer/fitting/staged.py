@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from probgrad.infer.diagnostics.verdict import (
     check_tails,
 )
 from probgrad.infer.fitting.options import Options
+from probgrad.infer.joint.centring import best_form
 from probgrad.infer.joint.flat import Joint, no_starting_point
 from probgrad.infer.joint.prior import prior_of
 from probgrad.infer.prediction.completion import complete
@@ -24,6 +26,7 @@ from probgrad.infer.results.sites import SiteInfo, describe_sites, worth_storing
 from probgrad.infer.stages.driver import Result, run_stages
 from probgrad.infer.stages.failures import ImproperPosteriorError, NoStartingPointError
 
+SIMPLIFY = "If the posterior has several modes, constrain the sites so that one remains; otherwise try tighter priors."
 ADVICE: dict[Cause, str] = {
     "": "",
     "switched_labels": "",  # the notes say what to do
@@ -43,6 +46,7 @@ def by_stages(
 
     If `joint` holds only some of the rows that `target` scores, `infos` describes the sites at their full size.
     """
+    options.require_room(joint.dim)
     if joint.dim:
         result = run_on(target, joint, options)
         points, diagnostics, trace = _thinned(result.chains, options.num_draws), result.diagnostics, result.trace
@@ -64,6 +68,7 @@ def run_on(target: Target, joint: Joint, options: Options, modes_only: bool = Fa
             num_draws=options.num_draws,
             last_stage=options.last_stage,
             budget=options.budget,
+            choose_form=partial(best_form, joint, target),
             modes_only=modes_only,
         )
     except (NoStartingPointError, ImproperPosteriorError) as error:
@@ -130,7 +135,6 @@ def _advice(diagnostics: Diagnostics, options: Options) -> str:
         return ADVICE[diagnostics.cause]
     if options.last_stage != "hmc":
         return "Leave out last_stage, so that fit can correct it."
-    return (
-        "If it is a group scale or is drawn with one, try a non-centred form (LocScaleReparam). If the posterior has "
-        "several modes, constrain the sites so that one remains. Otherwise try tighter priors."
-    )
+    if diagnostics.stage == "hmc" and diagnostics.cause != "missed_mass":
+        return f"fit.extend(n) draws for longer. {SIMPLIFY}"
+    return SIMPLIFY

@@ -1,9 +1,11 @@
 """A model's prior over its unconstrained coordinates, to draw from and to score."""
 
 import math
+import weakref
 from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -74,10 +76,10 @@ class ModelPrior(Prior):
         return self.joint.latent_of(feature).name if feature < dim else site_at(self._example, feature - dim)[0]
 
     def complete(self, points: Array) -> Array:
-        return self._map(self._draw, points, self.joint.dim) if self._drawn else points
+        return self._map(ModelPrior._draw, points, self.joint.dim) if self._drawn else points
 
     def evaluate(self, points: Array) -> tuple[Array, Array]:
-        return self._with_features(points, self._map(self._score, points, self._width))
+        return self._with_features(points, self._map(ModelPrior._score, points, self._width))
 
     def _with_features(self, points: Array, columns: Array) -> tuple[Array, Array]:
         """`columns` are the log density, then the constrained values."""
@@ -107,13 +109,14 @@ class ModelPrior(Prior):
         jacobians = [place.log_jacobians[name] for name in self._drawn if name in place.log_jacobians]
         return [total([*terms, *jacobians]), *(place.values[name] for name in self._constrained)]
 
-    def _map(self, function: Callable[[Tensor], Sequence[Tensor]], points: Array, width: int) -> Array:
+    def _map(self, function: Callable[["ModelPrior", Tensor], Sequence[Tensor]], points: Array, width: int) -> Array:
         """The outputs of `function` at each point, side by side in `width` columns, and NaN where it fails."""
         key = function.__name__
         for point in points[:RECORDING_ATTEMPTS]:
             if key not in self._programs:
                 with suppress(*FAR_FAULTS):
-                    self._programs[key] = Mapped(function, [point], quiet=True)
+                    # A strong reference would make a cycle, which keeps the model's data until a full collection.
+                    self._programs[key] = Mapped(partial(function, weakref.proxy(self)), [point], quiet=True)
         if key not in self._programs or not len(points):
             return np.full((len(points), width), np.nan)
 

@@ -41,8 +41,9 @@ def _is_home(z: Array) -> np.ndarray:
 
 def _choose(work: Work, rng: np.random.Generator, draws: PriorDraws, home: Gaussian) -> Array:
     """Whitened starts in three equal parts: where the slope leads away from `home`, likely ones, and any others."""
-    count = work.policy.afford(work.policy.probes, work.cost)
-    each = work.policy.climbers(count) // 3
+    policy = work.policy
+    count = policy.afford(min(policy.probes, policy.probes_per_dim * (work.dim + 1)), work.cost)
+    each = policy.climbers(count) // 3
     probes = home.whiten(draws.reference.sample(rng, count) - home.mean)
     # A vague prior puts few draws near the posterior, where another mode is likeliest, so most are pulled in.
     probes *= np.minimum(1.0, rng.uniform(0.0, 1.3, (len(probes), 1)))

@@ -1,5 +1,6 @@
 """Run the stages in order, stopping at the first whose answer passes its checks."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, NamedTuple, get_args
@@ -12,15 +13,18 @@ from probgrad.infer.density.prior import Prior
 from probgrad.infer.density.target import Target
 from probgrad.infer.density.work import Budget, Spent, Work
 from probgrad.infer.diagnostics import thresholds
-from probgrad.infer.diagnostics.moments import Moments, Summary
+from probgrad.infer.diagnostics.moments import Moments, WeightedDraws
 from probgrad.infer.diagnostics.verdict import Diagnostics, check_weights
-from probgrad.infer.stages.chains import chains_from, chains_from_batch, judge
+from probgrad.infer.mcmc.automatic import run_chains
+from probgrad.infer.mcmc.forms import Form
+from probgrad.infer.stages.chains import distinct_draws, with_minor_modes
 from probgrad.infer.stages.importance import DEFENSIVE, Batch, Mixture, draw_batch
 from probgrad.infer.stages.modes import find_modes
 from probgrad.infer.stages.pool import Pool, pool_draws
 from probgrad.infer.stages.population import Census, run_population
 
 Stage = Literal["gaussian", "importance", "mixture", "hmc"]
+ChooseForm = Callable[[Array], Form]
 
 MISSED_MASS = "draws from the prior and from far out found mass that the fit's own draws lack"
 
@@ -55,6 +59,7 @@ def run_stages(
     num_draws: int = 4000,
     last_stage: Stage = "hmc",
     budget: Budget | None = None,
+    choose_form: ChooseForm | None = None,
     modes_only: bool = False,
 ) -> Result:
     """Draw from `target` by the cheapest stage that passes its checks. A failed check is reported, never raised.
@@ -67,6 +72,7 @@ def run_stages(
         last_stage: Go no further than this. "gaussian" returns uncorrected draws from the variational answer, which
             are reliable only if importance weights would hardly move them.
         budget: The steps left to the fit. The answer reached when they run out is still checked.
+        choose_form: Given a valid point, offers the chains better coordinates than those of `target`.
         modes_only: Stop at importance sampling if all that is wrong is the shape of a single mode.
 
     Raises:
@@ -80,7 +86,7 @@ def run_stages(
             raise ValueError(f"{name} must be at least 1, not {count}")
     work = Work(target, budget)
     with np.errstate(all="ignore"):  # trial points overflow, and then count as invalid
-        ladder = _Ladder(work, rng, prior or Prior(target.dim), num_draws, last_stage)
+        ladder = _Ladder(work, rng, prior or Prior(target.dim), num_draws, last_stage, choose_form)
         draws, diagnostics = ladder.climb(modes_only)
         fits = ladder.modes.fits
         return Result(draws, ladder.concluded(diagnostics), Mixture.of(fits), np.array(fits[0].trace), work.so_far)
@@ -95,9 +101,17 @@ def best_gaussian(target: Target, rng: np.random.Generator, budget: Budget) -> G
 class _Ladder:
     """One fit: what its stages have found so far, and the rules for which runs next."""
 
-    def __init__(self, work: Work, rng: np.random.Generator, prior: Prior, num_draws: int, last_stage: Stage) -> None:
+    def __init__(
+        self,
+        work: Work,
+        rng: np.random.Generator,
+        prior: Prior,
+        num_draws: int,
+        last_stage: Stage,
+        choose_form: ChooseForm | None,
+    ) -> None:
         self.work, self.policy, self.rng, self.prior = work, work.policy, rng, prior
-        self.num_draws, self.last_stage = num_draws, last_stage
+        self.num_draws, self.last_stage, self.choose_form = num_draws, last_stage, choose_form
         self.modes = find_modes(work, rng, prior)
         self.batch_size = max(num_draws, self.policy.batch_size)
         self.batch = self._first_batch()
@@ -198,13 +212,13 @@ class _Ladder:
             )
 
         pool = self._pool
-        summary = Summary.of(pool.batch_features, weights.normalised if corrected else np.ones(len(points)))
-        pooled = Summary.of(pool.draws.features, pool.weights)
-        gaps = pooled.moments.gaps(Moments.of(pool.batch_features[summary.resample(self.rng, self.policy.batch_size)]))
+        own = WeightedDraws(pool.batch_features, weights.normalised if corrected else np.ones(len(points)))
+        pooled = WeightedDraws(pool.draws.features, pool.weights)
+        gaps = pooled.moments.gaps(Moments.of(pool.batch_features[own.resample(self.rng, self.policy.batch_size)]))
         if gaps.max() > (thresholds.MAX_POOL_GAP if corrected else thresholds.MAX_CORRECTION):
             diagnostics = diagnostics.failed("missed_mass", MISSED_MASS, worst_site=self._widest(gaps))
         diagnostics = self._with_tails(diagnostics, pooled.remote > thresholds.MAX_REMOTE)
-        return Answer(points[None, summary.resample(self.rng, self.num_draws)], _with_evidence(diagnostics, pool))
+        return Answer(points[None, own.resample(self.rng, self.num_draws)], _with_evidence(diagnostics, pool))
 
     def _by_population(self) -> Answer | None:
         """Stage 4. None if the steps ran out too soon."""
@@ -223,22 +237,23 @@ class _Ladder:
             )
             diagnostics = diagnostics.failed("mixing", reason, worst_site=worst)
         diagnostics = _with_evidence(self._with_tails(diagnostics, census.heavy), census, census.mixed)
-        return Answer(census.states.points[None, census.summary.resample(self.rng, self.num_draws)], diagnostics)
+        return Answer(census.states.points[None, census.weighted.resample(self.rng, self.num_draws)], diagnostics)
 
     def _by_chains(self) -> Answer | None:
         """Stage 5, if it is allowed and there are steps for it. After the population, it must agree with that."""
         work, census = self.work, self.census
-        if self.last_stage != "hmc" or work.exhausted:
+        if self.last_stage != "hmc" or work.exhausted or not self.batch.weights.ess:
             return None
         work.stage = "hmc"
         if census is None:
-            samples = chains_from_batch(work, self.rng, self.modes.fits, self.batch)
+            starts = distinct_draws(work, self.rng, self.batch)
         else:
-            starts = census.states.points[census.summary.resample(self.rng, self.policy.chains)]
-            samples = chains_from(work, self.rng, self.modes.fits, starts)
+            starts = census.states.points[census.weighted.resample(self.rng, self.policy.chains)]
+        starts, best = with_minor_modes(work, starts, Mixture.of(self.modes.fits)), self.modes.fits[0].gaussian
+        samples = run_chains(work, self.rng, starts, best, self.num_draws, self.choose_form)
         if samples is None:
             return None
-        diagnostics = replace(self._named(*judge(samples)), khat=self.batch.weights.khat)
+        diagnostics = replace(self._named(*samples.judge()), khat=self.batch.weights.khat)
         if census is not None:
             gaps = census.gaps_from(self.prior.evaluate(samples.draws.reshape(-1, work.dim))[1])
             if gaps.max() > thresholds.MAX_CHAINS_GAP:

@@ -53,25 +53,6 @@ def as_candidate(work: Work, rng: np.random.Generator, start: Array) -> Candidat
     return Candidate(DenseGaussian(fit.gaussian.mean, fit.gaussian.colour(np.eye(work.dim)).T), fit.elbo, False)
 
 
-def widened(work: Work, rng: np.random.Generator, fit: GaussianFit) -> LowRankGaussian:
-    """A diagonal Gaussian fitted with extra weight on its entropy.
-
-    When latents are correlated in many directions (an intercept and a slope for each group), a diagonal fit makes
-    them too narrow, and their group scale can follow them to zero. This fit errs on the other side.
-    """
-    assert isinstance(fit.gaussian, LowRankGaussian)
-    gaussian = LowRankGaussian.diagonal(fit.gaussian.mean, fit.gaussian.scale)
-    z = _standardised_draws(rng, work.dim)
-    for _ in range(MAX_ROUNDS // 2):
-        shape = local_gaussian(work, rng, gaussian.at(z[::PAIRS]), gaussian.scale)
-        elbo = _Elbo(work, _made_valid(work, gaussian, z), shape, z, MAX_RESCALING, temperature=1.3)
-        ascent = maximise(work, elbo, np.zeros(2 * work.dim), ITERATIONS, 0.01)
-        gaussian = elbo.gaussian(ascent.point)
-        if work.exhausted or not ascent.values[-1] - ascent.values[0] > 1.0:
-            break
-    return gaussian
-
-
 def _standardised_draws(rng: np.random.Generator, dim: int) -> Array:
     z = rng.standard_normal((PAIRS, dim))
     return mirrored(z / np.sqrt(np.mean(z**2, axis=0)))
@@ -133,7 +114,6 @@ class _Elbo:
     shape: LowRankGaussian  # gives the units of the shift
     z: Array
     reach: float  # a soft bound on the change in a log scale
-    temperature: float = 1.0  # the weight on the entropy
 
     def _rescaling(self, parameters: Array) -> Array:
         """The change in each log scale, as a share of `reach`."""
@@ -148,6 +128,6 @@ class _Elbo:
         offsets = gaussian.colour(self.z)
         values, gradients = self.work.value_and_grad(gaussian.mean + offsets)
         by_shift = self.shape.whiten_gradient(gradients.mean(axis=0))
-        by_log_scale = np.mean(gradients * offsets, axis=0) + self.temperature
+        by_log_scale = np.mean(gradients * offsets, axis=0) + 1
         slope = self.reach * ROOT_HALF / MAX_RESCALING * (1 - self._rescaling(parameters) ** 2)
-        return values.mean() + self.temperature * gaussian.entropy, np.concatenate([by_shift, by_log_scale * slope])
+        return values.mean() + gaussian.entropy, np.concatenate([by_shift, by_log_scale * slope])

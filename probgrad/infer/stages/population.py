@@ -14,7 +14,7 @@ import numpy as np
 from probgrad.infer.arrays import Array
 from probgrad.infer.density.work import Work
 from probgrad.infer.diagnostics import thresholds
-from probgrad.infer.diagnostics.moments import Evidence, Moments, Summary, squashed
+from probgrad.infer.diagnostics.moments import Evidence, Moments, WeightedDraws, squashed
 from probgrad.infer.diagnostics.psis import psis, systematic
 from probgrad.infer.stages.pool import Pool
 from probgrad.infer.stages.reference import PriorDraws, Scored
@@ -34,7 +34,7 @@ class Census:
     """The states of the particles over the later half of their sweeps, and what the checks made of them."""
 
     states: Scored
-    summary: Summary
+    weighted: WeightedDraws
     gaps: Array  # for each feature, the larger of that between the two groups and that between two spans of sweeps
     heavy: np.ndarray  # the features whose moments equally weighted draws cannot show
     ess: float
@@ -48,7 +48,7 @@ class Census:
     def gaps_from(self, features: Array) -> Array:
         """From equally weighted draws with these `features`. Heavy-tailed ones are compared by their quantiles."""
         ours, theirs = (squashed(each, self.heavy, features) for each in (self.states.features, features))
-        return Moments.of(ours, self.summary.shares).gaps(Moments.of(theirs))
+        return Moments.of(ours, self.weighted.shares).gaps(Moments.of(theirs))
 
 
 def run_population(work: Work, rng: np.random.Generator, pool: Pool, prior_draws: PriorDraws) -> Census | None:
@@ -146,12 +146,12 @@ def _take_census(
     work: Work, rng: np.random.Generator, sweeps: list[Scored], moments: Moments, first_group: int, jumps: Array
 ) -> Census:
     states = Scored.joined(sweeps)
-    summary = Summary.of(states.features, 1 / _tilt(moments, states))
-    draws = states.features[summary.resample(rng, work.policy.batch_size)]
-    heavy = summary.moments.gaps(Moments.of(draws)) > thresholds.MAX_THINNING_GAP
-    heavy |= summary.remote > thresholds.MAX_REMOTE
+    weighted = WeightedDraws(states.features, 1 / _tilt(moments, states))
+    draws = states.features[weighted.resample(rng, work.policy.batch_size)]
+    heavy = weighted.moments.gaps(Moments.of(draws)) > thresholds.MAX_THINNING_GAP
+    heavy |= weighted.remote > thresholds.MAX_REMOTE
 
-    features, shares = squashed(states.features, heavy, draws), summary.shares
+    features, shares = squashed(states.features, heavy, draws), weighted.shares
     sweep, particle = np.divmod(np.arange(len(states)), len(sweeps[0]))
     halves = particle < first_group, sweep < len(sweeps) // 2
     gaps = [Moments.of(features, shares * half).gaps(Moments.of(features, shares * ~half)) for half in halves]
@@ -160,15 +160,15 @@ def _take_census(
     mean, sd = Moments.of(features, shares)
     by_particle = (shares[:, None] * (features - mean) / sd).reshape(len(sweeps), len(sweeps[0]), -1).sum(axis=0)
     ess = min(1 / np.square(by_particle).sum(axis=0).max(), work.policy.batch_size)
-    return Census(states, summary, np.max(gaps, axis=0), heavy, float(ess), psis(jumps).khat, Evidence.of(jumps))
+    return Census(states, weighted, np.max(gaps, axis=0), heavy, float(ess), psis(jumps).khat, Evidence.of(jumps))
 
 
 def _is_final(census: Census, sweeps: int, first: Scored, last: Scored) -> bool:
     if not census.mixed:
         return False
     if census.heavy.any():
-        return sweeps >= HOPELESS_TAIL_SWEEPS and census.summary.remote.max() > thresholds.SURELY_REMOTE
-    if census.summary.kurtosis.max() > thresholds.LONG_TAILED:  # particles take long to work their way out along it
+        return sweeps >= HOPELESS_TAIL_SWEEPS and census.weighted.remote.max() > thresholds.SURELY_REMOTE
+    if census.weighted.kurtosis.max() > thresholds.LONG_TAILED:  # particles take long to work their way out along it
         return sweeps >= LONG_TAIL_SWEEPS
     before, after = (_standardised(each.features) for each in (first, last))
     return sweeps >= ENOUGH_SWEEPS or np.mean(before * after, axis=0).max() <= thresholds.MAX_MEMORY

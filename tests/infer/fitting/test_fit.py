@@ -49,9 +49,9 @@ def test_only_discrete_latents_are_exact():
     assert_allclose(fit.sample()["z"].mean(), 0.18 / 0.26, atol=0.025)
 
 
-def test_a_deep_funnel_gets_one_warning_that_names_the_site():
-    with pytest.warns(pg.FitWarning, match=r"did not mix.*worst site is 'v'.*non-centred") as caught:
-        fit = pg.fit(known.funnel(10, 3.0).model, seed=0)
+def test_an_unreliable_fit_gets_one_warning_that_names_the_site():
+    with pytest.warns(pg.FitWarning, match=r"effective draws.*worst site is '[vx].*last_stage") as caught:
+        fit = pg.fit(known.funnel(10, 3.0).model, seed=0, last_stage="importance")
     assert len(caught) == 1 and caught[0].filename == __file__
     assert not fit.diagnostics.reliable and "unreliable" in str(fit.summary())
 
@@ -96,8 +96,8 @@ def test_memory_is_linear_in_the_dimension():
         finally:
             tracemalloc.stop()
 
-    small, large = peak(400), peak(1200)
-    assert large < 3.6 * small  # three times, if linear
+    small, large = peak(300), peak(750)
+    assert large < 3 * small  # 2.5 times, if linear
 
 
 def test_an_improper_posterior_names_the_site():

@@ -9,9 +9,7 @@ from probgrad.infer.density.curvature import local_gaussian
 from probgrad.infer.density.gaussian import DenseGaussian, LowRankGaussian
 from probgrad.infer.density.lbfgs import MEMORY, _InverseHessian, maximise_each
 from probgrad.infer.density.work import Work
-from probgrad.infer.stages.fixed_draws import GaussianFit
 from probgrad.infer.stages.importance import NORMAL, Mixture
-from probgrad.infer.stages.mean_field import widened
 from probgrad.infer.stages.starts import laplace
 from tests.infer import known_targets as known
 
@@ -89,11 +87,3 @@ def test_curvature_whitens_a_hierarchy_with_a_raw_predictor(rng):
     assert np.linalg.cond(exact.factor / exact.sd[:, None]) > 300
     assert np.linalg.cond(found.whiten(exact.factor.T)) < 2.5
     assert len(found.stretches) < 10
-
-
-def test_a_widened_fit_leaves_a_funnels_neck(rng):
-    target = known.hierarchy(300, centred=True)
-    neck = LowRankGaussian.diagonal(np.r_[-6.0, 10.0, 0.0, np.full(300, 10.0)], np.r_[0.04, 1e-4, 1e-7, [2e-3] * 300])
-    with np.errstate(all="ignore"):
-        wide = widened(Work(target), rng, GaussianFit(neck, 0.0, [], True))
-    assert_allclose(wide.mean[0], target.mean[0], atol=0.1)
