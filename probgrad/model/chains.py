@@ -7,12 +7,14 @@ makes that the next step's old carry. So the densities come out as a table for e
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
 from probgrad.autograd.primitives import broadcast_to, reshape
-from probgrad.autograd.tensor import Shape, Tensor
+from probgrad.autograd.tensor import Shape, Tensor, is_constant
 from probgrad.model.elimination import EnumerationError
 from probgrad.model.site import STACK
 
@@ -59,6 +61,19 @@ class MarkedAxes(NamedTuple):
         if not self.rank or new.ndim <= first.ndim:
             return first
         return broadcast_to(first, np.broadcast_shapes(first.shape, self.carried(new, first).shape))
+
+    def steady_carry(self, first: Sequence[Tensor], new: Sequence[Tensor]) -> tuple[dict[int, Tensor], Shape | None]:
+        """The leaves of the carry that hold the chains' states, if they can be the same in every step, by position.
+
+        They can if they are constants, and `first` is what they hold after some joint state, which is returned too.
+        The chains then start from that state, and a transition that does not vary is worked out once for all steps.
+        """
+        leaves = {k: self.carried(leaf, first[k]) for k, leaf in enumerate(new) if self._has_chains(leaf)}
+        if not (leaves and all(is_constant(new[k]) and is_constant(first[k]) for k in leaves)):
+            return {}, None
+        equal = (leaf._array == first[k]._array for k, leaf in leaves.items())
+        states = np.argwhere(reduce(np.logical_and, [each.all(tuple(range(self.chains, each.ndim))) for each in equal]))
+        return (leaves, tuple(states[0].tolist())) if len(states) else ({}, None)
 
     def without_chains(self, x: Tensor) -> Tensor:
         """A result of the body at the first value of each chain. Nothing that has a density may depend on it."""

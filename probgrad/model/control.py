@@ -96,6 +96,7 @@ class _Sites(Handler):
         self.sites: dict[str, LoopSite] = {}  # in the order in which they get their values
         self.shared: dict[tuple[str, str], Site] = {}  # parameters and plates, which are the same in every step
         self.probe: replay.Recorder | None = None  # while the probe runs
+        self.steady: dict[int, Tensor] = {}  # leaves of the carry that the body gets in place of the loop's
         self.python_steps = 0  # taken so far, if the loop has to run in Python
         # Of the run of the body that is under way:
         self.open: dict[str, LoopSite] = {}
@@ -120,7 +121,10 @@ class _Sites(Handler):
         self.probe = None
         if not any(each.site.infer.get("is_chain") for each in self.sites.values()):
             self.axes = self.axes._replace(chains=0)
-        return [self.axes.widened(old, each) for old, each in zip(self.init, new)]
+        self.steady, first_state = self.axes.steady_carry(self.init, new)
+        for each in self.sites.values() if first_state else ():
+            each.site.infer["first_state"] = first_state
+        return [old if k in self.steady else self.axes.widened(old, new[k]) for k, old in enumerate(self.init)]
 
     def _first_row(self, stack: Tensor) -> Tensor:
         assert self.probe is not None
@@ -143,7 +147,7 @@ class _Sites(Handler):
     def _step(self, carry: Sequence[Tensor], row: Any) -> tuple[list[Tensor], Any]:
         x, self.rows = row
         try:
-            new, y = self._call_body(carry, x)
+            new, y = self._call_body([self.steady.get(k, leaf) for k, leaf in enumerate(carry)], x)
         except (ValueError, IndexError) as error:
             step = self.loop.length - 1 - self.python_steps if self.loop.reverse else self.python_steps
             upcoming = [f", at or before site {name!r}" for name in self.sites if name not in self.results]
@@ -151,7 +155,7 @@ class _Sites(Handler):
             raise
         self.python_steps += not self._is_traced
         if self.axes.rank:
-            new = [self.axes.carried(each, old) for each, old in zip(new, carry)]
+            new = [old if k in self.steady else self.axes.carried(new[k], old) for k, old in enumerate(carry)]
             new = [broadcast_to(each, np.broadcast_shapes(each.shape, old.shape)) for each, old in zip(new, carry)]
             y = tree_map(lambda leaf: self.axes.without_chains(as_tensor(leaf)), y)
         return new, (y, self.results)

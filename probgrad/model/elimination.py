@@ -101,11 +101,11 @@ class Elimination:
     """Sums every variable out of `tables`. What is left, in `results`, adds up to the log of the sum.
 
     A variable's scale applies to the sum over it, as a minibatch needs; a table with another scale is tempered by the
-    ratio of the two.
+    ratio of the two. `starts` has the state before the first step, for those chains whose first tables depend on it.
     """
 
-    def __init__(self, tables: Sequence[Table], scales: dict[Variable, Any]) -> None:
-        self.scales = scales
+    def __init__(self, tables: Sequence[Table], scales: dict[Variable, Any], starts: dict[Variable, int]) -> None:
+        self.scales, self.starts = scales, starts
         self.results: list[Table] = []
         self._draws: list[Callable[[Drawn], Drawn]] = []  # for each sum, its variables' draws given the later sums'
         # The variables that a later step depends on, which can only be summed out along with all of their steps.
@@ -191,7 +191,8 @@ class Elimination:
             order = outer + sum(chains, ())
             values = _added([_nothing(tables[0], scale), *group], order, scale).values
             batch = values.shape[len(order) :]
-            values = broadcast_to(values, (*(each.size for each in order), time.frame.size, *batch[1:]))
+            steps = batch[0] if len(chains) == 2 else time.frame.size  # one transition may serve every step
+            values = broadcast_to(values, (*(each.size for each in order), steps, *batch[1:]))
             values = reshape(
                 values, (*values.shape[: len(outer)], *[states] * len(chains), *values.shape[len(order) :])
             )
@@ -202,8 +203,9 @@ class Elimination:
         looks_back = [any(each.is_previous for each in table.variables) for table in tables]
         transitions = by_state(list(compress(tables, looks_back)), previous, present)
         emissions = by_state([table for table, back in zip(tables, looks_back) if not back], present)
-        # The first step starts from `init`, so its table is the same for every previous state, and their mean will do.
-        start = as_tensor(np.full(states, -math.log(states), transitions.dtype))
+        log_start = np.full(sizes, -np.inf, transitions.dtype)
+        log_start[tuple(self.starts.get(each, 0) for each in present)] = 0.0
+        start = as_tensor(log_start.ravel())
 
         def draw(drawn: Drawn) -> Drawn:
             chosen = [

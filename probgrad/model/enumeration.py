@@ -19,6 +19,7 @@ from probgrad.autograd.context import recording
 from probgrad.autograd.primitives import broadcast_to, reshape
 from probgrad.autograd.tensor import Tensor, as_float, wrap
 from probgrad.autograd.transforms import grad
+from probgrad.distributions import core_of
 from probgrad.model.chains import MarkedAxes
 from probgrad.model.density import scaled_total, total
 from probgrad.model.elimination import (
@@ -35,6 +36,7 @@ from probgrad.model.handlers import Model, Trace, substitute, trace
 from probgrad.model.isolation import isolated
 from probgrad.model.primitives import Factor
 from probgrad.model.site import Handler, Loop, PlateFrame, Site, derive, plate_shape, weighted
+from probgrad.model.stacked import Stacked
 from probgrad.ops.checks import deferred_checks
 from probgrad.ops.indexing import take
 from probgrad.ops.shape import crop, moveaxis, transpose
@@ -112,13 +114,14 @@ class _Trial(Handler):
         site.infer["keeps_prior"] = True
         site.value = self.recorder.input(np.asarray(support[self.choices[variable]]), varying=False)
 
-    def choice(self, variable: Variable, rank: int) -> np.ndarray:
+    def choice(self, variable: Variable, rank: int, start: int) -> np.ndarray:
         """The indices that a marked site took, to broadcast against a density that has `rank` axes."""
         choice = next(choice for each, choice in self.choices.items() if each.name == variable.name)
         if variable.time is None:
             return choice
         if variable.is_previous:
             choice = np.roll(choice, -1 if variable.time.reverse else 1, 0)
+            choice[-1 if variable.time.reverse else 0] = start
         return choice.reshape(len(choice), *[1] * (rank - choice.ndim), *choice.shape[1:])
 
     def sources(self) -> tuple[dict[str, frozenset[Variable]], frozenset[Variable]]:
@@ -231,11 +234,14 @@ class Enumeration(Handler):
             raise EnumerationError(
                 f"The model fails once the marked sites {marked} are enumerated: {error} {_BROADCAST}"
             ) from error
+        starts = self._starts(sites)
         for trial, (name, (density, variables)) in itertools.product([first, _Trial(run, values, 1)], tables.items()):
             if not (variables or self._escaped or self._chains):
                 continue
+            if variables and name in self._times:  # a steady transition has no time axis
+                density = broadcast_to(density, np.broadcast_shapes(density.shape, trial.densities[name].shape))
             for variable in variables:
-                choice = trial.choice(variable, trial.densities[name].ndim)
+                choice = trial.choice(variable, trial.densities[name].ndim, starts.get(variable.present, 0))
                 density = choose_along(density, wrap(choice), density.ndim + self._dims[variable])
             seen, wanted = density._array.squeeze(), trial.densities[name]._array.squeeze()
             tolerance = np.finfo(seen.dtype).eps ** (1 / 3)
@@ -263,9 +269,18 @@ class Enumeration(Handler):
             f"their axes has been summed, indexed or mixed into a batch or event axis. {_BROADCAST}"
         )
 
+    def _log_prob(self, site: Site) -> Tensor:
+        """A site's log density. The transition of a chain that does not vary has one entry along time."""
+        core, variable = core_of(site.fn), self.variables.get(site.name)
+        if variable is not None and isinstance(core, Stacked) and core.is_steady and _scale_of_sum(site) is site.scale:
+            density = core.step.log_prob(site.value)
+            if density.shape[self._dims[variable.previous]] > 1:
+                return density
+        return site.log_prob()
+
     def _density(self, site: Site) -> tuple[Tensor, tuple[Variable, ...]]:
         """A site's log density, and the marked sites whose axes it has."""
-        density, known = site.log_prob(), self._sources.get(site.name, frozenset())
+        density, known = self._log_prob(site), self._sources.get(site.name, frozenset())
         time = self._times.get(site.name)
         if beyond := sorted(each for each in known if each.time not in (None, time)):
             raise EnumerationError(
@@ -313,10 +328,18 @@ class Enumeration(Handler):
         shape = (*(variable.size for variable in variables), *density.shape[density.ndim - self._rank :])
         return Table(reshape(density, shape), variables, plates, scale, site.name, frozenset([site.name]))
 
+    def _starts(self, sites: Trace) -> dict[Variable, int]:
+        """The states that chains begin from, where `MarkedAxes.steady_carry` found them."""
+        chained = (each for each in self.variables.values() if each.time and "first_state" in sites[each.name].infer)
+        return {
+            each: sites[each.name].infer["first_state"][self._marked_axes.total + self._dims[each.previous]]
+            for each in chained
+        }
+
     def _eliminate(self, sites: Trace, extra: Sequence[Table] = ()) -> Elimination:
         tables = [self._table(site) for site in sites.values() if site.type == "sample"]
         scales = {each: _scale_of_sum(sites[name]) for name, each in self.variables.items()}
-        return Elimination([*tables, *extra], scales)
+        return Elimination([*tables, *extra], scales, self._starts(sites))
 
     def terms(self, sites: Trace) -> list[Table]:
         """The parts of the log joint with the marked sites summed out, each still with the axes of its plates."""

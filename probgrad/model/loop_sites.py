@@ -185,7 +185,8 @@ class LoopSite:
         if site.type == "sample":
             fn, scale = self.latest.fn, self.latest.scale
             rank = len(site.fn.shape()) - 1
-            site.value = time_into_batch(site.value, rank)
+            is_chain = site.infer.get("is_chain")  # its value is its whole support, in every step
+            site.value = self.latest.value if is_chain else time_into_batch(site.value, rank)
             if self._is_stacked:
                 filled = [(hole, stacks["tensors"][position]) for position, hole in self.holes.items()]
                 resolved = Stacked.resolved(fn, self.support, filled, site.fn.batch_shape)

@@ -100,6 +100,11 @@ class Stacked(Distribution):
         values = reshape(values, (len(values), *[1] * len(self.batch_shape), *self.event_shape))
         return broadcast_to(values, self.shape((len(values),))) if expand else values
 
+    @property
+    def is_steady(self) -> bool:
+        """Whether every step has the same distribution."""
+        return self._stacks is not None and not self._holes
+
     def _by_step(self, what: str, function: Callable[[Distribution, Any], Tensor], rows: Any = None) -> Tensor:
         """`function(distribution, row)` for each step, stacked. With no carry, `scan` does all the steps at once."""
         if self._stacks is None:

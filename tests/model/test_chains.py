@@ -68,6 +68,15 @@ def with_a_plate_inside(loop, w):
     loop(step, 0, WIDE)
 
 
+def from_a_marked_start(loop, w):
+    simple(lambda f, init, xs, reverse: loop(f, state("first", THREE[1, 1]), xs), w)
+
+
+def with_a_start_for_each_series(loop, w):
+    with pg.plate("series", 2):
+        simple(lambda f, init, xs, reverse: loop(f, np.array([2, 1]), xs), w, WIDE)
+
+
 def padded(loop, w):
     def step(carry, y):
         z, t = carry
@@ -86,7 +95,7 @@ def coupled(loop, w):
         observe(w * a - b + 0.3 * carry[2] + 0.1 * carry[0], y)
         return (a, b, y), None
 
-    loop(step, (0, 1, 0.0), Y)
+    loop(step, (2, 1, 0.0), Y)
 
 
 def carrying_probabilities(loop, w):
@@ -134,6 +143,7 @@ def scaled_twice_over(loop, w):
 
 MODELS = [
     simple, backwards, in_a_plate, with_gaps, with_a_plate_inside, padded, coupled, carrying_probabilities,
+    from_a_marked_start, with_a_start_for_each_series,
     mixture_of_chains, a_kind_for_each_series, mixture_of_recurrences, independent_steps, scaled_twice_over,
 ]  # fmt: skip
 
