@@ -1,13 +1,12 @@
 """What a distributed fit refuses at the start: arrays that do not line up, and sites that it cannot carry."""
 
-import inspect
 import math
 import reprlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+from probgrad.infer.keywords import named_arguments
 from probgrad.infer.prediction import SplitError, is_inside
-from probgrad.inputs import is_leaf
 from probgrad.model.enumeration import is_enumerated
 from probgrad.model.handlers import Model, Trace
 
@@ -28,22 +27,22 @@ def checked_client(client: Any) -> Any:
 
 
 def is_sharded(leaf: Any) -> bool:
-    return hasattr(type(leaf), "__dask_graph__")
+    """An xarray has Dask's methods even if its values are in memory, but then it has no graph."""
+    return hasattr(type(leaf), "__dask_graph__") and leaf.__dask_graph__() is not None
 
 
 def check_chunks(model: Model, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
-    try:
-        named: Mapping[Any, Any] = inspect.signature(model).bind(*args, **kwargs).arguments
-    except (TypeError, ValueError):
-        named = {**dict(enumerate(args)), **kwargs}
-    arrays = [pair for name, value in named.items() for pair in _sharded_within(repr(name), value)]
+    arrays = [(repr(name), leaf) for name, leaf in named_arguments(model, args, kwargs).items() if is_sharded(leaf)]
     if not arrays:
         raise ValueError("None of the arguments is a Dask array. For data in one process, use probgrad.fit.")
     first, leader = arrays[0]
     for name, array in arrays:
         if not hasattr(type(array), "numblocks"):
+            remedy = ".to_dask_array(lengths=True)" if hasattr(type(array), "to_dask_array") else "its .data"
+            raise TypeError(f"Argument {name} is a {type(array).__name__}, not a Dask array. Use {remedy}.")
+        if not hasattr(array, "to_delayed"):
             raise TypeError(
-                f"Argument {name} is a Dask {type(array).__name__}, not an array. Use .to_dask_array(lengths=True)."
+                f"Argument {name} cannot be taken apart into its chunks. Turn Dask's array.query-planning setting off."
             )
         if any(map(math.isnan, array.shape)):
             raise SplitError(f"Argument {name} has chunks of unknown size. Call .compute_chunk_sizes() on it.")
@@ -64,14 +63,6 @@ def check_chunks(model: Model, args: Sequence[Any], kwargs: Mapping[str, Any]) -
                 f"Arguments {first} and {name} are chunked differently, into {reprlib.repr(leader.chunks[0])} and "
                 f"{reprlib.repr(array.chunks[0])} rows. Use .rechunk({{0: other.chunks[0]}}) on one of them."
             )
-
-
-def _sharded_within(name: str, value: Any) -> Iterator[tuple[str, Any]]:
-    if is_sharded(value):
-        yield name, value
-    elif not is_leaf(value):
-        for key, item in value.items() if type(value) is dict else enumerate(value):
-            yield from _sharded_within(f"{name}[{key!r}]", item)
 
 
 def check_sites(sites: Trace, plate: str) -> None:

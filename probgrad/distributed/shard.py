@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import os
+import pickle
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -96,6 +97,11 @@ class Shard:
         with self._lock, _isolated():
             return self._target.value_and_grad(points) if gradients else (self._target.log_density(points),)
 
+    def cost(self) -> float:
+        """The work in one value, which is known once a point has been scored."""
+        self.evaluate(np.zeros((1, self.joint.dim)), gradients=False)
+        return self._target.cost
+
     def explain_failure(self) -> str | None:
         """Why this chunk's density is not finite, if it is finite at none of a few points."""
         values, gradients = self.evaluate(np.random.default_rng(0).uniform(-1, 1, (8, self.joint.dim)), True)
@@ -129,13 +135,24 @@ class Shard:
         return not (abs(whole - [head[0] + tail[0], head[1]]) > slack).any()
 
 
-async def evaluate_held(keys: Sequence[Any], points: Array, gradients: bool, dask_worker: Any) -> dict[Any, Any]:
-    """One worker's part of a round: the replies of those shards that it holds, computed on its own threads."""
-    loop, held = asyncio.get_running_loop(), [key for key in keys if key in dask_worker.data]
-    free_threads = asyncio.Semaphore(dask_worker.state.nthreads)  # a spilled shard is loaded only when it can run
+ROUND = "probgrad_round"  # the request that a worker answers once `serve_rounds` has run on it
 
-    async def evaluate(key: Any) -> tuple[Array, ...]:
-        async with free_threads:
-            return await loop.run_in_executor(dask_worker.executor, dask_worker.data[key].evaluate, points, gradients)
 
-    return dict(zip(held, await asyncio.gather(*map(evaluate, held))))
+def serve_rounds(dask_worker: Any) -> None:
+    """Give a worker a handler of our own. `Client.run` would do for a round, but it logs a line every time."""
+
+    async def answer(keys: Sequence[str], request: bytes) -> bytes:
+        """The replies of those shards that it holds. One that fails is left out, for a task to raise its error."""
+        points, gradients = pickle.loads(request)
+        loop, held = asyncio.get_running_loop(), [key for key in keys if key in dask_worker.data]
+        free_threads = asyncio.Semaphore(dask_worker.state.nthreads)  # a spilled shard is loaded only when it can run
+
+        async def evaluate(key: str) -> tuple[Array, ...]:
+            async with free_threads:
+                shard = dask_worker.data[key]
+                return await loop.run_in_executor(dask_worker.executor, shard.evaluate, points, gradients)
+
+        replies = zip(held, await asyncio.gather(*map(evaluate, held), return_exceptions=True))
+        return pickle.dumps({key: reply for key, reply in replies if not isinstance(reply, BaseException)})
+
+    dask_worker.handlers[ROUND] = answer

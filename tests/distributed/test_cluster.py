@@ -135,7 +135,7 @@ def halved_plate(x, y):
         (halved_plate, lambda x, y: (x, y), "one entry for each row"),
         (INSEPARABLE["centred"][0], lambda x, y: (x, None, y), "`mean`"),
         (regression, lambda x, y: (x, y.rechunk(100)), "'x' and 'y' are chunked differently"),
-        (regression, lambda x, y: ({"a": [x, y.rechunk(100)]},), r"'x'\['a'\]\[1\] are chunked differently"),
+        (regression, lambda x, y: ({"a": [x, y.rechunk(100)]},), r"x\['a'\]\[1\]. are chunked differently"),
         (regression, lambda x, y: (x.rechunk({1: 1}), y), "'x' is chunked along other axes"),
         (regression, lambda x, y: (x, y[1:]), r"'y' has shape \(499,\)"),
         (regression, lambda x, y: (x, y[y > 0]), "'y' has chunks of unknown size"),

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -49,6 +49,8 @@ class Fit:
         params: The fitted value of each `param` site, of the model and of any guide.
         trace: The ELBO at each iteration of the optimiser.
     """
+
+    _extended: ClassVar[Callable[..., Posterior]]  # set by fitting/extension.py, which lies in a later layer
 
     def __init__(self, model: Model, posterior: Posterior, training: Training | None, seed: Seed) -> None:
         self._fitted = FittedModel(model, posterior, training and training.snapshot())
@@ -196,6 +198,23 @@ class Fit:
             ValueError: A prior is flat, or the draws could not be weighted.
         """
         return evidence.log_evidence(self._fitted, self._stream(None))
+
+    def extend(
+        self, /, num_draws: int, *args: Any, seed: Seed = None, progress: bool | None = None, **kwargs: Any
+    ) -> Fit:
+        """A new fit of `num_draws` further draws by NUTS, in chains that start from this one's draws.
+
+        The new draws are checked afresh, whatever made this fit. With no arguments the model gets its training data.
+        """
+        refuse_shared_keywords("extend", self.model, args, seed=seed, progress=progress)
+        data, rng = self._data("extend()", args, kwargs), self._stream(seed)
+        if data.is_remote:
+            raise ValueError("extend runs in this process. Pass it the model's arguments, computed from Dask's.")
+        if data is not self._fitted.training:
+            self._fitted.look(data, lambda run, sites: None)  # reports a loaded fit of another model
+        posterior = Fit._extended(self.model, self._posterior, num_draws, data.args, data.kwargs, rng, progress)
+        posterior.diagnostics.warn(stacklevel=2)
+        return Fit(self.model, posterior, data, rng)
 
     def plot(self, sites: Collection[str] | None = None, *, max_panels: int = 12) -> Any:
         """A matplotlib figure of the marginals, or of those of `sites`, and of the optimiser's trace."""
