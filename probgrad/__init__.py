@@ -24,7 +24,7 @@ _LAZY = {
     "model.primitives": ("deterministic", "factor", "param", "sample"),
     "model.rendering": ("render_model",),
     "model.vindex": ("Vindex",),
-    "replay": ("ReplayWarning", "cond", "get_num_threads", "jit", "set_num_threads", "while_loop"),
+    "replay": ("ReplayWarning", "cond", "get_num_threads", "jit", "set_num_threads", "vmap", "while_loop"),
 }
 _SUBMODULES = ("distributed", "distributions", "handlers", "infer", "integrate", "nn", "optim")
 
@@ -43,7 +43,7 @@ if TYPE_CHECKING:
     from probgrad.model.primitives import deterministic, factor, param, sample
     from probgrad.model.rendering import render_model
     from probgrad.model.vindex import Vindex
-    from probgrad.replay import ReplayWarning, cond, get_num_threads, jit, set_num_threads, while_loop
+    from probgrad.replay import ReplayWarning, cond, get_num_threads, jit, set_num_threads, vmap, while_loop
 else:
     __getattr__, __dir__ = _on_first_use(__name__, _LAZY, _SUBMODULES)
 
@@ -88,5 +88,6 @@ __all__ = [
     "sum_leftmost",
     "value_and_grad",
     "vjp",
+    "vmap",
     "while_loop",
 ]
