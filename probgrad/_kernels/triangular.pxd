@@ -6,6 +6,10 @@ from libc.stdint cimport int64_t
 from probgrad._kernels.types cimport real
 from probgrad._kernels.vecmath cimport dot, sqrt
 
+cdef enum:
+    COLUMNS = 32
+    MOST_ROWS = 128
+
 
 cdef inline void subtract_multiple(Py_ssize_t n, real weight, const real* x, real* y) noexcept nogil:
     cdef Py_ssize_t j
@@ -89,6 +93,33 @@ cdef inline void substitute(
         elif transpose:
             for j in range(first, first + count):
                 subtract_multiple(k, row[j], x + i * k, x + j * k)
+
+
+cdef inline void substitute_columns(
+    Py_ssize_t n, Py_ssize_t k, bint lower, bint transpose, bint unit, const real* a, const real* b, real* x,
+) noexcept nogil:
+    """x (n, k) = op(a)^-1 b, for k >= COLUMNS and n <= MOST_ROWS. Each sum of so many columns stays in registers."""
+    cdef real[COLUMNS] sums
+    cdef real[MOST_ROWS] inverses
+    cdef Py_ssize_t step, i, j, c, first = 0
+    cdef Py_ssize_t row_step = 1 if transpose else n, column_step = n if transpose else 1
+    cdef bint forward = lower != transpose
+    cdef real weight
+    for i in range(n):
+        inverses[i] = 1 if unit else 1 / a[i * n + i]
+    while first < k:
+        first = min(first, k - COLUMNS)  # the last block reaches back over finished columns
+        for step in range(n):
+            i = step if forward else n - 1 - step
+            for c in range(COLUMNS):
+                sums[c] = b[i * k + first + c]
+            for j in range(0 if forward else i + 1, i if forward else n):
+                weight = a[i * row_step + j * column_step]
+                for c in range(COLUMNS):
+                    sums[c] -= weight * x[j * k + first + c]
+            for c in range(COLUMNS):
+                x[i * k + first + c] = sums[c] * inverses[i]
+        first += COLUMNS
 
 
 cdef inline void divide_row(Py_ssize_t n, real* x, real divisor) noexcept nogil:

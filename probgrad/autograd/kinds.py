@@ -94,6 +94,7 @@ class Elementwise(Op):
         self.kernel = _kernels.kernel(kernel)
         self.domain, self.probes = domain, probes
         self.joint: tuple[Elementwise, int] | None = None
+        self.joints: list[tuple[Elementwise, int]] = []  # ops that compute this one among others, and as which output
         if partials is not None:
             definition["vjps"] = [partial and _chain_rule(partial) for partial in partials]
             if flat_where_zero:
@@ -120,6 +121,7 @@ class Elementwise(Op):
         )
         for position, op in enumerate(siblings):
             op.joint = (joint, position)
+            op.joints.append((joint, position))
 
     __call__ = tape.call_elementwise  # type: ignore[assignment]
 

@@ -10,7 +10,7 @@ from probgrad.autograd.kinds import Elementwise, common_dtype, with_dtype
 from probgrad.autograd.op import Example
 from probgrad.autograd.primitives import astype
 from probgrad.autograd.tensor import Tensor, as_tensor
-from probgrad.ops.arithmetic import divide, multiply, square, subtract, ufunc
+from probgrad.ops.arithmetic import chain, divide, multiply, square, subtract, ufunc
 from probgrad.ops.checks import require
 from probgrad.ops.logic import equal, where
 
@@ -48,22 +48,48 @@ softplus = Elementwise(
     reference=lambda x: np.logaddexp(0.0, x),
     probes=_WIDE,
 )
+Elementwise.together("elementary.sigmoid_and_slope", sigmoid, sigmoid_slope)
 Elementwise.together("elementary.softplus_and_sigmoid", softplus, sigmoid)
+
+_POWERS: Any = {
+    "domain": (_POSITIVE, (-3.0, 3.0)),
+    "probes": [(0.0, 0.0), (0.0, 1.0), (0.0, 0.5), (-2.0, 2.0), (-2.0, 0.5), (0.0, -1.0), (1e-200, 2.0), (3.0, 100.0)],
+}
+
+
+def _log_of_base(x: Tensor) -> Tensor:
+    """Zero where the base is, since 0^y does not move with y."""
+    return log(where(equal(x, 0.0), 1.0, x))
+
+
+def _power_by_both(out: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    return power_op(where(equal(x, 0.0) & equal(y, 0.0), 1.0, x), y - 1.0) * (1.0 + y * _log_of_base(x))
+
 
 power_op: Elementwise = Elementwise(
     "power",
     "powers.power",
-    partials=(
-        # Both are zero, not 0 * inf, where the result does not move: x^0 at x = 0, and 0^y.
-        lambda out, x, y: y * power_op(where(equal(y, 0.0) & equal(x, 0.0), 1.0, x), y - 1.0),
-        lambda out, x, y: out * log(where(equal(x, 0.0), 1.0, x)),
-    ),
+    partials=(lambda out, x, y: power_by_base(x, y), lambda out, x, y: power_by_exponent(x, y)),
     flat_where_zero={1: 0},
     steep=True,
     reference=np.power,
-    domain=(_POSITIVE, (-3.0, 3.0)),
-    probes=[(0.0, 0.0), (-2.0, 2.0), (-2.0, 0.5), (0.0, -1.0)],
+    **_POWERS,
 )
+power_by_base: Elementwise = Elementwise(
+    "power_by_base",
+    "powers.power_by_base",
+    partials=(lambda out, x, y: chain(y, power_by_base(x, y - 1.0)), _power_by_both),
+    reference=lambda x, y: np.where(y == 0, 0, y * x ** (y - 1)),
+    **_POWERS,
+)
+power_by_exponent: Elementwise = Elementwise(
+    "power_by_exponent",
+    "powers.power_by_exponent",
+    partials=(_power_by_both, lambda out, x, y: out * _log_of_base(x)),
+    reference=lambda x, y: x**y * np.log(np.where(x == 0, 1, x)),
+    **_POWERS,
+)
+Elementwise.together("powers.power_and_slopes", power_op, power_by_base, power_by_exponent)
 integer_power = Elementwise(
     "integer_power",
     "rounding.integer_power",
@@ -99,7 +125,12 @@ def power(base: Any, exponent: Any) -> Tensor:
 log2 = ufunc("log2", "powers.log2", partials=(lambda out, x: divide(1 / _LN2, x),), domain=_POSITIVE, probes=_WIDE)
 log10 = ufunc("log10", "powers.log10", partials=(lambda out, x: 1 / _LN10 / x,), domain=_POSITIVE, probes=_WIDE)
 cbrt = ufunc(
-    "cbrt", "elementary.cbrt", partials=(lambda out, x: divide(1 / 3, out * out),), steep=True, domain=_POSITIVE
+    "cbrt",
+    "elementary.cbrt",
+    partials=(lambda out, x: divide(1 / 3, out * out),),
+    steep=True,
+    domain=_POSITIVE,
+    probes=(*_WIDE, 5e-324, 27.0, 1.7e308),
 )
 implements("exp2")(lambda x, /: power_op(2.0, x))
 implements("float_power")(lambda base, exponent, /: power(astype(base, np.float64), exponent))

@@ -17,24 +17,29 @@ from probgrad.ops.matrices import diagonal_matrix, tril, triu
 from probgrad.ops.products import LEFT, RIGHT, matmul_op
 
 SMALL = 32  # up to this many rows our own loops beat LAPACK, and spare the import of scipy.linalg
+_WIDE, _TALLEST = 32, 128  # and so does our triangular solve, from this many columns and up to this many rows
 
 
 class BySize:
     """Two ops with one definition: `small_linalg`'s kernel of this name, and `large_linalg`'s.
 
-    `examples(n)` gives test inputs with n rows. A solve with one right-hand side is bound by memory, so that
-    BLAS has nothing to add at any size.
+    `examples(n)` gives test inputs with n rows. `stays_small(rows, columns)` says for which right-hand sides
+    of a larger matrix BLAS has nothing to add. A solve with a single one is bound by memory.
     """
 
     def __init__(
-        self, name: str, examples: Callable[[int], Sequence[Example]], solves: bool = False, **definition: Any
+        self,
+        name: str,
+        examples: Callable[[int], Sequence[Example]],
+        stays_small: Callable[[int, int], bool] | None = None,
+        **definition: Any,
     ) -> None:
-        self.solves = solves
+        self.stays_small = stays_small
         self.small = ArrayKernel(name, f"small_linalg.{name}", examples=[*examples(4), *examples(0)[:1]], **definition)
         self.large = ArrayKernel(f"large_{name}", f"large_linalg.{name}", examples=examples(70)[:3], **definition)
 
     def __call__(self, *inputs: Tensor, **params: Any) -> Any:
-        small = inputs[0].shape[-1] <= SMALL or (self.solves and inputs[1].shape[-1] <= 1)
+        small = inputs[0].shape[-1] <= SMALL or (self.stays_small and self.stays_small(*inputs[1].shape[-2:]))
         return (self.small if small else self.large).apply(inputs, params)
 
 
@@ -96,11 +101,11 @@ solve_triangular: BySize = BySize(
     "solve_triangular",
     lambda n: [
         Example(_definite(n, *batch), (n, k), lower=lower, transpose=transpose, unit=unit)
-        for k, batch, unit in [(3, (), False), (1, (2,), False), (2, (), True)]
+        for k, batch, unit in [(3, (), False), (1, (2,), False), (2, (), True), (37, (), False)]
         for lower in (True, False)
         for transpose in (True, False)
     ],
-    solves=True,
+    stays_small=lambda rows, columns: columns <= 1 or (columns >= _WIDE and rows <= _TALLEST),
     vjp=_solve_triangular_vjp,
     separate=("k",),
     linear=[(1,)],
@@ -164,7 +169,7 @@ def _lu_slogdet_vjp(g: Any, out: Any, needs: Sequence[bool], a: Tensor, *factore
 lu_solve: BySize = BySize(
     "lu_solve",
     lambda n: [Example((n, n), (n, 2), _definite(n), np.full(n, n - 1), transpose=each) for each in (False, True)],
-    solves=True,
+    stays_small=lambda rows, columns: columns <= 1,
     vjp=_lu_solve_vjp,
     separate=("k",),
     linear=[(1,)],

@@ -16,12 +16,14 @@ from probgrad.ops.arithmetic import BILINEAR
 from probgrad.ops.reductions import sum as total
 
 NEITHER, LEFT, RIGHT = range(3)  # which factor is a gradient, whose zeros absorb infinities and NaN in the other
-_WORTH_BLAS = 2048  # multiplications
+_WORTH_BLAS = 1 << 16  # multiplications; up to here our own tiles are about as fast, with none of its set-up
+_NARROW, _WORTH_THREADS = 64, 1 << 22  # they are faster while the right factor is this small, until threads pay
 
 
 def product_kernel(m: int, k: int, n: int) -> Kernel:
     """Our own loops serve vectors and small matrices, which also spares most models the import of scipy.linalg."""
-    return kernel("products.product" if min(m, k, n) <= 1 or m * k * n < _WORTH_BLAS else "gemm.product")
+    is_ours = min(m, k, n) <= 1 or m * k * n < (_WORTH_THREADS if max(k, n) <= _NARROW else _WORTH_BLAS)
+    return kernel("products.product" if is_ours else "gemm.product")
 
 
 def _stored(matrix: np.ndarray) -> tuple[np.ndarray, bool]:
@@ -50,7 +52,10 @@ matmul_op: Op = Op(  # of matrices or stacks of them, in one floating dtype
     folds=("m", "n"),
     reference=np.matmul,
     examples=[
-        *(Example((m, k), (k, n)) for m, k, n in [(2, 3, 4), (40, 5, 1), (1, 37, 3), (3, 1, 2), (14, 13, 12)]),
+        *(
+            Example((m, k), (k, n))
+            for m, k, n in [(2, 3, 4), (40, 5, 1), (1, 37, 3), (3, 1, 2), (14, 13, 12), (16, 65, 65)]
+        ),
         *(Example((3, k), (k, n)) for k, n in [(2, 1), (3, 3), (9, 3), (3, 5)]),
         *(Example((2, 1, 2, 3), (4, 3, 2)), Example((2, 0), (0, 3)), Example((0, 2), (2, 3))),
     ],

@@ -44,8 +44,19 @@ cdef inline real sigmoid_slope(real x) noexcept nogil:
     return vecmath.sigmoid_slope(x)
 
 
+cdef inline void sigmoid_and_slope(real x, real* value, real* slope) noexcept nogil:
+    cdef real tail = vecmath.exp_of_negative(-vecmath.fabs(x))
+    cdef real larger = <real>1 / (<real>1 + tail)
+    value[0] = larger if x > 0 else tail * larger
+    slope[0] = tail * larger * larger
+
+
 cdef inline real cbrt(real x) noexcept nogil:
-    return <real>libm.cbrt(x)
+    """A step of Newton's method removes the error that the exponential makes of the logarithm's rounding."""
+    cdef double size = vecmath.fabs(x)
+    cdef double root = vecmath.exp[double](vecmath.log[double](size) * (1 / 3.0))
+    root += (size / (root * root) - root) * (1 / 3.0)
+    return <real>(libm.copysign(root, x) if (size > 0) & (size < libm.INFINITY) else x)
 
 
 cdef inline real gap(real a, real b) noexcept nogil:  # scalars: a, b

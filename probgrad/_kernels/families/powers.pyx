@@ -54,6 +54,10 @@ cdef inline double _long_exp(double head, double tail) noexcept nogil:
     return reduced * _two_to_the(half) * _two_to_the(k - (half - _rounder(k)) + _rounder(k))
 
 
+cdef inline double _power_of_zero(double y) noexcept nogil:
+    return blend[double](y > 0, 0, blend[double](y == 0, 1, INFINITY))
+
+
 cdef inline real power(
     real x, real y, bint ordinary,
 ) noexcept nogil:  # ordinary: (pg_bits64(x) < pg_bits64(INFINITY)) & (fabs(y) <= 64)
@@ -65,7 +69,47 @@ cdef inline real power(
     else:
         head = _long_log(x, &tail)
         result = _long_exp(y_head * head, (y - y_head) * head + y * tail)
-    return <real>blend[double]((x == 0) & (y != 0), blend[double](y > 0, 0, INFINITY), result)
+    return <real>blend[double](x == 0, _power_of_zero(y), result)
+
+
+cdef inline bint _is_tame "pg_is_tame"(double x, double y) noexcept nogil:
+    """Whether x^y and x^y / x are both far from overflow and underflow, for an x that `power` itself takes."""
+    cdef double binades = libm.fabs(<int>(vecmath.bits64(x) >> 52) - 1023.0)
+    cdef bint in_range = (x == 0) | ((libm.fabs(y) + 1) * binades < 900)
+    return (vecmath.bits64(x) < vecmath.bits64(INFINITY)) & (libm.fabs(y) <= 64) & in_range
+
+
+cdef inline void power_and_slopes(
+    real x, real y, bint ordinary, real* value, real* by_base, real* by_exponent,
+) noexcept nogil:  # ordinary: pg_is_tame(x, y)
+    """One logarithm and one exponential serve all three. A slope is zero where the power stays put: x^0, and 0^y."""
+    cdef double head, tail, log_x, result, lower, y_head = _head(y)
+    if not ordinary:
+        log_x, result, lower = libm.log(x), libm.pow(x, y), libm.pow(x, <double>y - 1)
+    else:
+        if real is float:
+            log_x = vecmath.log_of_normal[double](x)
+            result = vecmath.exp[double](y * log_x)
+        else:
+            head = _long_log(x, &tail)
+            log_x, result = head + tail, _long_exp(y_head * head, (y - y_head) * head + y * tail)
+        lower = blend[double](x == 0, _power_of_zero(y - 1), result / x)
+        result = blend[double](x == 0, _power_of_zero(y), result)
+    value[0] = <real>result
+    by_base[0] = <real>blend[double](y == 0, 0, y * lower)
+    by_exponent[0] = <real>(result * blend[double](x == 0, 0, log_x))
+
+
+cdef inline real power_by_base(real x, real y, bint ordinary) noexcept nogil:  # ordinary: pg_is_tame(x, y)
+    cdef real value, by_base, by_exponent
+    power_and_slopes(x, y, ordinary, &value, &by_base, &by_exponent)
+    return by_base
+
+
+cdef inline real power_by_exponent(real x, real y, bint ordinary) noexcept nogil:  # ordinary: pg_is_tame(x, y)
+    cdef real value, by_base, by_exponent
+    power_and_slopes(x, y, ordinary, &value, &by_base, &by_exponent)
+    return by_exponent
 
 
 cdef inline double _scaled_log(double x, double scale, double rounded_off) noexcept nogil:

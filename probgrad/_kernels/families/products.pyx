@@ -4,19 +4,26 @@ from probgrad._kernels.absorb cimport absorb_zeros
 from probgrad._kernels.types cimport OK, real
 from probgrad._kernels.vecmath cimport dot
 
+cdef extern from "products.h" nogil:
+    void product64 "pg_product64"(
+        Py_ssize_t m, Py_ssize_t k, Py_ssize_t n, const double* a, Py_ssize_t a_row, Py_ssize_t a_column,
+        const double* b, Py_ssize_t b_row, double* c, Py_ssize_t c_row)
+    void product32 "pg_product32"(
+        Py_ssize_t m, Py_ssize_t k, Py_ssize_t n, const float* a, Py_ssize_t a_row, Py_ssize_t a_column,
+        const float* b, Py_ssize_t b_row, float* c, Py_ssize_t c_row)
+    void dots64 "pg_dots64"(Py_ssize_t m, Py_ssize_t k, Py_ssize_t n, const double* a, const double* b, double* c)
+    void dots32 "pg_dots32"(Py_ssize_t m, Py_ssize_t k, Py_ssize_t n, const float* a, const float* b, float* c)
 
-cdef inline void _dot_each_row(
-    Py_ssize_t rows, Py_ssize_t n, const real* matrix, const real* vector, real* out,
-) noexcept nogil:
-    cdef Py_ssize_t i
-    for i in range(rows):
-        out[i] = dot(n, matrix + i * n, vector)
+cdef enum:
+    LONG_RUN = 16  # from here on, a dot product is worth its sum across the lanes of a vector
+    PANEL_WIDTH = 32
+    DEEPEST_PANEL = 128
 
 
 cdef inline void _combine_rows(
-    Py_ssize_t rows, Py_ssize_t n, const real* matrix, const real* weights, Py_ssize_t step, real* out,
+    Py_ssize_t rows, Py_ssize_t n, const real* matrix, const real* weights, real* out,
 ) noexcept nogil:
-    """out = the sum of weights[i * step] * matrix[i]. Four rows at a time make a quarter of the stores."""
+    """out = the sum of weights[i] * matrix[i]. Four rows at a time make a quarter of the stores."""
     cdef Py_ssize_t i = 0, j
     cdef real w0, w1, w2, w3
     cdef const real* row
@@ -24,32 +31,71 @@ cdef inline void _combine_rows(
         out[j] = 0
     while i + 4 <= rows:
         row = matrix + i * n
-        w0, w1, w2, w3 = weights[i * step], weights[(i + 1) * step], weights[(i + 2) * step], weights[(i + 3) * step]
+        w0, w1, w2, w3 = weights[i], weights[i + 1], weights[i + 2], weights[i + 3]
         for j in range(n):
             out[j] += (w0 * row[j] + w1 * row[n + j]) + (w2 * row[2 * n + j] + w3 * row[3 * n + j])
         i += 4
     for i in range(i, rows):
-        row, w0 = matrix + i * n, weights[i * step]
+        row, w0 = matrix + i * n, weights[i]
         for j in range(n):
             out[j] += w0 * row[j]
 
 
-cdef inline void _narrow(
-    Py_ssize_t m, Py_ssize_t k, Py_ssize_t n, bint transpose_a, bint transpose_b, const real* a, const real* b, real* c,
+cdef inline void _in_tiles(
+    Py_ssize_t m, Py_ssize_t k, Py_ssize_t n, bint transpose_a, const real* a, const real* b, Py_ssize_t b_row,
+    real* c, Py_ssize_t c_row,
 ) noexcept nogil:
-    """For a constant n of at most 4, so that a row of the result stays in registers."""
-    cdef Py_ssize_t i, j, p
-    cdef real weight
-    cdef real row[4]
-    for i in range(m):
-        for j in range(n):
-            row[j] = 0
+    if real is float:
+        product32(m, k, n, a, 1 if transpose_a else k, m if transpose_a else 1, b, b_row, c, c_row)
+    else:
+        product64(m, k, n, a, 1 if transpose_a else k, m if transpose_a else 1, b, b_row, c, c_row)
+
+
+cdef inline void _by_dots(
+    Py_ssize_t m, Py_ssize_t k, Py_ssize_t n, const real* a, const real* b, real* c,
+) noexcept nogil:
+    if real is float:
+        dots32(m, k, n, a, b, c)
+    else:
+        dots64(m, k, n, a, b, c)
+
+
+cdef inline void _row_times_matrix(Py_ssize_t k, Py_ssize_t n, const real* row, const real* b, real* c) noexcept nogil:
+    if n <= PANEL_WIDTH:
+        _in_tiles(1, k, n, False, row, b, n, c, n)
+    else:  # each entry of b is used once, so it is best read in order
+        _combine_rows(k, n, b, row, c)
+
+
+cdef inline void _turning_panels(
+    Py_ssize_t m, Py_ssize_t k, Py_ssize_t n, bint transpose_a, const real* a, const real* b, real* c,
+) noexcept nogil:
+    """For a transposed b, whose columns are laid along rows a panel at a time. k is at most DEEPEST_PANEL."""
+    cdef real[DEEPEST_PANEL * PANEL_WIDTH] panel
+    cdef Py_ssize_t j, p, width, first = 0
+    while first < n:
+        width = min(n - first, PANEL_WIDTH)
         for p in range(k):
-            weight = a[p * m + i] if transpose_a else a[i * k + p]
-            for j in range(n):
-                row[j] += weight * (b[j * k + p] if transpose_b else b[p * n + j])
-        for j in range(n):
-            c[i * n + j] = row[j]
+            for j in range(width):
+                panel[p * width + j] = b[(first + j) * k + p]
+        _in_tiles(m, k, width, transpose_a, a, &panel[0], width, c + first, n)
+        first += width
+
+
+cdef inline void _turning_result(
+    Py_ssize_t m, Py_ssize_t k, Py_ssize_t n, const real* a, const real* b, real* c,
+) noexcept nogil:
+    """For a and b both transposed: the product of b and a as they lie is the transpose of c. A block at a time."""
+    cdef real[PANEL_WIDTH * PANEL_WIDTH] block
+    cdef Py_ssize_t i, j, row, column, top, left, height, width
+    for row in range((m + PANEL_WIDTH - 1) // PANEL_WIDTH):
+        for column in range((n + PANEL_WIDTH - 1) // PANEL_WIDTH):
+            top, left = row * PANEL_WIDTH, column * PANEL_WIDTH
+            height, width = min(m - top, PANEL_WIDTH), min(n - left, PANEL_WIDTH)
+            _in_tiles(width, k, height, False, b + left * k, a + top, m, &block[0], height)
+            for i in range(height):
+                for j in range(width):
+                    c[(top + i) * n + left + j] = block[j * height + i]
 
 
 cdef int product(
@@ -63,34 +109,23 @@ cdef int product(
     const real* b,  # [n if transpose_b else k, k if transpose_b else n]
     real* c,  # [m, n]
 ) noexcept nogil:
-    cdef Py_ssize_t i, j, p
-    cdef Py_ssize_t row_step = 1 if transpose_a else k, column_step = m if transpose_a else 1
-    cdef real total
-    cdef bint shallow = k <= 8
-    if shallow and n == 1 and m <= 4:
-        _narrow(m, k, 1, transpose_a, transpose_b, a, b, c)
-    elif shallow and n == 2:
-        _narrow(m, k, 2, transpose_a, transpose_b, a, b, c)
-    elif shallow and n == 3:
-        _narrow(m, k, 3, transpose_a, transpose_b, a, b, c)
-    elif shallow and n == 4:
-        _narrow(m, k, 4, transpose_a, transpose_b, a, b, c)
-    elif n == 1 and (k == 1 or (transpose_a and m > 1)):
-        _combine_rows(k, m, a, b, 1, c)
-    elif n == 1:
-        _dot_each_row(m, k, a, b, c)
-    elif k == 1 or not transpose_b:
-        for i in range(m):
-            _combine_rows(k, n, b, a + i * row_step, column_step, c + i * n)
-    elif column_step == 1:
-        for i in range(m):
-            _dot_each_row(n, k, b, a + i * k, c + i * n)
+    cdef bint a_has_runs = m == 1 or not transpose_a, b_has_runs = n == 1 or transpose_b  # along the summed axis
+    if m == 1 and n == 1:
+        c[0] = dot(k, a, b)
+    elif a_has_runs and b_has_runs and k >= LONG_RUN and (n == 1 or k >= 2 * m or k > DEEPEST_PANEL):
+        if n == 1:
+            _by_dots(1, k, m, b, a, c)
+        else:
+            _by_dots(m, k, n, a, b, c)
+    elif n == 1 and (k == 1 or not a_has_runs):
+        _row_times_matrix(k, m, b, a, c)
+    elif m == 1 and (k == 1 or not b_has_runs):
+        _row_times_matrix(k, n, a, b, c)
+    elif n == 1 or k == 1 or not transpose_b:
+        _in_tiles(m, k, n, transpose_a, a, b, n, c, n)
+    elif k <= DEEPEST_PANEL:
+        _turning_panels(m, k, n, transpose_a, a, b, c)
     else:
-        for i in range(m):
-            for j in range(n):
-                total = 0
-                for p in range(k):
-                    total += a[p * m + i] * b[j * k + p]
-                c[i * n + j] = total
+        _turning_result(m, k, n, a, b, c)
     absorb_zeros(m, k, n, transpose_a, transpose_b, gradient, a, b, c)
     return OK

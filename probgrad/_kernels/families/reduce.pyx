@@ -83,6 +83,22 @@ cdef int sum_of_chains(
     return OK
 
 
+cdef int sum_of_chain_gradients(
+    Py_ssize_t n,
+    const real* g,  # [n]
+    const real* h,  # [n]
+    real* total,  # []
+) noexcept nogil:
+    cdef Py_ssize_t i
+    cdef double absorbing = 0
+    sum_of_products(n, g, h, total)
+    if total[0] != total[0]:
+        for i in range(n):
+            absorbing += 0 if g[i] == 0 or h[i] == 0 else g[i] * h[i]
+        total[0] = <real>absorbing
+    return OK
+
+
 cdef inline number _larger(number a, number b) noexcept nogil:
     return a if (a > b) | (a != a) else b
 

@@ -41,8 +41,11 @@ cdef int solve_triangular(
 ) noexcept nogil:
     if not unit and triangular.has_zero_on_diagonal(n, a):
         return INVALID
-    memcpy(x, b, n * k * sizeof(real))
-    triangular.substitute(n, k, lower != 0, transpose != 0, unit != 0, a, x)
+    if k >= triangular.COLUMNS and n <= triangular.MOST_ROWS:
+        triangular.substitute_columns(n, k, lower != 0, transpose != 0, unit != 0, a, b, x)
+    else:
+        memcpy(x, b, n * k * sizeof(real))
+        triangular.substitute(n, k, lower != 0, transpose != 0, unit != 0, a, x)
     return OK
 
 

@@ -60,14 +60,6 @@ cdef inline real tan(real x, bint ordinary) noexcept nogil:  # ordinary: fabs(x)
     return <real>(sine / cosine)
 
 
-cdef inline real arcsin(real x) noexcept nogil:
-    return <real>libm.asin(x)
-
-
-cdef inline real arccos(real x) noexcept nogil:
-    return <real>libm.acos(x)
-
-
 cdef inline real arctan(real x) noexcept nogil:
     """A multiple of pi / 4, plus a Chebyshev fit to the arctangent of what is left, which is at most tan(pi / 8)."""
     cdef double a = vecmath.fabs(x)
@@ -85,8 +77,22 @@ cdef inline real arctan(real x) noexcept nogil:
     return _with_sign_of(x, <real>(eighths * 0.7853981633974483 + (r + (r * z * p + eighths * 3.061616997868383e-17))))
 
 
-cdef inline real arctan2(real y, real x) noexcept nogil:
-    return <real>libm.atan2(y, x)
+cdef inline real arcsin(real x) noexcept nogil:
+    cdef double wide = x
+    return <real>arctan[double](wide / libm.sqrt((1 - wide) * (1 + wide)))
+
+
+cdef inline real arccos(real x) noexcept nogil:
+    cdef double wide = x
+    return <real>(2 * arctan[double](libm.sqrt(1 - wide) / libm.sqrt(1 + wide)))
+
+
+cdef inline real arctan2(
+    real y, real x, bint ordinary,
+) noexcept nogil:  # ordinary: (fabs(x) > 0) & (fabs(x) < INFINITY)
+    if not ordinary:
+        return <real>libm.atan2(y, x)
+    return <real>(arctan[double](<double>y / x) + libm.copysign(vecmath.blend[double](x < 0, libm.M_PI, 0), y))
 
 
 cdef inline real hypot(real a, real b) noexcept nogil:  # scalars: b

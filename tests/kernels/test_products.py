@@ -1,0 +1,35 @@
+"""The tiled products and solves at sizes around each edge of a tile, in every CPU variant."""
+
+import itertools
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from probgrad._kernels import available_variants, kernel, use_variant
+
+pytestmark = [pytest.mark.parametrize("variant", available_variants()), pytest.mark.parametrize("dtype", ["f4", "f8"])]
+
+
+def test_products_are_exact_on_small_integers(variant, dtype):
+    rng = np.random.default_rng(0)
+    sizes = [0, 1, 1, 2, 3, 4, 5, 6, 7, 8, 9, 11, 15, 16, 17, 24, 31, 32, 33, 47, 70, 131]
+    with use_variant(variant):
+        for m, k, n in rng.choice(sizes, (150, 3)).tolist():
+            a, b = (rng.integers(-9, 9, shape).astype(dtype) for shape in [(m, k), (k, n)])
+            for turn_a, turn_b in itertools.product([False, True], repeat=2):
+                dims = {"m": m, "k": k, "n": n, "transpose_a": turn_a, "transpose_b": turn_b, "gradient": 0}
+                assert_array_equal(
+                    kernel("products.product")(a.T if turn_a else a, b.T if turn_b else b, **dims), a @ b
+                )
+
+
+def test_wide_triangular_solves(variant, dtype):
+    rng = np.random.default_rng(0)
+    shapes = [(1, 32), (5, 33), (128, 70), (129, 32)]
+    with use_variant(variant):
+        for (n, k), lower, transpose, unit in itertools.product(shapes, *[[False, True]] * 3):
+            a, b = (2 * np.eye(n) + rng.normal(size=(n, n)) / (3 * n)).astype(dtype), rng.random((n, k), dtype)
+            x = kernel("small_linalg.solve_triangular")(a, b, lower=lower, transpose=transpose, unit=unit)
+            read = np.where(np.eye(n) * unit, 1, np.tril(a) if lower else np.triu(a))
+            assert_allclose((read.T if transpose else read) @ x, b, atol=100 * np.finfo(dtype).eps)
