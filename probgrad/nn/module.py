@@ -12,7 +12,8 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from probgrad.autograd.context import MODE, no_grad
-from probgrad.autograd.tensor import Tensor, as_float, is_trainable
+from probgrad.autograd.tensor import Tensor, is_trainable
+from probgrad.nn.functional.arguments import as_weight
 
 # The copy that stands in for a module, and a test of whether it still does, by the module's id. The copy refers to the
 # module, so no other object can take that id. The dict is replaced, never edited.
@@ -82,7 +83,7 @@ class Module:
 
     def __getattribute__(self, name: str) -> Any:
         value = object.__getattribute__(self, name)
-        if type(value) is Tensor and name in self._parameters:
+        if isinstance(value, Tensor) and name in self._parameters:
             return vars(_current(self)).get(name, value)
         return value
 
@@ -194,7 +195,7 @@ class Module:
         optional = {path for path, _, _ in self._slots("_parameters", "_buffers", prefix=prefix)} - own.keys()
         given = [name for name in values if name.startswith(_join(prefix, "")) and name not in optional]
         _check_names(own, given, "with_parameters")
-        new = {id(old): _check_shape(name, as_float(values[name]), old) for name, old in own.items()}
+        new = {id(old): _check_shape(name, as_weight(values[name]), old) for name, old in own.items()}
         for name in buffers.keys() & values.keys():
             value = values[name] if isinstance(values[name], Tensor) else np.array(values[name], buffers[name].dtype)
             new[id(buffers[name])] = _check_shape(name, value, buffers[name])

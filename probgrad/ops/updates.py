@@ -1,5 +1,6 @@
 """`t.at[index]`: what an assignment would have done, as a new tensor."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,12 @@ from probgrad.ops.logic import where
 from probgrad.ops.shape import ravel
 
 final_writes = ArrayKernel("final_writes", "sequences.last_writers", examples=[Example(np.array([2, 0, 2]), cells=4)])
+first_places = ArrayKernel(
+    "first_places",
+    "optimisers.first_places",
+    reference=lambda index, cells: np.argmax(index[:, None] == index, 1),
+    examples=[Example(np.array([7, -2, 7, 0, 11, 0]), cells=cells) for cells in (7, 25)],
+)
 
 
 @implements("at")
@@ -48,7 +55,9 @@ class At:
 
 
 def segment_sums(values: Tensor, segments: Tensor, count: int) -> Tensor:
-    return ravel(scatter_add(reshape(values, (values.size, 1)), segments, rows=count))
+    """For each of `count` segments, the sum of the rows of `values` that `segments` assigns to it."""
+    row = values.shape[1:]
+    return reshape(scatter_add(reshape(values, (len(values), math.prod(row))), segments, rows=count), (count, *row))
 
 
 @implements(np.bincount)

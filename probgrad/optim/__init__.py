@@ -1,7 +1,7 @@
 """Optimisers and schedules. Their updates are ops, so they run inside a replayed step."""
 
 from probgrad.optim.base import Optimizer, OptimizerState
-from probgrad.optim.optimisers import SGD, Adagrad, Adam, ClippedAdam, Momentum, RMSProp
+from probgrad.optim.optimisers import SGD, Adagrad, Adam, ClippedAdam, LazyAdam, Momentum, RMSProp
 from probgrad.optim.schedules import cosine_decay, exponential_decay, linear_decay, piecewise_constant, warmup
 
 __all__ = [
@@ -9,6 +9,7 @@ __all__ = [
     "Adagrad",
     "Adam",
     "ClippedAdam",
+    "LazyAdam",
     "Momentum",
     "Optimizer",
     "OptimizerState",

@@ -52,6 +52,7 @@ class Optimizer:
     """
 
     slots: tuple[str, ...] = ()
+    _is_lazy = False  # whether `_update` leaves alone every entry whose gradient is zero
     _squares = False  # whether `_update` squares the gradient that it is given
 
     def __init__(self, step_size: StepSize, *, max_norm: float | None = None) -> None:
@@ -74,8 +75,6 @@ class Optimizer:
         for x, g in zip(params, given):
             if g.shape != x.shape:
                 raise ValueError(f"A parameter of shape {x.shape} was given a gradient of shape {g.shape}.")
-        if not params:
-            return state._replace(step=state.step + 1.0)
         given = [g.astype(x.dtype) for x, g in zip(params, given)]
         for g in given if self._squares else ():
             require_between(g, -(limit := self._gradient_limit(g.dtype)), limit, partial(self._out_of_range, g))
@@ -93,6 +92,8 @@ class Optimizer:
         self, step: Tensor, params: Sequence[Tensor], gradients: Sequence[Tensor], slots: Sequence[Sequence[Tensor]]
     ) -> list[Sequence[Tensor]]:
         """The new `params`, and then the new value of each of `slots`, which is a list like them."""
+        if not params:
+            return [[] for _ in range(1 + len(slots))]
         if self.max_norm is not None:
             gradients = _shortened(gradients, self.max_norm)
         size = self._size(step)

@@ -73,6 +73,19 @@ class ClippedAdam(Adam):
         return super()._update(step, size, x, g.clip(-self.clip_norm, self.clip_norm), *slots)
 
 
+class LazyAdam(Adam):
+    """Adam that leaves an entry and its moments alone wherever the gradient is zero, as in rows outside a minibatch.
+
+    Under SVI, a step then costs only as much as the rows that it reads from a large parameter.
+    """
+
+    _is_lazy = True
+
+    def _update(self, step: Tensor, size: Any, x: Tensor, g: Tensor, *slots: Tensor) -> Sequence[Tensor]:
+        updated = super()._update(step, size, x, g, *slots)
+        return [where(g == 0.0, old, new) for old, new in zip((x, *slots), updated)]
+
+
 def _descend(x: Tensor, size: Any, direction: Any) -> Tensor:
     return x - (size.astype(x.dtype) if isinstance(size, Tensor) else size) * direction
 

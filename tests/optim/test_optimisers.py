@@ -135,3 +135,14 @@ def test_schedules_can_be_pickled():
     rising = optim.warmup(optim.piecewise_constant([2], [1.0, 0.5]), 8)
     for schedule in (rising, optim.linear_decay(1, 9), optim.cosine_decay(1, 9), optim.exponential_decay(1, 9, 0.5)):
         assert pickle.loads(pickle.dumps(schedule))(3) == schedule(3)
+
+
+def test_lazy_adam_is_adam_where_there_is_a_gradient_and_waits_elsewhere():
+    lazy = optim.LazyAdam(0.1, 0.8, 0.9, 1e-3)
+    state, x, m, v = lazy.init(START), START.copy(), np.zeros(4), np.zeros(4)
+    for t, rows in enumerate([[0, 1], [1, 3], [0], [0, 1, 3]]):
+        g = np.where(np.isin(np.arange(4), rows), CURVATURE * x, 0.0)
+        state = lazy.update(g, state)
+        direction, m[rows], v[rows] = adam(t, g[rows], m[rows], v[rows])
+        x[rows] -= 0.1 * direction
+    assert_allclose(state.params, x, rtol=1e-12)

@@ -148,7 +148,7 @@ class TunedSVI(SVI):
 
     def _loss_at(self, point: Tensor, args: Sequence[Any], kwargs: Any) -> Tensor:
         blocks = unpack(point, [block.shape for block in self._current.variables.params])
-        return self._step_on(args, kwargs).particle_at(blocks)[1]
+        return self._step_on(self._current, args, kwargs).particle_at(blocks)[1]
 
     def _is_exact(self, args: Sequence[Any], kwargs: Any) -> bool:
         """Whether the loss draws nothing, as for a maximum likelihood or a point-mass guide on all the data."""

@@ -30,11 +30,11 @@ class Discover(Handler):
         self.ties: dict[str, str] = dict(known.ties) if known else {}
         self.starts: dict[str, np.ndarray] = {}  # unconstrained, of the new parameters
         self.latents: dict[str, Any] = {}  # what an automatic guide says of how its parameters map onto each site
-        self._init_params = init_params or {}
+        self._init_params, self._is_lazy = init_params or {}, known is not None and known.is_lazy
 
     @property
     def layout(self) -> ParameterLayout:
-        return ParameterLayout(self.parameters, self.ties)
+        return ParameterLayout(self.parameters, self.ties, self._is_lazy)
 
     def before(self, site: Site) -> None:
         if "coordinates" in site.infer:

@@ -19,6 +19,7 @@ from probgrad.infer.svi.posterior import at_params, evaluate_once, mean_marginal
 from probgrad.infer.svi.strata import Strata
 from probgrad.infer.svi.surrogates import Term, can_stick, path_derivative, score_function, sum_terms
 from probgrad.inputs import wrap_arguments
+from probgrad.model.density import total
 from probgrad.model.elimination import same_scale
 from probgrad.model.handlers import Model, Trace
 from probgrad.model.site import Site
@@ -75,10 +76,15 @@ class ELBO:
 
         def add_one(totals: Any) -> Any:
             loss, gradients = one()
-            return totals[0] + loss, [total + gradient for total, gradient in zip(totals[1], gradients)]
+            return totals[0] + loss, [so_far + gradient for so_far, gradient in zip(totals[1], gradients)]
 
         loss, gradients = fold(add_one, (Tensor(np.zeros(())), list(map(zeros_like, params))), self.num_particles)
         return loss / float(self.num_particles), [gradient / float(self.num_particles) for gradient in gradients]
+
+    def _unrolled(self, model: Model, guide: Model, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Particle:
+        """One surrogate and one loss for all the particles, which are then on the tape together."""
+        surrogates, losses = zip(*[self.surrogate(model, guide, args, kwargs) for _ in range(self.num_particles)])
+        return total(surrogates) / float(self.num_particles), total(losses) / float(self.num_particles)
 
     def loss(
         self, params: Mapping[str, Any], model: Model, guide: Model, /, *args: Any, rng: Seed = None, **kwargs: Any

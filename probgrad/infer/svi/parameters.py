@@ -14,6 +14,7 @@ from probgrad.autograd.tensor import Shape, Tensor, is_constant, wrap
 from probgrad.distributions import constraints
 from probgrad.distributions.transforms import biject_to
 from probgrad.infer.joint.latents import is_identity
+from probgrad.infer.svi.tables import MIN_ENTRIES, Rows
 from probgrad.model.module import Member
 from probgrad.model.site import Handler, Site
 from probgrad.nn.module import Statistic
@@ -30,6 +31,7 @@ class Parameter(NamedTuple):
     constraint: Any  # None if it was loaded from a file, and its site has not run since
     is_statistic: bool = False  # a step just subtracts its gradient, and no optimiser sees it
     member: Member | None = None  # what it is in a network, if it belongs to one
+    rows_axis: int | None = 0  # the axis along which steps have read its rows, or None once one has needed it whole
 
 
 class UnknownParameter(Exception):
@@ -51,15 +53,30 @@ def _has_computed_bounds(constraint: Any) -> bool:
     return not all(map(is_constant, bounds))
 
 
-class ParameterLayout:
-    """Where each parameter lies. Those with the same simple constraint are neighbours, and form a group."""
+def _suits_a_table(parameter: Parameter) -> bool:
+    is_large = math.prod(parameter.shape) >= MIN_ENTRIES
+    return is_large and not parameter.is_statistic and _shared_constraint(parameter) is not None
 
-    def __init__(self, parameters: Mapping[str, Parameter], ties: Mapping[str, str]) -> None:
-        self.parameters = dict(parameters)
+
+class ParameterLayout:
+    """Where each parameter lies. In a block, those with the same simple constraint are neighbours, and form a group.
+
+    If the optimiser `is_lazy`, large parameters are left out of the blocks, to be kept as tables.
+    """
+
+    def __init__(self, parameters: Mapping[str, Parameter], ties: Mapping[str, str], is_lazy: bool = False) -> None:
+        self.parameters, self.is_lazy = dict(parameters), is_lazy
+        self.table_axes = {
+            name: each.rows_axis
+            for name, each in parameters.items()
+            if is_lazy and each.rows_axis is not None and _suits_a_table(each)
+        }
         self.ties = dict(ties)  # the further names of a parameter that networks share, each with its first name
         self.bounds_move = False  # whether some constraint was seen to depend on other parameters or on the arguments
         blocks: dict[tuple[bool, np.dtype], dict[Any, list[str]]] = {}
         for name, parameter in parameters.items():
+            if name in self.table_axes:
+                continue
             groups = blocks.setdefault((parameter.is_statistic, parameter.dtype), {})
             groups.setdefault(_shared_constraint(parameter), []).append(name)
         blocks = dict(sorted(blocks.items(), key=lambda item: item[0][0]))
@@ -71,6 +88,10 @@ class ParameterLayout:
             ]
             for groups in blocks.values()
         ]
+
+    def with_rows_axis(self, name: str, axis: int | None) -> ParameterLayout:
+        changed = {name: self.parameters[name]._replace(rows_axis=axis)}
+        return ParameterLayout(self.parameters | changed, self.ties, self.is_lazy)
 
     @property
     def has_network_statistics(self) -> bool:
@@ -94,28 +115,35 @@ class ParameterLayout:
             with recording(None):
                 parts = unpack(wrap(block), [self.parameters[name].shape for name in names])
             arrays.update((name, part._array) for name, part in zip(names, parts))
-        return {name: arrays[name] for name in self.parameters}
+        return {name: arrays[name] for name in self.parameters if name in arrays}
 
-    def constrained(self, blocks: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
+    def constrained(self, unconstrained: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         """Each parameter as its site returns it."""
         with recording(None), no_grad():
             values = {
                 name: biject_to(self.parameters[name].constraint)(wrap(array)).numpy()
-                for name, array in self.split(blocks).items()
+                for name, array in unconstrained.items()
                 if not name.startswith(RUNNING) and self.parameters[name].constraint is not None
             }
         return values | {name: values[first].copy() for name, first in self.ties.items()}
 
-    def is_degenerate(self, blocks: Sequence[np.ndarray]) -> bool:
+    def is_degenerate(self, unconstrained: Mapping[str, np.ndarray]) -> bool:
         """Whether some parameter has overflowed, or has been rounded onto the edge of its constraint."""
         with recording(None), no_grad(), deferred_checks():
-            values = [(name, value) for name, value in self.constrained(blocks).items() if name not in self.ties]
+            values = [(name, value) for name, value in self.constrained(unconstrained).items() if name not in self.ties]
             inverses = [biject_to(self.parameters[name].constraint).inv(wrap(value)) for name, value in values]
             return not all(np.isfinite(each.numpy()).all() for each in inverses)
 
-    def supply(self, blocks: Sequence[Tensor], *, tracking: bool) -> Supply:
-        """The handler that gives param sites their values from `blocks`. If `tracking`, networks update statistics."""
-        ready: dict[str, Tensor] = {}
+    def rows(self, tables: Sequence[Tensor]) -> dict[str, Rows]:
+        """What the sites of the tables return in one step."""
+        return {
+            name: Rows(name, table, axis, biject_to(_shared_constraint(self.parameters[name])))
+            for (name, axis), table in zip(self.table_axes.items(), tables)
+        }
+
+    def supply(self, blocks: Sequence[Tensor], rows: Mapping[str, Rows], *, tracking: bool) -> Supply:
+        """The handler that gives param sites their values. If `tracking`, networks update their statistics."""
+        ready: dict[str, Tensor] = dict(rows)
         raw: dict[str, Tensor] = {}
         for block, groups in zip(blocks, self._blocks):
             flats = unpack(block, [(sum(map(math.prod, shapes)),) for _, _, shapes in groups])

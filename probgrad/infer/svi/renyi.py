@@ -61,12 +61,8 @@ class RenyiELBO(ELBO):
             draw = self._draw(model, guide, args, kwargs)
             if not draw.plates:
                 return draw.loss, draw.loss
-            # Each row weights the particles in its own way, so they must all be on the tape together.
-            same_rows = replay(model, draw.rows), replay(guide, draw.rows)
-            losses = [draw.loss, *(self._draw(*same_rows, args, kwargs).loss for _ in range(remaining))]
-            remaining, scale = 0, math.prod(frame.full_size / max(frame.size, 1) for frame in draw.plates)
-            loss = self._bound(logsumexp(stack(losses) * (power / scale), 0)).sum() * scale
-            return loss, loss
+            remaining = 0  # each row weights the particles in its own way, so they must all be on the tape together
+            return self._together(draw, model, guide, args, kwargs)
 
         def add_one(so_far: Any) -> Any:
             """Keep the log of the total weight, and the weighted mean of the gradients."""
@@ -81,6 +77,19 @@ class RenyiELBO(ELBO):
             return loss, gradients
         log_total, gradients = fold(add_one, (power * loss, list(gradients)), remaining)
         return self._bound(log_total), gradients
+
+    def _unrolled(self, model: Model, guide: Model, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Particle:
+        return self._together(self._draw(model, guide, args, kwargs), model, guide, args, kwargs)
+
+    def _together(
+        self, first: _Draw, model: Model, guide: Model, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> Particle:
+        """The bound from the `first` particle and the others, on its rows."""
+        same_rows = replay(model, first.rows), replay(guide, first.rows)
+        losses = [first.loss, *(self._draw(*same_rows, args, kwargs).loss for _ in range(self.num_particles - 1))]
+        scale = math.prod(frame.full_size / max(frame.size, 1) for frame in first.plates)
+        loss = self._bound(logsumexp(stack(losses) * ((self.alpha - 1.0) / scale), 0)).sum() * scale
+        return loss, loss
 
     def _draw(self, model: Model, guide: Model, args: Sequence[Any], kwargs: Mapping[str, Any]) -> _Draw:
         """One particle. If a mixture is summed over, it is the components' importance weights that are averaged."""

@@ -10,6 +10,8 @@ import numpy as np
 
 from probgrad.autograd.context import Bookmark
 from probgrad.infer.svi.parameters import ParameterLayout
+from probgrad.infer.svi.tables import Patch
+from probgrad.optim import Optimizer
 
 ByName = Mapping[str, np.ndarray]
 
@@ -28,7 +30,7 @@ class Variables(NamedTuple):
     def like(self, flat: Sequence[Any]) -> Variables:
         """The inverse of `flat`, for other values of these variables."""
         count = len(self.params)
-        params, *slots = [flat[start : start + count] for start in range(1, len(flat), count)]
+        params, *slots = [flat[1 + n * count : 1 + (n + 1) * count] for n in range(1 + len(self.slots))]
         return Variables(flat[0], params, dict(zip(self.slots, slots)))
 
 
@@ -40,6 +42,10 @@ class State(NamedTuple):
     generator: np.random.Generator
     bookmark: Bookmark  # where the next step's draws begin. During a step, the generator is ahead of it
     late: Sequence[str]  # the parameters that the first run of the model and the guide did not declare
+    # Successive states share the tables, whose rows are written in place. A state is true of the tables with its
+    # patches applied, so it is whole before they have been, and applying them twice does no harm.
+    tables: ByName
+    patches: Mapping[str, Patch]
 
     @classmethod
     def of(
@@ -54,7 +60,16 @@ class State(NamedTuple):
         """From arrays by parameter name. A slot that has no array for some parameter starts at zero there."""
         blocks = {slot: layout.join(arrays) for slot, arrays in slots.items()}
         variables = Variables(np.array(float(step)), layout.join(values), blocks)
-        return cls(layout, variables, generator, Bookmark(generator), late)
+        tables = {}
+        for name, axis in layout.table_axes.items():
+            columns = [values[name], *[arrays.get(name, np.zeros_like(values[name])) for arrays in slots.values()]]
+            tables[name] = np.ascontiguousarray(np.stack([np.moveaxis(each, axis, 0) for each in columns], 1))
+        return cls(layout, variables, generator, Bookmark(generator), late, tables, {})
+
+    def write_patches(self) -> State:
+        for name, (index, rows) in self.patches.items():
+            self.tables[name][index] = rows
+        return self._replace(patches={}) if self.patches else self
 
     def detached(self) -> State:
         """The same state, with a generator of its own that stands at the bookmark."""
@@ -69,26 +84,45 @@ class State(NamedTuple):
     @property
     def params(self) -> dict[str, np.ndarray]:
         """Each parameter as its site returns it."""
-        return self.layout.constrained(self.variables.params)
+        return self.layout.constrained(self.unconstrained)
 
     @property
     def unconstrained(self) -> dict[str, np.ndarray]:
-        return self.layout.split(self.variables.params)
+        return self._by_name(self.variables.params, 0)
 
     @property
     def slots(self) -> dict[str, dict[str, np.ndarray]]:
         """The optimiser's arrays, by slot and then by parameter."""
-        return {slot: self.layout.split(blocks) for slot, blocks in self.variables.slots.items()}
+        return {slot: self._by_name(blocks, 1 + n) for n, (slot, blocks) in enumerate(self.variables.slots.items())}
 
-    def with_parameters(self, layout: ParameterLayout, starts: ByName) -> State:
-        """With room for the parameters that a later step has declared."""
-        values, late = self.unconstrained | dict(starts), [*self.late, *starts]
-        return State.of(layout, self.num_steps, values, self.slots, self.generator, late)
+    def _by_name(self, blocks: Sequence[np.ndarray], column: int) -> dict[str, np.ndarray]:
+        """The arrays in these blocks, and copies of this column of the tables."""
+        arrays = self.layout.split(blocks)
+        for name, axis in self.layout.table_axes.items():
+            array = self.tables[name][:, column].copy()
+            if patch := self.patches.get(name):
+                array[patch.index] = patch.rows[:, column]
+            arrays[name] = np.ascontiguousarray(np.moveaxis(array, 0, axis))
+        return {name: arrays[name] for name in self.layout.parameters}
 
-    def with_slots(self, names: Sequence[str]) -> State:
-        """For another kind of optimiser, whose slots start at zero."""
-        zeros = [np.zeros_like(block) for block in self.variables.params]
-        return self._replace(variables=self.variables._replace(slots=dict.fromkeys(names, zeros)))
+    def laid_out(
+        self, layout: ParameterLayout, starts: ByName | None = None, slots: Sequence[str] | None = None
+    ) -> State:
+        """In another layout, with the `starts` of any parameters that a later step declared. New `slots` start at 0."""
+        arrays: Mapping[str, ByName] = self.slots if slots is None else {slot: {} for slot in slots}
+        values, late = self.unconstrained | dict(starts or {}), [*self.late, *(starts or ())]
+        return State.of(layout, self.num_steps, values, arrays, self.generator, late)._replace(bookmark=self.bookmark)
+
+    def without_tables(self) -> State:
+        return self.laid_out(ParameterLayout(self.layout.parameters, self.layout.ties)) if self.tables else self
+
+    def for_optimiser(self, optim: Optimizer) -> State:
+        """With the slots that `optim` needs, and with tables if it is lazy."""
+        has_slots = tuple(self.variables.slots) == tuple(optim.slots)
+        if has_slots and self.layout.is_lazy == optim._is_lazy:
+            return self
+        layout = ParameterLayout(self.layout.parameters, self.layout.ties, optim._is_lazy)
+        return self.laid_out(layout, slots=None if has_slots else optim.slots)
 
     def vector(self, slot: str | None = None) -> np.ndarray:
         """One of the optimiser's slots, or by default the unconstrained parameters, as a single float64 vector."""

@@ -3,21 +3,28 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from probgrad.autograd.context import recording
-from probgrad.autograd.primitives import stop
-from probgrad.autograd.tensor import Tensor
-from probgrad.autograd.transforms import value_and_grad
+from probgrad.autograd.sweep import Path, pull_back, unwatch, watch
+from probgrad.autograd.tensor import Tensor, wrap
+from probgrad.autograd.transforms import differentiating, stop_gradient, value_and_grad
 from probgrad.infer.joint.blame import NonFiniteError, find_non_finite
 from probgrad.infer.svi.elbo import ELBO, Estimate, Particle
 from probgrad.infer.svi.state import State, Variables
+from probgrad.infer.svi.tables import Patch, Rows, Touched
 from probgrad.model.density import total
 from probgrad.model.handlers import Model
 from probgrad.ops.checks import InvalidValueError, peek, require_between
 from probgrad.optim import Optimizer
+
+# A step's loss, and for each table that it read, the patches that give those rows before it and after it.
+Outcome = tuple[Tensor, dict[str, tuple[Patch, Patch]]]
+# A loss, its gradient in each block of parameters, and the rows of each table that have one.
+SparseEstimate = tuple[Tensor, Sequence[Tensor], dict[str, Touched]]
 
 
 class Step(NamedTuple):
@@ -31,71 +38,105 @@ class Step(NamedTuple):
     args: Sequence[Any]
     kwargs: Mapping[str, Any]
 
-    def take(self, variables: Variables) -> tuple[Variables, Tensor]:
-        """The variables after the step, and its loss."""
+    def take(self, variables: Variables, tables: Sequence[Tensor]) -> tuple[Variables, Outcome]:
+        """The variables after the step, and what else came of it."""
         count, params, slots = variables
-        loss, gradients = self._checked_estimate(params)
+        loss, gradients, touched = self._checked_estimate(params, tables)
         n = self.state.layout.optimised  # the blocks after these hold statistics, which no optimiser sees
-        moved, *new_slots = self.optim.apply(count, params[:n], gradients[:n], [slot[:n] for slot in slots.values()])
+        parts = list(touched.values())
+        moved, *new_slots = self.optim.apply(
+            count,
+            [*params[:n], *[part.value for part in parts]],
+            [*gradients[:n], *[part.gradient for part in parts]],
+            [[*blocks[:n], *[part.slots[k] for part in parts]] for k, blocks in enumerate(slots.values())],
+        )
         statistics = [x - g for x, g in zip(params[n:], gradients[n:])]
-        slots = {name: [*new, *old[n:]] for (name, old), new in zip(slots.items(), new_slots)}
+        slots = {name: [*new[:n], *old[n:]] for (name, old), new in zip(slots.items(), new_slots)}
+        patches = {
+            name: (part.before, part.after(moved[k], [new[k] for new in new_slots]))
+            for k, (name, part) in enumerate(touched.items(), n)
+        }
         # A network that no site declares leaves its own parameters on the tape, where a program could not follow them.
-        return Variables(count + 1.0, [*moved, *statistics], slots), stop(loss) if loss.requires_grad else loss
+        outcome = stop_gradient((loss, patches)) if loss.requires_grad else (loss, patches)
+        return Variables(count + 1.0, [*moved[:n], *statistics], slots), outcome
 
     def particle_at(self, blocks: Sequence[Tensor]) -> Particle:
-        """One particle's surrogate and loss, at these parameters."""
-        return self._supplied(partial(self.loss.surrogate, self.model, self.guide, self.args, self.kwargs), blocks)
+        """One particle's surrogate and loss at these parameters, for a state with no tables."""
+        return self._supplied(partial(self.loss.surrogate, self.model, self.guide, self.args, self.kwargs), {}, blocks)
 
-    def fitted_loss(self, blocks: Sequence[Tensor]) -> Tensor:
+    def fitted_loss(self) -> Tensor:
         """The loss with no gradient, and with networks using their running statistics in place of the batch's."""
 
         def forward(particle: Callable[[], Particle]) -> Estimate:
-            with self.state.layout.supply(blocks, tracking=False):
+            with self.state.layout.supply(list(map(wrap, self.state.variables.params)), {}, tracking=False):
                 return particle()[1], ()
 
         return self.loss.estimate(forward, (), self.model, self.guide, self.args, self.kwargs)[0]
 
-    def _supplied(self, particle: Callable[[], Particle], blocks: Sequence[Tensor]) -> Particle:
-        with self.state.layout.supply(blocks, tracking=True) as supply:
+    def _supplied(
+        self, particle: Callable[[], Particle], rows: Mapping[str, Rows], blocks: Sequence[Tensor]
+    ) -> Particle:
+        with self.state.layout.supply(blocks, rows, tracking=True) as supply:
             surrogate, loss = particle()
         return total([surrogate, *supply.statistic_updates()]), loss
 
-    def _checked_estimate(self, params: Sequence[Tensor]) -> Estimate:
+    def _estimate(self, params: Sequence[Tensor]) -> Estimate:
         def differentiate(particle: Callable[[], Particle]) -> Estimate:
-            (_, loss), gradients = value_and_grad(partial(self._supplied, particle), has_aux=True)(tuple(params))
+            (_, loss), gradients = value_and_grad(partial(self._supplied, particle, {}), has_aux=True)(tuple(params))
             return loss, gradients
 
+        return self.loss.estimate(differentiate, params, self.model, self.guide, self.args, self.kwargs)
+
+    def _estimate_by_rows(self, params: Sequence[Tensor], tables: Sequence[Tensor]) -> SparseEstimate:
+        """Only the run shows which rows there are to differentiate by, so its particles cannot be a loop."""
+        rows, blocks = self.state.layout.rows(tables), [watch(block) for block in params]
+        particles = partial(self.loss._unrolled, self.model, self.guide, self.args, self.kwargs)
         try:
-            loss, gradients = self.loss.estimate(differentiate, params, self.model, self.guide, self.args, self.kwargs)
-        except InvalidValueError as error:
-            raise self._explain(params, InvalidValueError(f"{error} {self._stopped}.")) from None
+            with differentiating():
+                surrogate, loss = self._supplied(particles, rows, blocks)
+            sources = [*blocks, *[read for each in rows.values() for read in each.reads]]
+            gradients = iter(pull_back(Path([surrogate], sources), [wrap(np.ones((), surrogate.dtype))]))
+        finally:
+            unwatch([*blocks, *[read for each in rows.values() for read in each.reads]])
+        of_blocks = list(islice(gradients, len(blocks)))
+        touched = {
+            name: Touched(table, each.indices, list(islice(gradients, len(each.reads))))
+            for (name, each), table in zip(rows.items(), tables)
+            if each.reads
+        }
+        return loss, of_blocks, touched
+
+    def _checked_estimate(self, params: Sequence[Tensor], tables: Sequence[Tensor]) -> SparseEstimate:
+        estimate: SparseEstimate | None = None
         try:
+            estimate = self._estimate_by_rows(params, tables) if tables else (*self._estimate(params), {})
+            loss, gradients, touched = estimate
             require_between(loss, -math.inf, math.inf, NonFiniteError)
-            for each in gradients:
+            for each in (*gradients, *[part.gradient for part in touched.values()]):
                 require_between(each, -(limit := self.optim._gradient_limit(each.dtype)), limit, NonFiniteError)
-        except NonFiniteError:
-            raise self._explain(params, (loss, gradients)) from None
-        return loss, gradients
+        except (InvalidValueError, NonFiniteError) as error:
+            raise self._explain(error, estimate) from None
+        return estimate
 
-    @property
-    def _stopped(self) -> str:
-        return f"SVI stopped at step {self.state.num_steps}, and keeps the parameters from before it"
-
-    def _explain(self, params: Sequence[Tensor], failure: Estimate | InvalidValueError) -> Exception:
+    def _explain(self, error: Exception, estimate: SparseEstimate | None) -> Exception:
         """Redo a failed step from the same draws, to name the site."""
+        stopped = f"SVI stopped at step {self.state.num_steps}, and keeps the parameters from before it"
+        plain = self._replace(state=self.state.without_tables())
         self.state.bookmark.rewind()
         try:
             with recording(None):
-                found = find_non_finite(self.particle_at, params, self.loss.num_particles)
+                params = list(map(wrap, plain.state.variables.params))
+                found = find_non_finite(plain.particle_at, params, self.loss.num_particles)
         except InvalidValueError as located:
-            return InvalidValueError(f"{located} {self._stopped}.")
-        if isinstance(failure, InvalidValueError):
-            return failure
-        loss, gradients = failure
+            return InvalidValueError(f"{located} {stopped}.")
+        if estimate is None:
+            return InvalidValueError(f"{error} {stopped}.")
+        loss, gradients, touched = estimate
         by_name = self.state.layout.split([np.asarray(peek(each)) for each in gradients])
+        by_name |= {name: peek(part.gradient) for name, part in touched.items()}
         affected = [name for name, g in by_name.items() if not np.all(abs(g) < self.optim._gradient_limit(g.dtype))]
         return NonFiniteError(
-            f"{self._stopped}: {found or 'the loss or its gradient is out of range'}. The loss is {peek(loss)}"
+            f"{stopped}: {found or 'the loss or its gradient is out of range'}. The loss is {peek(loss)}"
             + (f", and the gradient is not finite, or too large to square, for {affected}" if affected else "")
             + ". Check the data and the supports; if the fit was diverging, try a smaller step size."
         )

@@ -9,13 +9,14 @@ from probgrad.autograd.context import taping
 from probgrad.autograd.primitives import reshape, stop
 from probgrad.autograd.sweep import Path, watch
 from probgrad.autograd.tensor import Tensor, wrap
-from probgrad.distributions import Delta, TransformedDistribution, constraints, core_of
+from probgrad.distributions import Delta, TransformedDistribution, constraints
 from probgrad.infer.joint.latents import is_fixed
 from probgrad.infer.svi.baselines import less_baseline
 from probgrad.model.density import scaled_total, total
 from probgrad.model.elimination import sum_keeping
 from probgrad.model.handlers import Trace
 from probgrad.model.site import PlateFrame, Site, weighted
+from probgrad.model.stacked import step_family
 
 
 class Term(NamedTuple):
@@ -42,7 +43,7 @@ def sum_terms(terms: Iterable[Term]) -> Tensor:
 
 def can_stick(site: Site) -> bool:
     """Whether a guide's site has a score of mean zero, which it has unless parameters can move the edge of its mass."""
-    fn = core_of(site.fn)
+    fn = step_family(site.fn)
     if not (site.is_latent and fn.has_rsample and is_fixed(fn.support)) or isinstance(fn, Delta):
         return False
     if isinstance(fn, TransformedDistribution) and fn.event_dim:  # its stated support may be wider than its mass

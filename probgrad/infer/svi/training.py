@@ -25,10 +25,10 @@ from probgrad.infer.svi.elbo import ELBO
 from probgrad.infer.svi.pairing import learning_guide
 from probgrad.infer.svi.parameters import ParameterLayout, UnknownParameter
 from probgrad.infer.svi.state import State
-from probgrad.infer.svi.step import Step
+from probgrad.infer.svi.step import Outcome, Step
+from probgrad.infer.svi.tables import OtherUse, Patch
 from probgrad.inputs import Arguments
 from probgrad.model.handlers import Model
-from probgrad.model.site import Site
 from probgrad.ops.checks import REFUSALS, InvalidValueError, deferred_checks
 from probgrad.optim import Optimizer
 from probgrad.replay import Replayer, Steps
@@ -94,15 +94,19 @@ class SVI:
         ):
             if not fits:
                 raise TypeError(f"SVI: {name} must be {example}, not {getattr(self, name)!r}.")
-        if self._state is not None and tuple(self._state.variables.slots) != tuple(self.optim.slots):
-            self._state, self._previous = self._state.with_slots(self.optim.slots), None
+        if self._state is not None:
+            self._state, self._previous = self._state.for_optimiser(self.optim), None
         self._replayer = Replayer(self._take_step, self.model, jit=self._jit, reproducible=True)
         self._configured = self._settings()
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy shares no generator with this SVI, and records its steps afresh."""
         state = self._resumable()
-        own: dict[str, Any] = {"_state": state and state.detached(), "_previous": None, "_is_stepping": False}
+        own: dict[str, Any] = {
+            "_state": state and state.without_tables().detached(),
+            "_previous": None,
+            "_is_stepping": False,
+        }
         own |= copy.deepcopy({"_first_generator": self._first_generator, "_loaded": self._loaded})
         return {name: value for name, value in (vars(self) | own).items() if name not in ("_replayer", "_configured")}
 
@@ -140,7 +144,7 @@ class SVI:
 
         A line that starts with `python:` is a call back into Python. Take a step on such arguments first.
         """
-        table = self._state and self._replayer.profile(self._state.variables.flat(), Arguments(args, kwargs))
+        table = self._state and self._replayer.profile(*self._inputs(Arguments(args, kwargs)))
         if not table:
             raise RuntimeError("There is no program to profile: no step has been recorded on arguments like these.")
         return table
@@ -149,7 +153,7 @@ class SVI:
         """Take one step on these arguments of the model and the guide, and return its loss."""
         arguments = Arguments(args, kwargs)
         with self._working(arguments):
-            return float(self._commit(self._next_step(arguments))[0])
+            return float(self._commit(self._retrying(lambda: self._replayer.step(*self._inputs(arguments))))[0])
 
     def evaluate(self, /, *args: Any, **kwargs: Any) -> float:
         """The loss that a step on these arguments would return. The fit is left as it was, its generator too.
@@ -158,12 +162,17 @@ class SVI:
         """
         arguments = Arguments(args, kwargs)
         with self._working(arguments, is_training=False):
-            if self._current.layout.has_network_statistics:
-                loss = self._retrying(lambda: self._fitted_loss(arguments))
-            else:
-                loss = self._next_step(arguments).results[0]
+            loss = self._retrying(lambda: self._next_loss(arguments))
             self._current.bookmark.rewind()
         return float(loss)
+
+    def _next_loss(self, arguments: Arguments) -> Any:
+        if not self._current.layout.has_network_statistics:
+            with suppress(OtherUse):  # a table is not given up for the sake of an evaluation
+                return self._replayer.step(*self._inputs(arguments)).results[0][0]
+            self._current.bookmark.rewind()
+        with no_grad(), naming_sites():
+            return self._step_on(self._current.without_tables(), *arguments.wrapped()).fitted_loss()
 
     def run(self, /, num_steps: int, *args: Any, **kwargs: Any) -> SVIRunResult:
         """Take `num_steps` steps from the present state. After Ctrl-C or an error, the completed steps are kept."""
@@ -198,7 +207,7 @@ class SVI:
 
         def take_the_rest() -> None:
             nonlocal done
-            for steps in self._replayer.run(len(losses) - done, self._current.variables.flat(), arguments):
+            for steps in self._replayer.run(len(losses) - done, *self._inputs(arguments)):
                 losses[done : done + steps.taken] = self._commit(steps)
                 done += steps.taken
                 bar.advance(steps.taken, f"loss {losses[max(done - 100, 0) : done].mean():.6g}" if bar.visible else "")
@@ -227,7 +236,8 @@ class SVI:
         else:
             layout, late = self._state.layout, self._state.late
             first = {name: each for name, each in layout.parameters.items() if name not in late}
-            self._state, self._previous = checkpoint.state(ParameterLayout(first, layout.ties), self._latents), None
+            state = checkpoint.state(ParameterLayout(first, layout.ties), self._latents)
+            self._state, self._previous = state.for_optimiser(self.optim), None
         return self
 
     @property
@@ -243,12 +253,10 @@ class SVI:
                 found = self._discover(arguments)
             loaded, self._loaded, self._latents = self._loaded, None, found.latents
             if loaded is None:
-                self._state = State.of(
-                    found.layout, 0, found.starts, {slot: {} for slot in self.optim.slots}, generator
-                )
+                state = State.of(found.layout, 0, found.starts, {}, generator)
             else:
-                self._state = loaded.state(found.layout, found.latents)
-                self._configure()  # the optimiser may have been replaced since the file was loaded
+                state = loaded.state(found.layout, found.latents)
+            self._state = state.for_optimiser(self.optim)
         except BaseException:
             if self._state is None:
                 before.rewind()
@@ -311,12 +319,12 @@ class SVI:
         Only the state before the last batch of steps is kept, so the others in that batch are taken again. That needs
         their `arguments`, which are None if the batch belonged to an earlier call.
         """
-        if self._previous is None or not self._current.layout.is_degenerate(self._current.variables.params):
+        if self._previous is None or not self._current.layout.is_degenerate(self._current.unconstrained):
             return
         (self._state, taken), self._previous = self._previous, None
         self._current.bookmark.rewind()
         if arguments is not None:
-            for steps in self._replayer.run(taken - 1, self._current.variables.flat(), arguments):
+            for steps in self._replayer.run(taken - 1, *self._inputs(arguments)):
                 self._commit(steps)
         undone = f"The last update had sent a parameter out of range, so the fit is back at step {self.num_steps}."
         error.args = (f"{error.args[0]} {undone}",)
@@ -324,44 +332,49 @@ class SVI:
     def _refresh_bounds(self, arguments: Arguments) -> None:
         """Run the model and the guide, since only they know the constraints that go with the present parameters."""
         with using_generator(0), no_grad(), deferred_checks(), suppress(UnknownParameter, *REFUSALS):
-            self._step_on(*arguments.wrapped()).particle_at(list(map(wrap, self._current.variables.params)))
+            state = self._current.without_tables()
+            self._step_on(state, *arguments.wrapped()).particle_at(list(map(wrap, state.variables.params)))
+            self._current.layout.parameters.update(state.layout.parameters)
 
-    def _fitted_loss(self, arguments: Arguments) -> Tensor:
-        with no_grad(), naming_sites():
-            return self._step_on(*arguments.wrapped()).fitted_loss(list(map(wrap, self._current.variables.params)))
-
-    def _next_step(self, arguments: Arguments) -> Steps:
-        return self._retrying(lambda: self._replayer.step(self._current.variables.flat(), arguments))
+    def _inputs(self, arguments: Arguments) -> tuple[Sequence[np.ndarray], Arguments, Sequence[np.ndarray]]:
+        """What the replayer needs for the next step."""
+        self._state = state = self._current.write_patches()
+        return state.variables.flat(), arguments, list(state.tables.values())
 
     def _retrying(self, attempt: Callable[[], Any]) -> Any:
-        """`attempt()`, again and again until the state has room for every parameter that it meets."""
+        """`attempt()`, again and again until the state holds every parameter in the way that the step needs it."""
         while True:
             try:
                 return attempt()
             except UnknownParameter as unknown:
-                self._add_parameter(unknown.site)
-
-    def _add_parameter(self, site: Site) -> None:
-        found = Discover(self._current.layout)
-        found.declare(site)
-        self._current.bookmark.rewind()
-        self._state, self._previous = self._current.with_parameters(found.layout, found.starts), None
+                found = Discover(self._current.layout)
+                found.declare(unknown.site)
+                state = self._current.laid_out(found.layout, found.starts)
+            except OtherUse as use:
+                state = self._current.laid_out(self._current.layout.with_rows_axis(use.name, use.axis))
+            state.bookmark.rewind()
+            self._state, self._previous = state, None
 
     def _commit(self, steps: Steps) -> np.ndarray:
         """Move on to the state after these steps, and return their losses."""
-        layout, variables, generator, _, late = before = self._current
-        if steps.taken:
-            self._previous = before, steps.taken
-        self._state = State(layout, variables.like(steps.state), generator, Bookmark(generator), late)
-        return steps.results
+        before, (losses, changes) = self._current, steps.results
+        undo = {name: Patch(old.index[0], old.rows[0]) for name, (old, _) in changes.items()}
+        patches = {name: Patch(new.index[0], new.rows[0]) for name, (_, new) in changes.items()}
+        self._previous = before._replace(patches=undo) if undo else before, steps.taken
+        variables, bookmark = before.variables.like(steps.state), Bookmark(before.generator)
+        self._state = State(before.layout, variables, before.generator, bookmark, before.late, before.tables, patches)
+        self._state = self._state.write_patches()
+        return losses
 
-    def _step_on(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Step:
-        return Step(self.model, self.guide, self.optim, self.loss, self._current, args, kwargs)
+    def _step_on(self, state: State, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Step:
+        return Step(self.model, self.guide, self.optim, self.loss, state, args, kwargs)
 
-    def _take_step(self, flat: Sequence[Tensor], /, *args: Any, **kwargs: Any) -> tuple[list[Tensor], Tensor]:
-        """The function that is recorded and replayed."""
-        variables, loss = self._step_on(args, kwargs).take(self._current.variables.like(flat))
-        return variables.flat(), loss
+    def _take_step(self, flat: Sequence[Tensor], /, *args: Any, **kwargs: Any) -> tuple[list[Tensor], Outcome]:
+        """The function that is recorded and replayed. `flat` holds the variables, and then the tables."""
+        state = self._current
+        tables = flat[len(flat) - len(state.tables) :]
+        variables, outcome = self._step_on(state, args, kwargs).take(state.variables.like(flat), tables)
+        return variables.flat(), outcome
 
 
 def _as_steps(caller: str, count: Any) -> int:

@@ -22,6 +22,11 @@ def constant(value: Any, name: str) -> Any:
     return value
 
 
+def as_weight(value: Any) -> Tensor:
+    """`as_float`, without a look at a floating tensor's entries: SVI may be holding them as a table of rows."""
+    return value if isinstance(value, Tensor) and value.dtype.kind == "f" else as_float(value)
+
+
 def as_indices(value: Any, what: str) -> Tensor:
     indices = as_tensor(value)
     if indices.dtype is INT64:

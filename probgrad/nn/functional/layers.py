@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from probgrad.autograd.tensor import Tensor, as_float, as_tensor
-from probgrad.nn.functional.arguments import as_indices, check_probability, constant
+from probgrad.nn.functional.arguments import as_indices, as_weight, check_probability, constant
 from probgrad.nn.ops.patches import sparse_product
 from probgrad.ops.checks import peek, require
 from probgrad.ops.logic import where
@@ -46,7 +46,7 @@ def _sparse_linear(x: Any, w: Tensor) -> Tensor:
 
 def embedding(input: Any, weight: Any, padding_idx: int | None = None) -> Tensor:
     """The rows of `weight` at the indices in `input`. The row at `padding_idx` takes no gradient."""
-    indices, w = as_indices(input, "embedding's input"), as_float(weight)
+    indices, w = as_indices(input, "embedding's input"), as_weight(weight)
     if w.ndim != 2:
         raise ValueError(f"embedding takes a weight of shape (num_embeddings, embedding_dim), not {w.shape}.")
     if padding_idx is not None and not -len(w) <= padding_idx < len(w):
