@@ -57,8 +57,9 @@ class MarkedAxes(NamedTuple):
         return reshape(new, (*new.shape[count : 2 * count], *[1] * count, *new.shape[2 * count :]))
 
     def widened(self, first: Tensor, new: Tensor) -> Tensor:
-        """A leaf of the first carry, with the axes that it will have in later steps."""
-        if not self.rank or new.ndim <= first.ndim:
+        """A leaf of the first carry, with the axes that plates and marked sites give it in later steps."""
+        clashes = any(a != b and 1 not in (a, b) for a, b in zip(first.shape[::-1], new.shape[::-1]))
+        if new.ndim <= first.ndim or clashes:  # scan itself explains a clash
             return first
         return broadcast_to(first, np.broadcast_shapes(first.shape, self.carried(new, first).shape))
 

@@ -14,7 +14,7 @@ from probgrad.model.site import STACK, Handler, PlateFrame, Site, send
 from probgrad.ops.indexing import take
 from probgrad.ops.random import distinct_rows
 
-MAX_DEPTH = 32  # NumPy broadcasts no more axes than this
+MAX_DEPTH = 28  # NumPy broadcasts 32 axes, and events and draws need some
 
 
 class plate(Handler):

@@ -12,10 +12,10 @@ import probgrad.distributions as dist
 from probgrad import handlers
 from probgrad.infer import SVI, Predictive, TraceEnum_ELBO
 from probgrad.infer.autoguide import AutoNormal
-from probgrad.model.control import scan
 from probgrad.model.enumeration import Enumeration, EnumerationError
 from probgrad.optim import Adam
 
+scan = pg.scan
 RNG = np.random.default_rng(0)
 T, MARKED = 4, {"enumerate": "parallel"}
 THREE, TWO = pg.Tensor(RNG.dirichlet(np.ones(3), (2, 3))), pg.Tensor(RNG.dirichlet(np.ones(2), (3, 2)))

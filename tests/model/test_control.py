@@ -16,7 +16,6 @@ from probgrad.handlers import LocScaleReparam, ShapeError
 from probgrad.infer import SVI, Predictive, Trace_ELBO, TraceMeanField_ELBO, log_likelihood
 from probgrad.infer.autoguide import AutoMultivariateNormal, AutoNormal
 from probgrad.infer.joint import BoundModel, Joint
-from probgrad.model.control import scan
 from probgrad.optim import Adam, cosine_decay
 from probgrad.replay import Recorder
 
@@ -33,7 +32,7 @@ def local_level(y=None, length=T, reverse=False):
         pg.sample("y", dist.Normal(level, 0.7), obs=y)
         return level, level
 
-    return scan(step, 0.0, y, length, reverse)
+    return pg.scan(step, 0.0, y, length, reverse)
 
 
 def prior_covariance(length=T):
@@ -96,7 +95,7 @@ def test_fit_and_its_forecast_match_the_dense_gaussian(model):
     fit = pg.fit(model, Y, seed=0)
     mean, covariance = exact_posterior(Y, T + 3)
     future = fit.predict(length=T + 3)
-    levels = future["twice"] / 2
+    levels = future["x"]
     assert_allclose(levels[:, :T], fit.sample()["x"])
     assert_allclose(levels.mean(0), mean, atol=0.05)
     assert_allclose(np.cov(levels.T), covariance, atol=0.06)
@@ -105,7 +104,7 @@ def test_fit_and_its_forecast_match_the_dense_gaussian(model):
 
 def test_data_shorter_than_the_scan_leave_the_rest_to_be_drawn():
     def autoregression():
-        return scan(lambda last, _: (pg.sample("y", dist.Normal(0.5 * last, 1)),) * 2, 0.0, None, 4)[1]
+        return pg.scan(lambda last, _: (pg.sample("y", dist.Normal(0.5 * last, 1)),) * 2, 0.0, None, 4)[1]
 
     model = handlers.condition(autoregression, {"y": np.array([1.0, 8.0])})
     assert_array_equal(model()[:2], [1, 8])
@@ -141,7 +140,7 @@ def test_plates_masks_scales_and_scopes_inside_or_outside(inside):
             return level, None
 
         with context(not inside):
-            scan(step, 0.0, y)
+            pg.scan(step, 0.0, y)
 
     want = 2 * sum(log_joint(x[:, k], y[:, k]) for k in (0, 2))
     assert_allclose(pg.log_density(model, (), {}, {"a/x": x}), want)
@@ -165,7 +164,7 @@ def test_a_support_that_depends_on_the_step_before():
         for t in range(T):
             last, _ = step(last, f"x{t}")
 
-    scanned, plain = (Joint(BoundModel(model, (), {})) for model in (lambda: scan(step, 0.0, None, T), looped))
+    scanned, plain = (Joint(BoundModel(model, (), {})) for model in (lambda: pg.scan(step, 0.0, None, T), looped))
     for got, want in zip(*[pg.value_and_grad(joint.log_density)(X) for joint in (scanned, plain)]):
         assert_allclose(got, want)
     assert_allclose(scanned.constrain(X[None])["x"][0], np.concatenate(list(plain.constrain(X[None]).values())))
@@ -178,13 +177,21 @@ def test_scans_nest_and_vectors_keep_their_events():
         return (pg.sample("x", dist.MultivariateNormal(last, scale_tril=root)),) * 2
 
     def model():
-        return scan(lambda last, _: scan(inner, last, None, 3), np.zeros(2), None, 2)
+        return pg.scan(lambda last, _: pg.scan(inner, last, None, 3), np.zeros(2), None, 2)
 
     x = RNG.normal(size=(2, 3, 2))
     steps = np.diff(x.reshape(6, 2), axis=0, prepend=0)
     want = stats.multivariate_normal(cov=root @ root.T).logpdf(steps).sum()
     assert_allclose(pg.log_density(model, (), {}, {"x": x}), want)
     assert handlers.trace(model).get_trace()["x"].value.shape == (2, 3, 2)
+
+
+def test_a_plate_outside_widens_a_vector_carry():
+    def step(last, _):
+        return (pg.sample("x", dist.Normal(last, 1).to_event(1)),) * 2
+
+    with pg.plate("series", 3):
+        assert pg.scan(step, np.zeros(2), None, T)[1].shape == (T, 3, 2)
 
 
 def smoother(y):
@@ -196,7 +203,7 @@ def smoother(y):
         (shift, slope), scale = row
         return (pg.sample("x", dist.Normal(shift + slope * last, scale)),) * 2
 
-    scan(step, 0.0, (rows, scales))
+    pg.scan(step, 0.0, (rows, scales))
 
 
 @pytest.mark.parametrize("loss", [Trace_ELBO(4), Trace_ELBO(stick_the_landing=True)])
@@ -222,7 +229,7 @@ def test_parameters_factors_and_interventions():
             pg.factor("pull", -(x**2))
             return x, None
 
-        scan(step, 0.0, None, T)
+        pg.scan(step, 0.0, None, T)
 
     values = {"x": X, "scale": 2.0}
     assert_allclose(pg.log_density(model, (), {}, values), stats.norm(0, 2).logpdf(np.diff(X, prepend=0)).sum() - X @ X)
@@ -235,7 +242,7 @@ def test_a_body_that_branches_in_python_is_scored_step_by_step():
         def step(last, _):
             return pg.sample("x", dist.Normal(last, 1.0) if last >= 0 else family(last, np.float64(3.0))), None
 
-        scan(step, 0.0, None, T)
+        pg.scan(step, 0.0, None, T)
 
     before = np.append(0, X[:-1])
     assert_allclose(
@@ -247,7 +254,7 @@ def test_a_body_that_branches_in_python_is_scored_step_by_step():
 
 def test_mistakes_name_the_site_and_the_step():
     def run(body, **values):
-        pg.log_density(lambda: scan(lambda last, _: (body(last), None), 1.0, None, 3), (), {}, values)
+        pg.log_density(lambda: pg.scan(lambda last, _: (body(last), None), 1.0, None, 3), (), {}, values)
 
     for wrong in (np.zeros(4), np.zeros(2), np.zeros((3, 1))):
         with pytest.raises(ShapeError, match="'x'"):

@@ -12,9 +12,6 @@ import probgrad.distributions as dist
 from probgrad import handlers
 from probgrad.infer import Predictive
 from probgrad.infer.joint import BoundModel, Joint
-from probgrad.model.control import scan
-from probgrad.model.plate import plate_stack
-from probgrad.model.vindex import Vindex
 
 pytestmark = pytest.mark.filterwarnings("error::probgrad.handlers.ModelWarning")
 X, Y = np.array([0.5, np.nan, -1.0]), np.array([1.0, 3.0, -2.0])
@@ -47,7 +44,7 @@ def test_obs_mask_bridges_a_gap_in_an_autoregression():
         def step(last, y):
             return pg.sample("y", dist.Normal(last, 1), obs=y, obs_mask=~np.isnan(y)), None
 
-        scan(step, 0.0, y)
+        pg.scan(step, 0.0, y)
 
     gap = pg.fit(model, X, seed=0).sample()["y"][:, 1]
     assert_allclose([gap.mean(), gap.var()], [-0.25, 0.5], atol=0.04)
@@ -84,7 +81,7 @@ def test_uncondition_draws_as_many_rows_as_the_data_have():
 
 
 def test_plate_stack_and_the_names_of_a_parameters_start():
-    with handlers.trace() as sites, plate_stack("grid", [2, 3], rightmost_dim=-2):
+    with handlers.trace() as sites, pg.plate_stack("grid", [2, 3], rightmost_dim=-2):
         assert pg.sample("x", dist.Normal(pg.param("a", init_value=1.0), pg.param("b", init_tensor=2.0))).shape == (
             2,
             3,
@@ -97,10 +94,10 @@ def test_plate_stack_and_the_names_of_a_parameters_start():
 
 def test_vindex_agrees_with_a_loop():
     x, i, j = np.arange(120.0).reshape(2, 3, 4, 5), np.array([[2], [0], [1]]), np.array([4, 1])
-    batched, plain = Vindex(x)[..., i, 1:, j], Vindex(x)[1, i, :, j]
+    batched, plain = pg.Vindex(x)[..., i, 1:, j], pg.Vindex(x)[1, i, :, j]
     for a, b in itertools.product(range(3), range(2)):
         assert_array_equal(batched[a, b], x[b, i[a, 0], 1:, j[b]])
         assert_array_equal(plain[a, b], x[1, i[a, 0], :, j[b]])
-    assert_array_equal(Vindex(x)[1], x[1])
+    assert_array_equal(pg.Vindex(x)[1], x[1])
     with pytest.raises(IndexError, match="leading"):
-        Vindex(x)[i, ..., j]
+        pg.Vindex(x)[i, ..., j]

@@ -8,9 +8,7 @@ import pytest
 import probgrad as pg
 import probgrad.distributions as dist
 from probgrad.distributions import constraints
-from probgrad.model.control import scan
 from probgrad.model.dependencies import find_parents
-from probgrad.model.rendering import render_model
 from probgrad.model.shapes import example_run
 
 
@@ -22,7 +20,7 @@ def model():
         y = pg.sample("y", dist.Normal(mean, pg.param("scale", 1.0)), obs=np.ones(3))
     pg.sample("picked", dist.Normal(np.array([0.0, 1.0])[z], 1))
     pg.factor("pull", -y.sum())
-    scan(lambda last, _: (pg.sample("x", dist.Normal(last, 1)), None), level, None, 4)
+    pg.scan(lambda last, _: (pg.sample("x", dist.Normal(last, 1)), None), level, None, 4)
 
 
 def test_parents_are_direct_and_found_through_python_too():
@@ -39,12 +37,12 @@ def test_parents_are_direct_and_found_through_python_too():
 
 def test_the_graph_has_the_sites_plates_and_arrows():
     pytest.importorskip("graphviz")
-    source = render_model(model).source
+    source = pg.render_model(model).source
     names = dict(re.findall(r"(site\d+) \[label=(\w+)", source))
     arrows = {f"{names[a]}>{names[b]}" for a, b in re.findall(r"(site\d+) -> (site\d+)", source)}
     assert arrows == {"level>mean", "mean>y", "z>picked", "y>pull", "level>x", "x>x"}
     assert re.findall(r"label=(\w+)", re.search(r'"rows \(3\)"(.*?)}', source, re.DOTALL)[1]) == ["mean", "y"]
-    fuller = render_model(model, render_distributions=True, render_params=True).source
+    fuller = pg.render_model(model, render_distributions=True, render_params=True).source
     assert "label=scale" in fuller
     assert r'"x\n~ Normal"' in fuller
 
@@ -55,4 +53,4 @@ def test_the_graph_has_the_sites_plates_and_arrows():
 )
 def test_names_stay_text(name, label):
     pytest.importorskip("graphviz")
-    assert f"[label={label} " in render_model(lambda: pg.sample(name, dist.Normal(0, 1))).source
+    assert f"[label={label} " in pg.render_model(lambda: pg.sample(name, dist.Normal(0, 1))).source

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from probgrad.infer.joint.initialization import init_to_uniform
+from probgrad.infer.joint.latents import limit_latents
 from probgrad.model.handlers import Model, Trace, substitute, trace
 from probgrad.model.isolation import isolated
 from probgrad.model.names import checking_names
@@ -23,7 +24,7 @@ def audit(model: Model, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
 
     # If the model fails here, it is for the real run to say why.
     with isolated(0), deferred_checks(), suppress(ValueError, IndexError, TypeError, NotImplementedError):
-        with checking_names(), trace() as sites, substitute(substitute_fn=_arbitrary_value):
+        with checking_names(), trace() as sites, substitute(substitute_fn=_arbitrary_value), limit_latents():
             run()
         for site in sites.values():
             if site.type == "sample":

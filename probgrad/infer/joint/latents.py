@@ -12,6 +12,7 @@ import numpy as np
 from probgrad.autograd.tensor import Shape, Tensor, as_float, wrap
 from probgrad.distributions import constraints
 from probgrad.distributions.transforms import IdentityTransform, Transform, biject_to
+from probgrad.infer.density.policy import POLICY
 from probgrad.infer.joint.blame import naming_sites
 from probgrad.infer.joint.initialization import Strategy, named_sites, search, widening_strategies
 from probgrad.model.density import trace_log_density
@@ -61,6 +62,24 @@ def is_fixed(support: Any) -> bool:
     return bool(support.name) or getattr(support, "is_fixed", False)
 
 
+class limit_latents(Handler):
+    """Refuse a model whose continuous latents are too many, before a value is made for the one that goes over."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.count = 0
+
+    def before(self, site: Site) -> None:
+        if site.is_latent and site.value is None and not site.fn.is_discrete:
+            self.count += math.prod(site.fn.shape())
+            if self.count > POLICY.max_latents:
+                raise ValueError(
+                    f"Site {site.name!r}, of shape {site.fn.shape()}, brings the model to {self.count:,} latent "
+                    f"numbers, which is too many: the limit is {POLICY.max_latents:,}. If it is data, pass obs=. "
+                    "Otherwise subsample its rows, and write a guide that computes them from the data."
+                )
+
+
 class _Initialise(Handler):
     """Give each continuous latent its value from `strategy`, and mark it as free for inference to move."""
 
@@ -100,7 +119,7 @@ def find_latents(
     previous_start = None
 
     def run(chosen: Strategy, function: Model = model) -> tuple[list[Latent], Trace]:
-        with trace() as sites, _Initialise(chosen, only):
+        with trace() as sites, _Initialise(chosen, only), limit_latents():
             function(*args, **kwargs)
         return [_latent(site) for site in sites.values() if site.infer.get("is_free")], sites
 

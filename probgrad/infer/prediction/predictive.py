@@ -43,6 +43,7 @@ class Predictive:
     The latents come from `posterior_samples`, a dict of arrays with `batch_ndims` leading axes of draws; or from
     `num_samples` runs of `guide` at `params`; or, with neither, from the prior. The result has an array for each of
     `return_sites`: by default the deterministic sites, and the sample sites whose values were not given.
+    Draws of a series that are shorter than the model's are its first steps, and the rest is forecast.
     With an integer `seed` every call makes the same draws, and with a NumPy Generator each carries on from the last.
     With `chunk_size`, no more than that many rows of the data are read at once.
     """
@@ -117,7 +118,8 @@ def is_predicted(site: Site, given: Collection[str]) -> bool:
     """Whether a prediction returns this site by default."""
     if site.type != "sample":
         return site.type == "deterministic"
-    return not site.infer.get("is_auxiliary") and (site.is_observed or site.name not in given)
+    is_drawn = site.name not in given or "steps_given" in site.kwargs  # in whole, or as a forecast
+    return not site.infer.get("is_auxiliary") and (site.is_observed or is_drawn)
 
 
 def read_log_likelihood(sites: Trace, given: Collection[str]) -> dict[str, Tensor]:

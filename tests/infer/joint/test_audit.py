@@ -90,3 +90,10 @@ def test_masked_latents_keep_their_prior_only_if_nothing_reads_them(rows_read, k
 
     (latent,), _ = find_latents(model, (), {})
     assert latent.keeps_prior == keeps_prior
+
+
+def test_too_many_latents_or_plates_are_refused_before_any_work():
+    with pytest.raises(ValueError, match=r"'x'.*too many"):
+        pg.fit(lambda: pg.sample("x", dist.Normal(0, 1).expand([10**6, 10**6])))
+    with pytest.raises(ValueError, match="at most 28 batch axes"):
+        pg.plate("deep", 2, dim=-(10**9))
