@@ -8,7 +8,6 @@ from functools import cached_property
 import numpy as np
 
 from probgrad.infer.arrays import Array
-from probgrad.infer.density.target import Metric
 
 
 class Gaussian(ABC):
@@ -36,11 +35,6 @@ class Gaussian(ABC):
     @abstractmethod
     def log_det(self) -> float:
         """log |det L|."""
-
-    @property
-    @abstractmethod
-    def metric(self) -> Metric:
-        """The covariance L Lᵀ."""
 
     @property
     @abstractmethod
@@ -106,11 +100,6 @@ class DenseGaussian(Gaussian):
     def sd(self) -> Array:
         return np.linalg.norm(self.factor, axis=1)
 
-    @cached_property
-    def metric(self) -> Metric:
-        dim = len(self.mean)
-        return Metric(np.zeros(dim), np.ascontiguousarray(self.factor.T), np.ones(dim))
-
 
 @dataclass(frozen=True, eq=False)
 class LowRankGaussian(Gaussian):
@@ -150,10 +139,6 @@ class LowRankGaussian(Gaussian):
     @cached_property
     def sd(self) -> Array:
         return self.scale * np.sqrt(1 + (self.stretches**2 - 1) @ self.directions**2)
-
-    @cached_property
-    def metric(self) -> Metric:
-        return Metric(self.scale**2, np.ascontiguousarray(self.directions * self.scale), self.stretches**2 - 1)
 
 
 def mirrored(z: Array) -> Array:

@@ -49,16 +49,6 @@ class Target(Protocol):
     def open(self, count: int) -> list[Opened] | None:
         """`count` workspaces in which compiled code can take the value and gradient, or None if it should not."""
 
-    def trajectories(
-        self, positions: Array, momenta: Array, gradients: Array, step_sizes: Array, num_steps: int, metric: Metric
-    ) -> tuple[Array, Array, Array, Array]:
-        """Take `num_steps` >= 1 leapfrog steps on every chain; return the last positions, momenta, values, gradients.
-
-        The first three arguments are (chains, D) and `step_sizes` is (chains,). One step of size e is
-        `p += e/2 * g;  x += e * metric.velocity(p);  value, g = value_and_grad(x);  p += e/2 * g`.
-        A chain that meets a non-finite value or gradient may stop there: its value is -inf, and the rest is ignored.
-        """
-
 
 class BaseTarget(ABC):
     """A `Target` that needs only `dim` and `value_and_grad`. Override the other methods where there is a faster way."""
@@ -79,20 +69,3 @@ class BaseTarget(ABC):
     def log_density(self, points: Array) -> Array:
         """Values (n,) at `points` (n, D)."""
         return self.value_and_grad(points)[0]
-
-    def trajectories(
-        self, positions: Array, momenta: Array, gradients: Array, step_sizes: Array, num_steps: int, metric: Metric
-    ) -> tuple[Array, Array, Array, Array]:
-        """`Target.trajectories`, by one call of `value_and_grad` per step."""
-        steps = np.repeat(step_sizes[:, None], self.dim, axis=1)
-        momenta = momenta + 0.5 * steps * gradients
-        alive = np.ones(len(positions), dtype=bool)
-        for remaining in reversed(range(num_steps)):
-            positions = positions + steps * metric.velocity(momenta)
-            values, gradients = self.value_and_grad(positions)
-            alive &= np.isfinite(values + gradients.sum(axis=1))
-            if not alive.all():
-                gradients = np.where(alive[:, None], gradients, 0.0)
-                momenta[~alive] = 0.0
-            momenta += (steps if remaining else 0.5 * steps) * gradients
-        return positions, momenta, np.where(alive, values, -np.inf), gradients
