@@ -3,8 +3,6 @@
 from abc import ABC, abstractmethod
 from typing import NamedTuple, Protocol
 
-import numpy as np
-
 from probgrad.infer.arrays import Array
 from probgrad.replay import Opened
 

@@ -13,6 +13,7 @@ from probgrad.autograd.context import Seed
 from probgrad.autograd.convert import as_count
 from probgrad.infer.arrays import Array, Draws
 from probgrad.infer.density.work import Work
+from probgrad.infer.fitting import extension  # noqa: F401  (it provides `Fit.extend`)
 from probgrad.infer.fitting.chain_runs import ChainRun, Plan, compiled_joint, run_plan
 from probgrad.infer.fitting.chain_table import chain_table
 from probgrad.infer.fitting.entry import fit

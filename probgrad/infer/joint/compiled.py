@@ -1,4 +1,4 @@
-"""A log density written in ops, as the stages' `Target`: batches of points, and the sampler's chains, run in the executor."""
+"""A log density written in ops, as the stages' `Target`: batches and chains run in the executor."""
 
 import copy
 from collections.abc import Callable, Sequence
