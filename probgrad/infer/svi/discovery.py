@@ -1,6 +1,5 @@
 """Finding the parameters that a model and its guide declare, and where they start."""
 
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,7 +14,7 @@ from probgrad.model.isolation import isolated
 from probgrad.model.module import Member
 from probgrad.model.observations import ShapeError
 from probgrad.model.primitives import initial_value
-from probgrad.model.site import Handler, Site
+from probgrad.model.site import Handler, Site, warn
 
 
 class Discover(Handler):
@@ -69,10 +68,9 @@ class Discover(Handler):
             return None
         first = self.parameters[names[0]]
         if first.member.net is member.net and not first.is_statistic:  # type: ignore[union-attr]
-            warnings.warn(
+            warn(
                 f"One network is given to probgrad.module under two names, so {names[0]!r} and {name!r} are trained "
-                "apart. To share its weights, use one name. To keep them apart, use a copy.deepcopy of the network.",
-                stacklevel=2,
+                "apart. To share its weights, use one name. To keep them apart, use a copy.deepcopy of the network."
             )
         return None if first.member.net is member.net else names[0]  # type: ignore[union-attr]
 
@@ -113,8 +111,7 @@ def _check_same_declaration(site: Site, parameter: Parameter) -> None:
         )
     init = site.kwargs["init"]
     if isinstance(init, Member) and parameter.member and init.value is not parameter.member.value:
-        warnings.warn(
+        warn(
             f"Two networks are given to probgrad.module under one name, so they share the parameter {site.name!r}. "
-            "Give each its own name, and build them outside the model.",
-            stacklevel=2,
+            "Give each its own name, and build them outside the model."
         )

@@ -66,10 +66,9 @@ class State(NamedTuple):
             tables[name] = np.ascontiguousarray(np.stack([np.moveaxis(each, axis, 0) for each in columns], 1))
         return cls(layout, variables, generator, Bookmark(generator), late, tables, {})
 
-    def write_patches(self) -> State:
+    def write_patches(self) -> None:
         for name, (index, rows) in self.patches.items():
             self.tables[name][index] = rows
-        return self._replace(patches={}) if self.patches else self
 
     def detached(self) -> State:
         """The same state, with a generator of its own that stands at the bookmark."""

@@ -21,10 +21,8 @@ from probgrad.model.handlers import Model
 from probgrad.ops.checks import InvalidValueError, peek, require_between
 from probgrad.optim import Optimizer
 
-# A step's loss, and for each table that it read, the patches that give those rows before it and after it.
-Outcome = tuple[Tensor, dict[str, tuple[Patch, Patch]]]
-# A loss, its gradient in each block of parameters, and the rows of each table that have one.
-SparseEstimate = tuple[Tensor, Sequence[Tensor], dict[str, Touched]]
+# A loss, its gradient in each block of parameters, and the rows of each table that it read.
+SparseEstimate = tuple[Tensor, Sequence[Tensor], Sequence[Touched]]
 
 
 class Step(NamedTuple):
@@ -38,27 +36,23 @@ class Step(NamedTuple):
     args: Sequence[Any]
     kwargs: Mapping[str, Any]
 
-    def take(self, variables: Variables, tables: Sequence[Tensor]) -> tuple[Variables, Outcome]:
-        """The variables after the step, and what else came of it."""
+    def take(self, variables: Variables, tables: Sequence[Tensor]) -> tuple[Variables, Tensor, list[Patch]]:
+        """The variables after the step, its loss, and a patch for each table."""
         count, params, slots = variables
         loss, gradients, touched = self._checked_estimate(params, tables)
         n = self.state.layout.optimised  # the blocks after these hold statistics, which no optimiser sees
-        parts = list(touched.values())
         moved, *new_slots = self.optim.apply(
             count,
-            [*params[:n], *[part.value for part in parts]],
-            [*gradients[:n], *[part.gradient for part in parts]],
-            [[*blocks[:n], *[part.slots[k] for part in parts]] for k, blocks in enumerate(slots.values())],
+            [*params[:n], *[part.value for part in touched]],
+            [*gradients[:n], *[part.gradient for part in touched]],
+            [[*blocks[:n], *[part.slots[k] for part in touched]] for k, blocks in enumerate(slots.values())],
         )
         statistics = [x - g for x, g in zip(params[n:], gradients[n:])]
         slots = {name: [*new[:n], *old[n:]] for (name, old), new in zip(slots.items(), new_slots)}
-        patches = {
-            name: (part.before, part.after(moved[k], [new[k] for new in new_slots]))
-            for k, (name, part) in enumerate(touched.items(), n)
-        }
-        # A network that no site declares leaves its own parameters on the tape, where a program could not follow them.
-        outcome = stop_gradient((loss, patches)) if loss.requires_grad else (loss, patches)
-        return Variables(count + 1.0, [*moved[:n], *statistics], slots), outcome
+        patches = [part.patch(moved[k], [new[k] for new in new_slots]) for k, part in enumerate(touched, n)]
+        if loss.requires_grad:  # a network that no site declares has left its own parameters on the tape
+            loss, patches = stop_gradient((loss, patches))
+        return Variables(count + 1.0, [*moved[:n], *statistics], slots), loss, patches
 
     def particle_at(self, blocks: Sequence[Tensor]) -> Particle:
         """One particle's surrogate and loss at these parameters, for a state with no tables."""
@@ -99,20 +93,19 @@ class Step(NamedTuple):
         finally:
             unwatch([*blocks, *[read for each in rows.values() for read in each.reads]])
         of_blocks = list(islice(gradients, len(blocks)))
-        touched = {
-            name: Touched(table, each.indices, list(islice(gradients, len(each.reads))))
-            for (name, each), table in zip(rows.items(), tables)
-            if each.reads
-        }
+        touched = [
+            Touched(table, each.indices, list(islice(gradients, len(each.reads))))
+            for each, table in zip(rows.values(), tables)
+        ]
         return loss, of_blocks, touched
 
     def _checked_estimate(self, params: Sequence[Tensor], tables: Sequence[Tensor]) -> SparseEstimate:
         estimate: SparseEstimate | None = None
         try:
-            estimate = self._estimate_by_rows(params, tables) if tables else (*self._estimate(params), {})
+            estimate = self._estimate_by_rows(params, tables) if tables else (*self._estimate(params), ())
             loss, gradients, touched = estimate
             require_between(loss, -math.inf, math.inf, NonFiniteError)
-            for each in (*gradients, *[part.gradient for part in touched.values()]):
+            for each in (*gradients, *[part.gradient for part in touched]):
                 require_between(each, -(limit := self.optim._gradient_limit(each.dtype)), limit, NonFiniteError)
         except (InvalidValueError, NonFiniteError) as error:
             raise self._explain(error, estimate) from None
@@ -133,7 +126,7 @@ class Step(NamedTuple):
             return InvalidValueError(f"{error} {stopped}.")
         loss, gradients, touched = estimate
         by_name = self.state.layout.split([np.asarray(peek(each)) for each in gradients])
-        by_name |= {name: peek(part.gradient) for name, part in touched.items()}
+        by_name |= {name: peek(part.gradient) for name, part in zip(self.state.tables, touched)}
         affected = [name for name, g in by_name.items() if not np.all(abs(g) < self.optim._gradient_limit(g.dtype))]
         return NonFiniteError(
             f"{stopped}: {found or 'the loss or its gradient is out of range'}. The loss is {peek(loss)}"

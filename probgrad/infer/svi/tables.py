@@ -12,14 +12,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from probgrad.autograd.context import MODE
-from probgrad.autograd.sweep import watch
-from probgrad.autograd.tensor import Shape, Tensor, as_tensor
+from probgrad.autograd.sweep import watch, zeros_like
+from probgrad.autograd.tensor import Shape, Tensor, as_tensor, wrap
 from probgrad.distributions.transforms import Transform
 from probgrad.ops.indexing import take
 from probgrad.ops.shape import concatenate, moveaxis, ravel, stack
 from probgrad.ops.updates import first_places, segment_sums
 
-MIN_ENTRIES = 4096  # in a table. A smaller parameter is updated whole in less time than Python takes to write rows in
+MIN_ENTRIES = 4096  # in a table. A smaller parameter is updated whole, which spares each step a return to Python
 MAX_SHARE = 0.5  # of the rows, for a step to read and still gain by a table
 
 
@@ -110,11 +110,11 @@ class Touched:
     """The rows of a table that one step read, and their gradient. A repeated row has it all at its first place."""
 
     def __init__(self, table: Tensor, indices: Sequence[Tensor], gradients: Sequence[Tensor]) -> None:
-        index = concatenate(indices) % len(table)
-        self._first = first_places(index, cells=4 * index.size + 1)
-        self.before = Patch(index, take(table, index, 0))
-        self.gradient = segment_sums(concatenate(gradients), self._first, index.size)
-        self.value, *self.slots = moveaxis(self.before.rows, 1, 0)
+        self._index = concatenate(indices) % len(table) if indices else wrap(np.zeros(0, np.int64))
+        self._first = first_places(self._index, cells=4 * self._index.size + 1)
+        self.value, *self.slots = moveaxis(take(table, self._index, 0), 1, 0)
+        by_read = concatenate(gradients) if gradients else zeros_like(self.value)
+        self.gradient = segment_sums(by_read, self._first, self._index.size)
 
-    def after(self, value: Tensor, slots: Sequence[Tensor]) -> Patch:
-        return Patch(self.before.index, take(stack([value, *slots], 1), self._first, 0))
+    def patch(self, value: Tensor, slots: Sequence[Tensor]) -> Patch:
+        return Patch(self._index, take(stack([value, *slots], 1), self._first, 0))

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import copy
-import operator
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from itertools import chain
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -25,10 +24,11 @@ from probgrad.infer.svi.elbo import ELBO
 from probgrad.infer.svi.pairing import learning_guide
 from probgrad.infer.svi.parameters import ParameterLayout, UnknownParameter
 from probgrad.infer.svi.state import State
-from probgrad.infer.svi.step import Outcome, Step
+from probgrad.infer.svi.step import Step
 from probgrad.infer.svi.tables import OtherUse, Patch
 from probgrad.inputs import Arguments
 from probgrad.model.handlers import Model
+from probgrad.model.site import warn
 from probgrad.ops.checks import REFUSALS, InvalidValueError, deferred_checks
 from probgrad.optim import Optimizer
 from probgrad.replay import Replayer, Steps
@@ -80,8 +80,13 @@ class SVI:
 
     def _settings(self) -> tuple[Any, ...]:
         """What a recorded step has built into it, and a user may assign to between steps."""
-        parts = self.optim, self.loss
-        return self.model, self.guide, *parts, *[each for part in parts for each in vars(part).values()]
+        return self.model, self.guide, self.optim, self.loss, vars(self.optim).copy(), vars(self.loss).copy()
+
+    def _is_reconfigured(self) -> bool:
+        try:
+            return self._settings() != self._configured
+        except ValueError:  # one array has replaced another, and they do not compare as a whole
+            return True
 
     def _configure(self) -> None:
         """Take on the present settings, and forget any steps that were recorded under others."""
@@ -153,7 +158,8 @@ class SVI:
         """Take one step on these arguments of the model and the guide, and return its loss."""
         arguments = Arguments(args, kwargs)
         with self._working(arguments):
-            return float(self._commit(self._retrying(lambda: self._replayer.step(*self._inputs(arguments))))[0])
+            steps = self._retrying(lambda: self._replayer.step(*self._inputs(arguments)))
+            return float(self._commit(steps)[0])
 
     def evaluate(self, /, *args: Any, **kwargs: Any) -> float:
         """The loss that a step on these arguments would return. The fit is left as it was, its generator too.
@@ -169,7 +175,8 @@ class SVI:
     def _next_loss(self, arguments: Arguments) -> Any:
         if not self._current.layout.has_network_statistics:
             with suppress(OtherUse):  # a table is not given up for the sake of an evaluation
-                return self._replayer.step(*self._inputs(arguments)).results[0][0]
+                results = self._replayer.step(*self._inputs(arguments)).results
+                return (results[0] if self._current.tables else results)[0]
             self._current.bookmark.rewind()
         with no_grad(), naming_sites():
             return self._step_on(self._current.without_tables(), *arguments.wrapped()).fitted_loss()
@@ -276,7 +283,7 @@ class SVI:
             raise ValueError(f"{message} {undeclared}" if loss.requires_grad else message)
         if loss.requires_grad:
             advice = "To hold it fixed on purpose, call net.with_parameters(net.state_dict()) in its place."
-            warnings.warn(f"{undeclared} {advice}", stacklevel=6)
+            warn(f"{undeclared} {advice}")
         names = [*found.parameters, *found.ties]
         if unknown := [name for name in self._init_params if name not in names]:
             raise ValueError(f"init_params has values for {unknown}, but the parameters are {names}.")
@@ -289,8 +296,8 @@ class SVI:
     @contextmanager
     def _working(self, arguments: Arguments, is_training: bool = True) -> Iterator[None]:
         """The context of every step. After an error in it, the fit is at the end of its last good step."""
-        self._is_stepping, settings = False, self._settings()
-        if len(settings) != len(self._configured) or not all(map(operator.is_, settings, self._configured)):
+        self._is_stepping = False
+        if self._is_reconfigured():
             self._configure()
         with setting(MODE, Mode()):
             if self._state is None:
@@ -309,7 +316,7 @@ class SVI:
                             self._undo_divergence(error, None if self._state is on_entry else arguments)
                         raise
             finally:
-                self._is_stepping, self._configured = False, self._settings()  # an objective may keep notes on itself
+                self._is_stepping = False
                 if self._current.layout.bounds_move:
                     self._refresh_bounds(arguments)
 
@@ -338,7 +345,8 @@ class SVI:
 
     def _inputs(self, arguments: Arguments) -> tuple[Sequence[np.ndarray], Arguments, Sequence[np.ndarray]]:
         """What the replayer needs for the next step."""
-        self._state = state = self._current.write_patches()
+        state = self._current
+        state.write_patches()  # in case Ctrl-C came between the last step and the writing of its rows
         return state.variables.flat(), arguments, list(state.tables.values())
 
     def _retrying(self, attempt: Callable[[], Any]) -> Any:
@@ -357,24 +365,30 @@ class SVI:
 
     def _commit(self, steps: Steps) -> np.ndarray:
         """Move on to the state after these steps, and return their losses."""
-        before, (losses, changes) = self._current, steps.results
-        undo = {name: Patch(old.index[0], old.rows[0]) for name, (old, _) in changes.items()}
-        patches = {name: Patch(new.index[0], new.rows[0]) for name, (_, new) in changes.items()}
-        self._previous = before._replace(patches=undo) if undo else before, steps.taken
-        variables, bookmark = before.variables.like(steps.state), Bookmark(before.generator)
-        self._state = State(before.layout, variables, before.generator, bookmark, before.late, before.tables, patches)
-        self._state = self._state.write_patches()
+        layout, variables, generator, bookmark, late, tables, _ = self._current
+        losses, undo, patches = steps.results, {}, {}
+        if tables:  # there was just one step
+            losses, *changes = steps.results
+            for name, (index,), (rows,) in zip(tables, changes[::2], changes[1::2]):
+                undo[name], patches[name] = Patch(index, tables[name].take(index, 0)), Patch(index, rows)
+        self._previous = State(layout, variables, generator, bookmark, late, tables, undo), steps.taken
+        self._state = State(layout, variables.like(steps.state), generator, Bookmark(generator), late, tables, patches)
+        self._state.write_patches()
         return losses
 
     def _step_on(self, state: State, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Step:
         return Step(self.model, self.guide, self.optim, self.loss, state, args, kwargs)
 
-    def _take_step(self, flat: Sequence[Tensor], /, *args: Any, **kwargs: Any) -> tuple[list[Tensor], Outcome]:
-        """The function that is recorded and replayed. `flat` holds the variables, and then the tables."""
+    def _take_step(self, flat: Sequence[Tensor], /, *args: Any, **kwargs: Any) -> tuple[list[Tensor], Any]:
+        """The function that is recorded and replayed. `flat` holds the variables, and then the tables.
+
+        Its result is the loss, followed by the indices and the new rows of each table if there are any.
+        """
         state = self._current
         tables = flat[len(flat) - len(state.tables) :]
-        variables, outcome = self._step_on(state, args, kwargs).take(state.variables.like(flat), tables)
-        return variables.flat(), outcome
+        variables, loss, patches = self._step_on(state, args, kwargs).take(state.variables.like(flat), tables)
+        self._configured = self._settings()  # an objective may keep notes on itself, and those are no new settings
+        return variables.flat(), (loss, *chain(*patches)) if tables else loss
 
 
 def _as_steps(caller: str, count: Any) -> int:

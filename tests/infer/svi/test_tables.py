@@ -58,6 +58,7 @@ CASES = {  # a model, its guide, its objective, and the tables that should remai
     "second axis": (grouped, AutoNormal, None, 2),
     "embedding": (lambda y: pg.factor("f", -(pg.module("e", EMBEDDING)(INDEX % 40) ** 2)), None, None, 1),
     "repeats": (using(lambda w: w[INDEX, 1] * w[INDEX[0], ..., :1].T), None, None, 1),
+    "unread": (using(lambda w: pg.param("b", 1.0)), None, None, 1),
     "also whole": (using(lambda w: w[INDEX] + w.mean()), None, None, 0),
     "two axes": (using(lambda w: w[INDEX].sum() + w[:, np.array([1])]), None, None, 0),
     "in a scan": (using(in_a_scan), None, None, 0),
