@@ -9,7 +9,7 @@ import numpy as np
 
 from probgrad.infer.arrays import Array
 from probgrad.infer.density.policy import POLICY, Policy
-from probgrad.infer.density.target import Metric, Target
+from probgrad.infer.density.target import Target
 
 FARTHEST = 1e100  # a point beyond this is invalid, which keeps squares finite when an improper posterior runs away
 FAR_FAULTS = (ValueError, IndexError, ArithmeticError)
@@ -119,15 +119,6 @@ class Work:
             both = forgiving(lambda rows: np.column_stack(self.target.value_and_grad(rows)), points, 1 + self.dim)
             return _cleaned(points, both[:, 0], both[:, 1:])
         return _cleaned(points, *self.target.value_and_grad(points))
-
-    def trajectories(
-        self, positions: Array, momenta: Array, gradients: Array, step_sizes: Array, num_steps: int, metric: Metric
-    ) -> tuple[Array, Array, Array, Array]:
-        self.gradients += num_steps * len(positions)
-        positions, momenta, values, gradients = self.target.trajectories(
-            positions, np.ascontiguousarray(momenta), gradients, step_sizes, num_steps, metric
-        )
-        return positions, momenta, *_cleaned(positions, values, gradients)
 
 
 def forgiving(evaluate: Callable[[Array], Array], points: Array, width: int) -> Array:

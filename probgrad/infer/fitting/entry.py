@@ -8,6 +8,7 @@ import numpy as np
 
 from probgrad.autograd.context import Seed
 from probgrad.infer.fitting import guided
+from probgrad.infer.fitting.large import by_nesting, on_all_rows
 from probgrad.infer.fitting.options import Options, fitting
 from probgrad.infer.fitting.staged import by_stages
 from probgrad.infer.fitting.tuning import Optimum
@@ -44,7 +45,7 @@ def fit(
         seed: An integer or a NumPy Generator.
         progress: Force the bar on or off. By default it appears in a terminal or a notebook, once a fit is slow.
         max_steps: A bound on the steps of all the optimisers and samplers together. The answer is still checked.
-        num_draws: How many draws to store: 4,000 by default. HMC stores fewer if its chains mix sooner.
+        num_draws: How many draws to store: 4,000 by default. A very large posterior, or slow chains, store fewer.
         last_stage: Go no further than "gaussian" (the variational answer, uncorrected), "importance" or "mixture".
 
     Raises:
@@ -75,6 +76,8 @@ def _automatically(bound: BoundModel, options: Options) -> tuple[Posterior, Mode
         raise ValueError("fit found nothing to infer: the model has no latent site and no parameter.")
     whole = guided.without_subsampling(bound, joint.sites, options.budget.policy)
     if whole is None:
+        if not has_params and (posterior := on_all_rows(joint, options)):
+            return posterior, None
         guide = guided.automatic_guide(joint, options)
         return _with_guide(bound, guide, options), guide
     if not has_params:
@@ -90,7 +93,8 @@ def _automatically(bound: BoundModel, options: Options) -> tuple[Posterior, Mode
 
 def _by_stages(joint: Joint, options: Options, quiet: bool = False) -> Posterior:
     joint.refuse_noise()
-    return by_stages(CompiledTarget(joint.log_density, joint.dim, joint.bound.model, quiet), joint, options)
+    target = CompiledTarget(joint.log_density, joint.dim, joint.bound.model, quiet)
+    return by_nesting(target, joint, options) or by_stages(target, joint, options)
 
 
 def _with_guide(bound: BoundModel, guide: Model, options: Options) -> Posterior:

@@ -47,15 +47,18 @@ def by_stages(
     If `joint` holds only some of the rows that `target` scores, `infos` describes the sites at their full size.
     """
     options.require_room(joint.dim)
-    if joint.dim:
-        result = run_on(target, joint, options)
-        points, diagnostics, trace = _thinned(result.chains, options.num_draws), result.diagnostics, result.trace
-    elif math.isfinite(evidence := float(target.log_density(np.empty((1, 0)))[0])):
-        points, trace = np.empty((1, options.num_draws, 0)), np.empty(0)
+    if not joint.dim:
+        evidence = float(target.log_density(np.empty((1, 0)))[0])
+        if not math.isfinite(evidence):
+            raise no_starting_point(joint.explain_failure())
         diagnostics = Diagnostics("exact", True, log_evidence=evidence, log_evidence_se=0.0)
-    else:
-        raise no_starting_point(joint.explain_failure())
-    return at_points(joint, points, diagnostics, trace, options, infos)
+        return in_sites(joint, {}, (1, options.num_draws), diagnostics, np.empty(0), options, infos)
+    result = run_on(target, joint, options)
+    posterior = at_points(
+        joint, _thinned(result.chains, options.num_draws), result.diagnostics, result.trace, options, infos
+    )
+    statistics = {name: _thinned(each, options.num_draws).ravel() for name, each in result.statistics.items()}
+    return posterior._replace(sample_stats=statistics)
 
 
 def run_on(target: Target, joint: Joint, options: Options, modes_only: bool = False) -> Result:
@@ -125,7 +128,7 @@ def explained(error: NoStartingPointError | ImproperPosteriorError, joint: Joint
 
 def _thinned(chains: Array, num_draws: int) -> Array:
     """Chains are thinned evenly to about `num_draws` in all, and never padded with repeats."""
-    count, length, _ = chains.shape
+    count, length = chains.shape[:2]
     kept = math.ceil(num_draws / count)
     return chains[:, np.arange(kept) * length // kept] if kept < length else chains
 

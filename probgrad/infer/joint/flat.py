@@ -103,10 +103,9 @@ class Joint:
     def refuse_noise(self) -> None:
         """Refuse a model that draws random numbers of its own: line searches and weights need a fixed density."""
         bookmark = Bookmark(current_generator())
-        with deferred_checks():
-            self.bound.trace(
-                substitute(data={name: site.value for name, site in self.sites.items() if not site.is_observed})
-            )
+        values = {name: site.value for name, site in self.sites.items() if not site.is_observed}
+        with deferred_checks(), constrain({}):  # under which data shorter than a series start no forecast
+            self.bound.trace(substitute(data=values))
         if bookmark.has_drawn:
             raise ValueError(
                 "The model draws random numbers outside a sample statement, so its density is noisy. Make them a "

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 
-from probgrad.infer.arrays import Array
+from probgrad.infer.arrays import Array, Draws
 from probgrad.infer.density.gaussian import Gaussian
 from probgrad.infer.density.prior import Prior
 from probgrad.infer.density.target import Target
@@ -34,6 +34,7 @@ class Answer(NamedTuple):
 
     draws: Array  # (chains, length, D), equally weighted. Other stages give one chain, shuffled, perhaps with repeats
     diagnostics: Diagnostics  # with no advice
+    statistics: Draws = {}  # of each transition of the chains: (chains, length)
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,7 @@ class Result:
 
     chains: Array  # as in `Answer`
     diagnostics: Diagnostics
+    statistics: Draws
     approximation: Mixture  # the variational answer, a Gaussian per mode, best first
     trace: Array  # the best Gaussian's ELBO at each iteration
     work: Spent
@@ -87,9 +89,11 @@ def run_stages(
     work = Work(target, budget)
     with np.errstate(all="ignore"):  # trial points overflow, and then count as invalid
         ladder = _Ladder(work, rng, prior or Prior(target.dim), num_draws, last_stage, choose_form)
-        draws, diagnostics = ladder.climb(modes_only)
+        draws, diagnostics, statistics = ladder.climb(modes_only)
         fits = ladder.modes.fits
-        return Result(draws, ladder.concluded(diagnostics), Mixture.of(fits), np.array(fits[0].trace), work.so_far)
+        return Result(
+            draws, ladder.concluded(diagnostics), statistics, Mixture.of(fits), np.array(fits[0].trace), work.so_far
+        )
 
 
 def best_gaussian(target: Target, rng: np.random.Generator, budget: Budget) -> Gaussian:
@@ -267,7 +271,9 @@ class _Ladder:
             and (census or self.batch.weights).khat <= thresholds.MAX_KHAT
         )
         diagnostics = _with_evidence(diagnostics, source, is_sound)
-        return Answer(samples.draws.swapaxes(0, 1), diagnostics)
+        return Answer(
+            samples.draws.swapaxes(0, 1), diagnostics, {name: each.T for name, each in samples.statistics.items()}
+        )
 
     def _widest(self, gaps: Array) -> str:
         return self.prior.name_of(int(gaps.argmax()))

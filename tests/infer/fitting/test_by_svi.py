@@ -12,7 +12,7 @@ from probgrad.distributions import constraints
 from probgrad.infer.autoguide import AutoLaplaceApproximation, AutoMultivariateNormal, AutoNormal
 from probgrad.infer.density.policy import Policy
 from probgrad.infer.density.work import Budget
-from probgrad.infer.fitting import options
+from probgrad.infer.fitting import entry, options
 from tests.infer import known_models as known
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -27,6 +27,7 @@ def use_policy(monkeypatch, **sizes):
         return budgets[-1]
 
     monkeypatch.setattr(options, "Budget", budget)
+    monkeypatch.setattr(entry, "on_all_rows", lambda *args: None)  # so that small sizes lead to SVI
     return budgets
 
 

@@ -12,6 +12,7 @@ import probgrad as pg
 import probgrad.distributions as dist
 from probgrad import handlers
 from probgrad.distributions import constraints
+from probgrad.infer.fitting import entry
 from tests.infer import known_models as known
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -86,7 +87,9 @@ def test_max_steps():
         pg.fit(known.funnel(10, 1.0).model, seed=0, max_steps=3)
 
 
-def test_memory_is_linear_in_the_dimension():
+def test_memory_is_linear_in_the_dimension(monkeypatch):
+    monkeypatch.setattr(entry, "by_nesting", lambda *args: None)
+
     def peak(dim):
         tracemalloc.start()
         try:
