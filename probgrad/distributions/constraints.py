@@ -20,12 +20,14 @@ from probgrad.ops import checks
 __all__ = [
     "Constraint",
     "boolean",
+    "circular",
     "corr_cholesky",
     "corr_matrix",
     "extended_real",
     "greater_than",
     "greater_than_eq",
     "independent",
+    "integer",
     "integer_greater_than",
     "integer_interval",
     "interval",
@@ -49,6 +51,7 @@ __all__ = [
     "softplus_lower_cholesky",
     "softplus_positive",
     "unit_interval",
+    "zero_sum",
 ]
 
 Bound = float | Tensor
@@ -169,8 +172,11 @@ class IntegerInterval(Interval):
     is_discrete = True
 
     def __init__(self, lower_bound: Any, upper_bound: Any, *, name: str = "") -> None:
-        endless = isinstance(upper_bound, float) and upper_bound == math.inf
-        super().__init__(lower_bound, upper_bound, "low" if endless else "both", name=name)
+        has_low, has_high = (
+            not (isinstance(bound, float) and math.isinf(bound)) for bound in (lower_bound, upper_bound)
+        )
+        closed = ("both" if has_high else "low") if has_low else ("high" if has_high else "neither")
+        super().__init__(lower_bound, upper_bound, closed, name=name)
 
     def check(self, value: Any) -> Tensor:
         value = as_float(value)
@@ -272,6 +278,38 @@ class Simplex(Structured):
         checks.require_between(value.sum(-1), 1 - _slack(value), 1 + _slack(value), explain, "both")
 
 
+class Circular(Constraint):
+    """Angles in radians. It is no `Interval`, since its ends meet and so its bijection is not monotone."""
+
+    name = "circular"
+    lower_bound, upper_bound = -math.pi, math.pi
+
+    def check(self, value: Any) -> Tensor:
+        return abs(as_float(value)) <= math.pi
+
+    @property
+    def description(self) -> str:
+        return "an angle from -π to π"
+
+
+class ZeroSum(Constraint):
+    """Arrays that sum to zero along each of their last `event_dim` axes."""
+
+    is_fixed = True
+
+    def __init__(self, event_dim: int) -> None:
+        self.event_dim, self._free_entries = event_dim, _all_but_last
+
+    def check(self, value: Any) -> Tensor:
+        value, axes = as_float(value), tuple(range(-self.event_dim, 0))
+        size = abs(value).sum(axes)
+        largest_sum = sum(abs(value.sum(axis, keepdims=True)).max(axes) for axis in axes)
+        return (largest_sum <= _slack(value) * size) & (size < math.inf)
+
+    def __repr__(self) -> str:
+        return f"zero_sum({self.event_dim})"
+
+
 class MultinomialCounts(Constraint):
     """Vectors of counts that add up to `upper_bound`."""
 
@@ -299,6 +337,16 @@ def independent(base_constraint: Constraint, reinterpreted_batch_ndims: int) -> 
 def entrywise(constraint: Constraint) -> Constraint:
     """Undo `independent`."""
     return constraint.base_constraint if isinstance(constraint, IndependentConstraint) else constraint
+
+
+def bounds(constraint: Constraint) -> tuple[Bound, Bound]:
+    """The ends of a set of single numbers: infinite, if it does not say."""
+    return getattr(constraint, "lower_bound", -math.inf), getattr(constraint, "upper_bound", math.inf)
+
+
+def zero_sum(event_dim: int = 1) -> Constraint:
+    """Arrays that sum to zero along each of their last `event_dim` axes."""
+    return ZeroSum(event_dim)
 
 
 def interval(lower_bound: Any, upper_bound: Any) -> Interval:
@@ -410,7 +458,9 @@ positive = Interval(0, math.inf, "neither", name="positive")
 softplus_positive = Interval(0, math.inf, "neither", name="softplus_positive")
 nonnegative = Interval(0, math.inf, "low", name="nonnegative")
 unit_interval = Interval(0, 1, "both", name="unit_interval")
+circular = Circular()
 
+integer = IntegerInterval(-math.inf, math.inf, name="integer")
 boolean = IntegerInterval(0, 1, name="boolean")
 nonnegative_integer = IntegerInterval(0, math.inf, name="nonnegative_integer")
 positive_integer = IntegerInterval(1, math.inf, name="positive_integer")

@@ -40,6 +40,12 @@ class Delta(Distribution):
         each = where(value == self.v, 0.0, where(value == value, -math.inf, value.detach()))
         return sum_rightmost(each, self.event_dim) + self.log_density
 
+    def cdf(self, value: Any) -> Tensor:
+        if self.event_shape:
+            return super().cdf(value)
+        value = as_float(value)
+        return where(value < self.v, 0.0, where(value == value, self._per_batch(1.0), math.nan))
+
     @property
     def mean(self) -> Tensor:
         return self._per_coordinate(self.v)

@@ -290,6 +290,9 @@ class Wrapper(Distribution):
     def isf(self, q: Any) -> Tensor:
         return self._tail("isf", q)
 
+    def _quantile(self, log_below: Tensor, log_above: Tensor) -> Tensor:
+        return self._over_batch(self.base_dist._quantile(log_below, log_above))
+
 
 def core_of(fn: Any) -> Any:
     """The distribution inside any calls of `expand`, `to_event` and `mask`."""

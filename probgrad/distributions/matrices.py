@@ -1,5 +1,6 @@
 """Small pieces of algebra that families and transforms share, on batches of vectors and of matrices."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -92,3 +93,10 @@ def sum_of_others(x: Tensor) -> Tensor:
     total = x.sum(-1, keepdims=True)
     dominant = x > 0.75 * total
     return where(dominant, where(dominant, 0.0, x).sum(-1, keepdims=True), total - x)
+
+
+@cache
+def gauss_legendre() -> tuple[Tensor, Tensor]:
+    """Gauss-Legendre nodes and weights on [0, 1]."""
+    nodes, weights = np.polynomial.legendre.leggauss(64)
+    return constant((nodes + 1) / 2), constant(weights / 2)

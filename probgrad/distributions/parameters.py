@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from probgrad.autograd.tensor import Tensor, as_float, as_tensor
+from probgrad.autograd.tensor import Shape, Tensor, as_float, as_tensor
 from probgrad.distributions import constraints
 from probgrad.ops.checks import InvalidValueError, peek, require, require_between
 from probgrad.ops.logic import where
@@ -98,3 +98,12 @@ def as_flags(name: str, flags: Any) -> Tensor:
     is_set = flags != 0
     require(~is_set | (flags == 1), explain)
     return is_set
+
+
+def joint_batch_shape(family: str, **shapes: Shape) -> Shape:
+    """The batch shape of a distribution that is built from others, given the shape of each of its arguments."""
+    try:
+        return np.broadcast_shapes(*shapes.values())
+    except ValueError:
+        seen = ", ".join(f"{name} has shape {shape}" for name, shape in shapes.items())
+        raise ValueError(f"{family}: the parameters do not broadcast together: {seen}.") from None

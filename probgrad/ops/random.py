@@ -35,12 +35,14 @@ def distinct_rows(size: int, count: int) -> Tensor:
     return _rows.apply((), {"size": size, "n": count})
 
 
-def _sampler(name: str, needs: str, example: Example, **definition: Any) -> ArrayKernel:
+def _sampler(name: str, needs: str, example: Example, called: str = "", **definition: Any) -> ArrayKernel:
     """A draw whose kernel refuses parameters that validation skipped, or that give a count too large to hold."""
 
     def failure(error: Exception, *arrays: np.ndarray, **params: Any) -> Exception:
         seen = " and ".join(f"from {array.min(initial=np.inf)} to {array.max(initial=-np.inf)}" for array in arrays)
-        return InvalidValueError(f"A {name.split('_')[-1]} draw needs {needs}, but its parameters run {seen}.")
+        return InvalidValueError(
+            f"A {called or name.split('_')[-1]} draw needs {needs}, but its parameters run {seen}."
+        )
 
     return ArrayKernel(name, f"draws.{name}", effect=Effect.DRAW, failure=failure, examples=[example], **definition)
 
@@ -57,6 +59,7 @@ _poisson = _sampler("poisson", "a rate from 0 to 9e18", Example(_TRIALS))
 _binomial = _sampler("binomial", "under 9e18 trials, and a probability", Example(_TRIALS, _WEIGHTS, 1 - _WEIGHTS))
 _categorical = _sampler("categorical", "probabilities that are numbers", Example(_WEIGHTS, n=4))
 _multinomial = _sampler("multinomial", "under 9e18 trials, and probabilities", Example(np.array(9.0), _WEIGHTS))
+_von_mises = _sampler("von_mises", "a finite concentration", Example(_TRIALS), called="von Mises")
 
 
 def _entrywise(sampler: ArrayKernel, shape: Shape, *parameters: Any) -> Tensor:
@@ -70,6 +73,11 @@ def log_standard_gamma(concentration: Any, shape: Shape) -> Tensor:
 
 def poisson(rate: Any, shape: Shape) -> Tensor:
     return _entrywise(_poisson, shape, rate)
+
+
+def von_mises(concentration: Any, shape: Shape) -> Tensor:
+    """Angles about zero."""
+    return _entrywise(_von_mises, shape, concentration)
 
 
 def binomial(trials: Any, yes: Any, no: Any, shape: Shape) -> Tensor:

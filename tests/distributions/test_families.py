@@ -83,7 +83,7 @@ def test_moments_and_entropy_match_the_draws(case):
     draws, found = d.sample((DRAWS,), rng=1).numpy(), statistics(case, d)
     assert np.all(d.support.check(draws))
     checks = [(-d.log_prob(draws).numpy(), found["entropy"])] if case.has("entropy") else []
-    if case.has("variance"):
+    if case.has("variance") and d.support is not constraints.circular:
         mean, variance = found["mean"], found["variance"]
         finite = np.isfinite(variance)
         checks += [(draws[:, finite], mean[finite]), ((draws - mean)[:, finite] ** 2, variance[finite])]
@@ -142,7 +142,7 @@ def test_cdf_matches_the_reference_inside_and_outside_the_support(case):
     assert np.isnan(d.log_cdf(np.nan) + d.log_sf(np.nan)).all()
 
 
-@cases(lambda case: case.has("cdf"))
+@cases(lambda case: case.has("cdf") and case.parameters)
 def test_log_tails_have_the_right_slopes(case):
     d, (build, free) = case.build(), case.unconstrained()
     value = d.sample((2,), rng=5)
@@ -156,15 +156,18 @@ def test_log_tails_have_the_right_slopes(case):
 
 @cases(lambda case: case.has("icdf"))
 def test_icdf_matches_the_reference(case):
-    d, levels = case.build(), np.array([0, 1e-4, 0.2, 0.5, 0.9, 1 - 1e-4, 1, -0.1, 1.1, np.nan])
+    d, levels = case.build(), np.array([0, 1, 1e-4, 0.23, 0.51, 0.92, 1 - 1e-4, -0.1, 1.1, np.nan])
     column = levels.reshape(-1, *[1] * len(d.batch_shape))
-    quantiles = d.icdf(column)
+    quantiles, first = d.icdf(column), 2 * d.is_discrete  # SciPy puts a count's quantile at 0 below the support
     for index, reference in case.members():
-        assert_allclose(member(quantiles, index), reference.ppf(levels), rtol=1e-9, atol=1e-14)
+        assert_allclose(member(quantiles, index)[first:], reference.ppf(levels)[first:], rtol=1e-9, atol=1e-14)
     assert_allclose(d.isf(1 - column), quantiles, rtol=1e-9, atol=1e-14)
+    if d.is_discrete:
+        counts = d.sample((20,), rng=0)
+        assert_array_equal(d.icdf(d.cdf(counts)), counts)
 
 
-@cases()
+@cases(lambda case: case.parameters)
 def test_density_has_the_right_derivatives(case):
     d, (build, free) = case.build(), case.unconstrained()
     value = d.sample((2,), rng=5)
@@ -199,7 +202,7 @@ def test_rsample_gradients_are_unbiased(case):
     assert stats.ttest_1samp(gaps, 0).pvalue > UNLIKELY * 10
 
 
-@cases()
+@cases(lambda case: case.parameters)
 def test_no_gradient_flows_through_sample(case):
     d = case.build(**{name: pg.Tensor(value, requires_grad=True) for name, value in case.parameters.items()})
     assert not d.sample().requires_grad
@@ -216,7 +219,7 @@ def test_shapes(case, sample_shape):
         assert d.log_prob(value).shape == d.support.check(value).shape == sample_shape + d.batch_shape
 
 
-@cases()
+@cases(lambda case: case.parameters)
 def test_float32_stays_float32(case):
     d = case.build(**{name: value.astype(np.float32) for name, value in case.parameters.items()})
     value = d.sample((3,), rng=7)
@@ -283,6 +286,7 @@ def test_density_gradient_and_draws_replay(case):
             score, gradients = replayed(moved)
         for got, wanted in zip([score, *gradients], [expected_score, *expected]):
             assert_allclose(got, wanted, rtol=1e-9, atol=1e-11)
+    assert "python:" not in replayed.program
 
 
 @cases()
@@ -298,6 +302,7 @@ def test_every_family_has_a_row():
     exported = [getattr(dist, name) for name in dist.__all__]
     families = {each for each in exported if isinstance(each, type) and issubclass(each, dist.Distribution)}
     tested_apart = {dist.Distribution, dist.Delta, dist.ImproperUniform, dist.MaskedDistribution}
+    tested_apart |= {each for each in families if each.__module__.endswith(("spellings", "censored", "hurdle"))}
     assert {
         family for family in families - tested_apart if not any(isinstance(c.build(), family) for c in CASES)
     } == set()

@@ -11,6 +11,7 @@ from numpy.random.c_distributions cimport (
     random_poisson,
     random_standard_exponential,
     random_standard_normal,
+    random_vonmises,
 )
 
 from probgrad._kernels.types cimport INVALID, OK, real
@@ -208,4 +209,25 @@ cdef int multinomial(
     for j in range(k):
         draws[j] = _binomial(generator, left, weights[j], tails[j + 1]) if left else 0
         left -= draws[j]
+    return OK
+
+
+cdef double NORMAL_ANGLES = 1e6  # past this NumPy also draws normals, but rounds them as it wraps them about pi
+
+
+cdef int von_mises(
+    Py_ssize_t n,
+    bitgen_t* generator,
+    const double* concentration,  # [n]
+    double* draws,  # [n]
+) noexcept nogil:
+    """Angles about zero."""
+    cdef Py_ssize_t i
+    for i in range(n):
+        if not 0 <= concentration[i] < INFINITY:
+            return INVALID
+        if concentration[i] < NORMAL_ANGLES:
+            draws[i] = random_vonmises(generator, 0, concentration[i])
+        else:
+            draws[i] = random_standard_normal(generator) / sqrt(concentration[i])
     return OK

@@ -1,10 +1,11 @@
 """The Kalman filter and its gradient.
 
 A state of n numbers moves by z <- A z + Normal(drift, Q), and is seen through p numbers, y = H z + Normal(0, R).
+If no matrix varies with time, the covariances soon settle, and from then on only the means are computed.
 """
 # variants: baseline
 
-from libc.math cimport M_PI, log
+from libc.math cimport M_PI, fabs, log, sqrt
 
 from probgrad._kernels.recursions cimport (
     BOTH_TRANSPOSED,
@@ -45,6 +46,15 @@ cdef struct Slopes:
     double* y
     double* R
 
+cdef struct Information:  # the part of a step's slope in each matrix that does not depend on the observed values
+    double* A
+    double* Q
+    double* H
+    double* R
+
+cdef struct Product:  # factor * exp(log_rest), which spares a logarithm at most steps
+    double factor, log_rest
+
 cdef enum:
     SMALL_WORK = 64  # enough scratch for the sizes that get loops of their own, whose numbers then stay in registers
 
@@ -60,166 +70,233 @@ cdef inline void _symmetrise(Py_ssize_t n, double* a) noexcept nogil:
             a[i * n + j] = a[j * n + i] = 0.5 * (a[i * n + j] + a[j * n + i])
 
 
-cdef inline void _invert(Py_ssize_t p, double* a, double* determinant, double* log_determinant) noexcept nogil:
-    """Invert a positive definite matrix in place. Its determinant goes into a running product, to spare logarithms."""
+cdef inline bint _is_same(Py_ssize_t n, const double* a, const double* b) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(n):
+        if a[i] != b[i]:
+            return False
+    return True
+
+
+cdef inline bint _has_settled(Py_ssize_t n, const double* new, const double* old) noexcept nogil:
+    """Whether a positive semi-definite matrix has changed by no more than rounding, on the scale of its diagonal."""
+    cdef Py_ssize_t i, j
+    cdef double change
+    for i in range(n):
+        for j in range(i + 1):
+            change = new[i * n + j] - old[i * n + j]
+            if change != 0 and not fabs(change) <= 4e-16 * sqrt(new[i * n + i]) * sqrt(new[j * n + j]):
+                return False
+    return True
+
+
+cdef inline void _multiply(Product* running, double factor) noexcept nogil:
+    if 1e-100 < factor < 1e100 and 1e-100 < running.factor < 1e100:
+        running.factor *= factor
+    else:
+        running.log_rest += log(running.factor) + log(factor)
+        running.factor = 1
+
+
+cdef inline Product _invert(Py_ssize_t p, double* a) noexcept nogil:
+    """Invert a positive definite matrix in place, and return its determinant."""
     cdef Py_ssize_t i, j, k
-    cdef double pivot, inverse, weight
+    cdef double inverse, weight
+    cdef Product determinant = Product(1, 0)
     for k in range(p):
-        pivot = a[k * p + k]
-        if 1e-100 < pivot < 1e100 and 1e-100 < determinant[0] < 1e100:
-            determinant[0] *= pivot
-        else:
-            log_determinant[0] += log(determinant[0]) + log(pivot)
-            determinant[0] = 1
-        inverse, a[k * p + k] = 1 / pivot, 1
+        _multiply(&determinant, a[k * p + k])
+        inverse, a[k * p + k] = 1 / a[k * p + k], 1
         for j in range(p):
             a[k * p + j] *= inverse
         for i in range(p):
             if i != k:
                 weight, a[i * p + k] = a[i * p + k], 0
                 add(p, -weight, a + k * p, a + i * p)
+    return determinant
+
+
+cdef inline Product _next_covariance(
+    Py_ssize_t n, Py_ssize_t p, const Model* model, Py_ssize_t t, const boolean* seen,
+    double* P, double* gain, double* precision, double* work,
+) noexcept nogil:
+    """Take P through step t, find its gain and precision, and return the determinant of the innovation's covariance."""
+    cdef Py_ssize_t i, j
+    cdef Product determinant
+    cdef const double* A = model.A + at_step(t, model.As) * n * n
+    cdef const double* H = model.H + at_step(t, model.Hs) * p * n
+    cdef const double* R = model.R + at_step(t, model.Rs) * p * p
+    cdef double* AP = work
+    cdef double* HP = AP + n * n
+    product(n, n, n, A, P, PLAIN, AP)
+    copy(n * n, model.Q + at_step(t, model.Qs) * n * n, P)
+    add_product(n, n, n, 1, A, AP, SECOND_TRANSPOSED, P)
+    _symmetrise(n, P)
+
+    product(p, n, n, H, P, PLAIN, HP)
+    copy(p * p, R, precision)
+    add_product(p, n, p, 1, H, HP, SECOND_TRANSPOSED, precision)
+    _symmetrise(p, precision)
+    for i in range(p):
+        if not seen[i]:
+            for j in range(p):
+                precision[i * p + j] = precision[j * p + i] = 1 if i == j else 0
+    determinant = _invert(p, precision)
+    for i in range(p):
+        if not seen[i]:
+            precision[i * p + i] = 0
+    product(p, p, n, precision, HP, PLAIN, gain)
+
+    # Joseph's form, (I - K H) P (I - K H)' + K R K'. Its second half would be zero but for rounding, and restores
+    # what the first half loses when the observation is far sharper than the prediction.
+    add_product(n, p, n, -1, gain, HP, FIRST_TRANSPOSED, P)
+    product(p, n, n, H, P, SECOND_TRANSPOSED, HP)
+    add_product(p, p, n, -1, R, gain, PLAIN, HP)
+    add_product(n, p, n, -1, HP, gain, FIRST_TRANSPOSED, P)
+    _symmetrise(n, P)
+    return determinant
 
 
 cdef inline double _filter(
     Py_ssize_t n, Py_ssize_t p, Model model, const double* y, const boolean* seen, Filtered out, double* work,
 ) noexcept nogil:
     """Fill in `out` from its first mean and covariance, and return the log likelihood."""
-    cdef Py_ssize_t t, i, j, count = 0
-    cdef double squares = 0, determinant = 1, log_determinant = 0
-    cdef const double* A
-    cdef const double* H
-    cdef const double* R
+    cdef Py_ssize_t t, i, count = 0
+    cdef double squares = 0
+    cdef Product determinant = Product(1, 0), determinants = Product(1, 0)
+    cdef bint is_steady = False, is_homogeneous = max(model.As, model.Qs, model.Hs, model.Rs) == 1
     cdef double* m = work
     cdef double* moved = m + n
-    cdef double* P = moved + n
-    cdef double* AP = P + n * n
-    cdef double* HP = AP + n * n
-    cdef double* gain = HP + p * n
-    cdef double* S = gain + p * n
-    cdef double* v = S + p * p
+    cdef double* v = moved + n
     cdef double* pull = v + p
+    cdef double* P = pull + p
+    cdef double* gain = P + n * n
+    cdef double* precision = gain + p * n
     copy(n, out.means, m)
     copy(n * n, out.covariances, P)
     for t in range(model.steps):
-        A, H = model.A + at_step(t, model.As) * n * n, model.H + at_step(t, model.Hs) * p * n
-        R = model.R + at_step(t, model.Rs) * p * p
+        for i in range(p):
+            is_steady = is_steady and seen[t * p + i] == seen[(t - 1) * p + i]
+        if not is_steady:
+            determinant = _next_covariance(n, p, &model, t, seen + t * p, P, gain, precision, precision + p * p)
+            is_steady = is_homogeneous and _has_settled(n, P, out.covariances + t * n * n)
+        _multiply(&determinants, determinant.factor)
+        determinants.log_rest += determinant.log_rest
 
         copy(n, model.drift + at_step(t, model.drifts) * n, moved)
-        add_product(n, n, 1, 1, A, m, PLAIN, moved)
-        product(n, n, n, A, P, PLAIN, AP)
-        copy(n * n, model.Q + at_step(t, model.Qs) * n * n, P)
-        add_product(n, n, n, 1, A, AP, SECOND_TRANSPOSED, P)
-        _symmetrise(n, P)
-
+        add_product(n, n, 1, 1, model.A + at_step(t, model.As) * n * n, m, PLAIN, moved)
         copy(p, y + t * p, v)
-        add_product(p, n, 1, -1, H, moved, PLAIN, v)
-        product(p, n, n, H, P, PLAIN, HP)
-        copy(p * p, R, S)
-        add_product(p, n, p, 1, H, HP, SECOND_TRANSPOSED, S)
-        _symmetrise(p, S)
-        for i in range(p):
-            if not seen[t * p + i]:
-                v[i] = 0
-                for j in range(p):
-                    S[i * p + j] = S[j * p + i] = 1 if i == j else 0
-        _invert(p, S, &determinant, &log_determinant)
+        add_product(p, n, 1, -1, model.H + at_step(t, model.Hs) * p * n, moved, PLAIN, v)
         for i in range(p):
             if seen[t * p + i]:
                 count += 1
             else:
-                S[i * p + i] = 0
-        product(p, p, 1, S, v, PLAIN, pull)
+                v[i] = 0
+        product(p, p, 1, precision, v, PLAIN, pull)
         add_product(1, p, 1, 1, v, pull, PLAIN, &squares)
-
-        product(p, p, n, S, HP, PLAIN, gain)
         copy(n, moved, m)
         add_product(1, p, n, 1, v, gain, PLAIN, m)
-        # Joseph's form, (I - K H) P (I - K H)' + K R K'. Its second half would be zero but for rounding, and restores
-        # what the first half loses when the observation is far sharper than the prediction.
-        add_product(n, p, n, -1, gain, HP, FIRST_TRANSPOSED, P)
-        product(p, n, n, H, P, SECOND_TRANSPOSED, HP)
-        add_product(p, p, n, -1, R, gain, PLAIN, HP)
-        add_product(n, p, n, -1, HP, gain, FIRST_TRANSPOSED, P)
-        _symmetrise(n, P)
 
         copy(n, m, out.means + (t + 1) * n)
         copy(n * n, P, out.covariances + (t + 1) * n * n)
         copy(p * n, gain, out.gains + t * p * n)
-        copy(p * p, S, out.precisions + t * p * p)
+        copy(p * p, precision, out.precisions + t * p * p)
         copy(p, pull, out.pulls + t * p)
-    return -0.5 * (squares + log_determinant + log(determinant) + count * log(2 * M_PI))
+    return -0.5 * (squares + determinants.log_rest + log(determinants.factor) + count * log(2 * M_PI))
+
+
+cdef inline bint _earlier_information(
+    Py_ssize_t n, Py_ssize_t p, const Model* model, const Filtered* filtered, Py_ssize_t t,
+    double* N, Information terms, double* work,
+) noexcept nogil:
+    """Take N back through step t, fill in that step's `terms`, and say whether N has settled."""
+    cdef bint is_settled
+    cdef const double* A = model.A + at_step(t, model.As) * n * n
+    cdef const double* H = model.H + at_step(t, model.Hs) * p * n
+    cdef const double* gain = filtered.gains + t * p * n
+    cdef const double* precision = filtered.precisions + t * p * p
+    cdef double* KN = work
+    cdef double* AN = KN + p * n
+    cdef double* earlier = AN + n * n
+    product(p, n, n, gain, N, PLAIN, KN)
+    copy(p * p, precision, terms.R)
+    add_product(p, n, p, 1, KN, gain, SECOND_TRANSPOSED, terms.R)
+    copy(p * n, gain, terms.H)
+    add_product(p, n, n, -1, KN, filtered.covariances + (t + 1) * n * n, PLAIN, terms.H)
+
+    copy(n * n, N, terms.Q)
+    add_product(n, p, n, -1, KN, H, FIRST_TRANSPOSED, terms.Q)
+    product(p, n, n, gain, terms.Q, PLAIN, KN)
+    add_product(p, p, n, -1, precision, H, PLAIN, KN)
+    add_product(n, p, n, -1, H, KN, FIRST_TRANSPOSED, terms.Q)
+    _symmetrise(n, terms.Q)
+
+    product(n, n, n, A, terms.Q, FIRST_TRANSPOSED, AN)
+    product(n, n, n, AN, filtered.covariances + t * n * n, FIRST_TRANSPOSED, terms.A)
+    product(n, n, n, A, AN, BOTH_TRANSPOSED, earlier)
+    is_settled = _has_settled(n, earlier, N)
+    copy(n * n, earlier, N)
+    return is_settled
+
+
+cdef inline void _add_slope(
+    Py_ssize_t rows, Py_ssize_t columns, double weight, const double* a, const double* b, const double* term,
+    double* out,
+) noexcept nogil:
+    """out += weight * (outer(a, b) - term)."""
+    cdef Py_ssize_t i, j
+    for i in range(rows):
+        for j in range(columns):
+            out[i * columns + j] += weight * (a[i] * b[j] - term[i * columns + j])
 
 
 cdef inline void _smooth(
     Py_ssize_t n, Py_ssize_t p, Model model, Filtered filtered, Slopes by, double* work,
 ) noexcept nogil:
-    """The disturbance smoother (Durbin and Koopman, 2012, chapter 4), whose terms are the likelihood's slopes.
+    """The disturbance smoother, whose terms are the likelihood's slopes.
 
-    The slope in the state's mean is r, and that in its covariance (r r' - N) / 2. In the observation's, u and D.
+    The slope in the state's mean is r, and that in its covariance (r r' - N) / 2. That in the observation's mean is u.
     """
-    cdef Py_ssize_t t
-    cdef const double* A
-    cdef const double* H
+    cdef Py_ssize_t t, i
+    cdef bint is_steady = False, is_homogeneous = max(model.As, model.Hs) == 1
     cdef const double* P
-    cdef const double* gain
-    cdef const double* precision
-    cdef double* slope
     cdef double* r = work
     cdef double* earlier = r + n
     cdef double* smoothed = earlier + n
-    cdef double* N = smoothed + n
-    cdef double* AN = N + n * n
-    cdef double* KN = AN + n * n
-    cdef double* D = KN + p * n
-    cdef double* u = D + p * p
+    cdef double* u = smoothed + n
+    cdef double* N = u + p
+    cdef Information terms = Information(N + n * n, N + 2 * n * n, N + 3 * n * n, N + 3 * n * n + p * n)
     fill(n, 0, r)
     fill(n * n, 0, N)
     copy(n, filtered.means + model.steps * n, smoothed)
     for t in range(model.steps - 1, -1, -1):
-        A, H = model.A + at_step(t, model.As) * n * n, model.H + at_step(t, model.Hs) * p * n
-        gain, precision = filtered.gains + t * p * n, filtered.precisions + t * p * p
-
-        # Back through the observation.
-        copy(p, filtered.pulls + t * p, u)
-        add_product(p, n, 1, -1, gain, r, PLAIN, u)
-        product(p, n, n, gain, N, PLAIN, KN)
-        copy(p * p, precision, D)
-        add_product(p, n, p, 1, KN, gain, SECOND_TRANSPOSED, D)
-        fill(p, 0, by.y + t * p)
-        add(p, -1, u, by.y + t * p)
-        slope = by.R + at_step(t, model.Rs) * p * p
-        add_product(p, 1, p, 0.5, u, u, PLAIN, slope)
-        add(p * p, -0.5, D, slope)
-        slope = by.H + at_step(t, model.Hs) * p * n
-        add_product(p, 1, n, 1, u, smoothed, PLAIN, slope)
-        add(p * n, -1, gain, slope)
-        add_product(p, n, n, 1, KN, filtered.covariances + (t + 1) * n * n, PLAIN, slope)
-        add_product(1, p, n, 1, u, H, PLAIN, r)
-        add_product(n, p, n, -1, KN, H, FIRST_TRANSPOSED, N)
-        product(p, n, n, gain, N, PLAIN, KN)
-        add_product(p, p, n, -1, precision, H, PLAIN, KN)
-        add_product(n, p, n, -1, H, KN, FIRST_TRANSPOSED, N)
-        _symmetrise(n, N)
-
-        # Back through the transition.
         P = filtered.covariances + t * n * n
+        is_steady = (
+            is_steady
+            and _is_same(2 * n * n, P, P + n * n)
+            and _is_same(p * n, filtered.gains + t * p * n, filtered.gains + (t + 1) * p * n)
+            and _is_same(p * p, filtered.precisions + t * p * p, filtered.precisions + (t + 1) * p * p)
+        )
+        if not is_steady:
+            is_steady = _earlier_information(n, p, &model, &filtered, t, N, terms, terms.R + p * p) and is_homogeneous
+
+        copy(p, filtered.pulls + t * p, u)
+        add_product(p, n, 1, -1, filtered.gains + t * p * n, r, PLAIN, u)
+        for i in range(p):
+            by.y[t * p + i] = -u[i]
+        _add_slope(p, p, 0.5, u, u, terms.R, by.R + at_step(t, model.Rs) * p * p)
+        _add_slope(p, n, 1, u, smoothed, terms.H, by.H + at_step(t, model.Hs) * p * n)
+        add_product(1, p, n, 1, u, model.H + at_step(t, model.Hs) * p * n, PLAIN, r)
+
         add(n, 1, r, by.drift + at_step(t, model.drifts) * n)
-        slope = by.Q + at_step(t, model.Qs) * n * n
-        add_product(n, 1, n, 0.5, r, r, PLAIN, slope)
-        add(n * n, -0.5, N, slope)
-        product(n, n, 1, A, r, FIRST_TRANSPOSED, earlier)
-        product(n, n, n, A, N, FIRST_TRANSPOSED, AN)
+        _add_slope(n, n, 0.5, r, r, terms.Q, by.Q + at_step(t, model.Qs) * n * n)
+        product(1, n, n, r, model.A + at_step(t, model.As) * n * n, PLAIN, earlier)
         copy(n, filtered.means + t * n, smoothed)
-        add_product(n, n, 1, 1, P, earlier, PLAIN, smoothed)
-        slope = by.A + at_step(t, model.As) * n * n
-        add_product(n, 1, n, 1, r, smoothed, PLAIN, slope)
-        add_product(n, n, n, -1, AN, P, FIRST_TRANSPOSED, slope)
+        add_product(1, n, n, 1, earlier, P, PLAIN, smoothed)
+        _add_slope(n, n, 1, r, smoothed, terms.A, by.A + at_step(t, model.As) * n * n)
         copy(n, earlier, r)
-        product(n, n, n, A, AN, BOTH_TRANSPOSED, N)
     copy(n, r, by.mean)
     fill(n * n, 0, by.covariance)
-    add_product(n, 1, n, 0.5, r, r, PLAIN, by.covariance)
-    add(n * n, -0.5, N, by.covariance)
+    _add_slope(n, n, 0.5, r, r, N, by.covariance)
 
 
 cdef int kalman(
@@ -246,7 +323,7 @@ cdef int kalman(
     double* gains,  # [steps, p, n]
     double* precisions,  # [steps, p, p]
     double* pulls,  # [steps, p]
-    double* work,  # [2 * n + 2 * p + 3, n + p] scratch
+    double* work,  # [6 * n + 2 * p + 3, n + p] scratch
 ) noexcept nogil:
     cdef Model model = Model(steps, As, drifts, Qs, Hs, Rs, A, drift, Q, H, R)
     cdef Filtered out = Filtered(means, covariances, gains, precisions, pulls)
@@ -296,7 +373,7 @@ cdef int kalman_slopes(
     double* by_H,  # [Hs, p, n]
     double* by_y,  # [steps, p]
     double* by_R,  # [Rs, p, p]
-    double* work,  # [2 * n + 2 * p + 3, n + p] scratch
+    double* work,  # [6 * n + 2 * p + 3, n + p] scratch
 ) noexcept nogil:
     cdef Model model = Model(steps, As, drifts, Qs, Hs, Rs, A, drift, Q, H, R)
     cdef Filtered filtered = Filtered(

@@ -1,9 +1,11 @@
 """The beta distribution."""
 
+import math
 from typing import Any
 
 from probgrad.autograd.tensor import Shape, Tensor, as_float
 from probgrad.distributions import constraints
+from probgrad.distributions.distribution import Distribution
 from probgrad.distributions.from_gammas import FromGammas, only_slope
 from probgrad.distributions.kl import register_kl
 from probgrad.distributions.parameters import as_probability
@@ -47,6 +49,16 @@ class Beta(FromGammas):
         inside = incomplete.betaincc(self.concentration1, self.concentration0, value)
         return where(value <= 0.0, 1.0, where(value >= 1.0, 0.0, inside))
 
+    def log_cdf(self, value: Any) -> Tensor:
+        value = as_float(value)
+        inside = incomplete.log_beta_cdf(self.concentration1, self.concentration0, value, 1.0 - value)
+        return where(value <= 0.0, -math.inf, where(value >= 1.0, 0.0, inside))
+
+    def log_sf(self, value: Any) -> Tensor:
+        value = as_float(value)
+        inside = incomplete.log_beta_cdf(self.concentration0, self.concentration1, 1.0 - value, value)
+        return where(value <= 0.0, 0.0, where(value >= 1.0, -math.inf, inside))
+
     def isf(self, q: Any) -> Tensor:
         return incomplete.betainccinv(self.concentration1, self.concentration0, as_probability(q))
 
@@ -65,6 +77,22 @@ class Beta(FromGammas):
     def entropy(self) -> Tensor:
         a, b = self.concentration1, self.concentration0
         return self._per_batch(gamma_entropy(a) + gamma_entropy(b) - gamma_entropy(a + b) - digamma(a + b))
+
+
+class BetaProportion(Beta):
+    """The beta distribution with this `mean`, whose two concentrations add up to `concentration`."""
+
+    arg_constraints = {"mean": constraints.open_interval(0, 1), "concentration": constraints.positive}
+    concentration: Tensor
+
+    def __init__(self, mean: Any, concentration: Any, *, validate_args: bool | None = None) -> None:
+        Distribution.__init__(self, mean=mean, concentration=concentration, validate_args=validate_args)
+        share = vars(self)["mean"]
+        self.concentration1, self.concentration0 = share * self.concentration, (1.0 - share) * self.concentration
+
+    @Beta.mean.setter  # type: ignore[attr-defined, misc]
+    def mean(self, value: Tensor) -> None:
+        self.__dict__["mean"] = value  # the name of a parameter here, as well as of a statistic
 
 
 # Two gammas of one rate are a beta share and an independent total, so the beta's divergence is theirs less the total's.

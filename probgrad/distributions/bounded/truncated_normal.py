@@ -1,7 +1,6 @@
 """The truncated normal, measured from its mode so that it holds however far out or narrow its interval is."""
 
 import math
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,7 @@ import numpy as np
 from probgrad.autograd.tensor import Shape, Tensor, as_float
 from probgrad.distributions import constraints
 from probgrad.distributions.distribution import Distribution
-from probgrad.distributions.matrices import constant
+from probgrad.distributions.matrices import gauss_legendre
 from probgrad.distributions.parameters import as_probability, require_ordered
 from probgrad.ops.arithmetic import maximum, minimum
 from probgrad.ops.elementary import exp, log, log1p, sqrt
@@ -41,13 +40,6 @@ def _log_area(a: Tensor, b: Tensor, width: Tensor) -> Tensor:
 def _log_area_beyond(a: Tensor) -> Tensor:
     """`_log_area` from a to infinity, which needs fewer operations."""
     return log(_ROOT_HALF_PI * where(a > 0.0, erfcx(_ROOT_HALF * a), erfc(_ROOT_HALF * a)))
-
-
-@cache
-def _quadrature() -> tuple[Tensor, Tensor]:
-    """Gauss-Legendre nodes and weights on [0, 1]."""
-    nodes, weights = np.polynomial.legendre.leggauss(64)
-    return constant((nodes + 1) / 2), constant(weights / 2)
 
 
 class TruncatedNormal(Distribution):
@@ -157,7 +149,7 @@ class TruncatedNormal(Distribution):
         slope = self._standardised(mode)
         reach = (80.0 / (abs(slope) + sqrt(slope * slope + 80.0))).detach()  # where the density is down by e^40
         start, end = maximum((self.low - mode) / self.scale, -reach), minimum((self.high - mode) / self.scale, reach)
-        nodes, weights = _quadrature()
+        nodes, weights = gauss_legendre()
         span = (end - start)[..., None]
         offsets = start[..., None] + span * nodes
         log_heights = -offsets * (slope[..., None] + 0.5 * offsets)

@@ -1,18 +1,21 @@
 """Finite mixtures, with the choice of component summed out."""
 
+from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from probgrad.autograd.primitives import broadcast_to, reshape
-from probgrad.autograd.tensor import Shape, Tensor, as_tensor
+from probgrad.autograd.tensor import Shape, Tensor, as_float, as_tensor
 from probgrad.distributions import constraints
 from probgrad.distributions.constraints import Constraint, IntegerInterval, Interval
 from probgrad.distributions.counts.categorical import Categorical
 from probgrad.distributions.counts.trials import Bernoulli
 from probgrad.distributions.distribution import Distribution, ExpandedDistribution
 from probgrad.distributions.matrices import broadcast_shapes
-from probgrad.ops.arithmetic import chain
+from probgrad.distributions.parameters import joint_batch_shape
+from probgrad.ops.arithmetic import chain, maximum, minimum
 from probgrad.ops.elementary import exp
 from probgrad.ops.reductions import logsumexp
 from probgrad.ops.shape import expand_dims, moveaxis, stack
@@ -41,41 +44,29 @@ def chosen_component(every: Any, chosen: Tensor) -> Tensor:
     return reshape(np.take_along_axis(every, index, chosen.ndim), chosen.shape + every.shape[chosen.ndim + 1 :])
 
 
-class MixtureSameFamily(Distribution):
-    """A draw from one member of `component_distribution`'s last batch axis, chosen by a Categorical."""
+class _Mixture(Distribution):
+    """A draw from one of several components, chosen by `mixing_distribution`."""
 
-    def __init__(
-        self,
-        mixing_distribution: Distribution,
-        component_distribution: Distribution,
-        *,
-        validate_args: bool | None = None,
-    ) -> None:
-        mixing, components = mixing_distribution, component_distribution
+    def _set_weights(self, mixing: Distribution) -> None:
         if not getattr(mixing, "has_enumerate_support", False) or mixing.event_shape:
-            raise TypeError(f"MixtureSameFamily: mixing_distribution must be a Categorical, not {mixing!r}.")
-        self._choices = mixing.enumerate_support(expand=False)
+            raise TypeError(f"{type(self).__name__}: mixing_distribution must be a Categorical, not {mixing!r}.")
+        self.mixing_distribution, self._choices = mixing, mixing.enumerate_support(expand=False)
         self.mixture_size = len(self._choices)
-        if components.batch_shape[-1:] != (self.mixture_size,):
-            raise ValueError(
-                f"MixtureSameFamily: there are {self.mixture_size} weights, so the components' batch shape must end in "
-                f"{self.mixture_size}, but it is {components.batch_shape}. Vector components need to_event(1)."
-            )
-        self.mixing_distribution, self.component_distribution = mixing, components
-        super().__init__(broadcast_shapes(mixing.batch_shape, components.batch_shape[:-1]), components.event_shape)
-        self._axis = -1 - self.event_dim  # of the components, in a draw of them all
-
-    def __repr__(self) -> str:
-        return f"MixtureSameFamily({self.mixing_distribution!r}, {self.component_distribution!r})"
 
     @property
-    def dtype(self) -> np.dtype:
-        return self.component_distribution.dtype
+    def _axis(self) -> int:
+        """That of the components, in a draw of them all."""
+        return -1 - self.event_dim
 
-    @property
-    def support(self) -> Constraint:
-        """The components' own, or the interval that spans them if their bounds differ."""
-        return spanning_support(self.component_distribution)
+    def _of_each(self, method: str, value: Tensor) -> Tensor:
+        """A method of every component at `value`, along a new last axis."""
+        raise NotImplementedError
+
+    def _moment_of_each(self, name: str) -> Tensor:
+        raise NotImplementedError
+
+    def _draw_each(self, sample_shape: Shape) -> Tensor:
+        raise NotImplementedError
 
     def _log_weights(self) -> Tensor:
         return moveaxis(self.mixing_distribution.log_prob(self._choices), 0, -1)
@@ -89,26 +80,10 @@ class MixtureSameFamily(Distribution):
         weights = mixing.probs if isinstance(mixing, Categorical) else stack(mixing._chances()[::-1], -1)
         return broadcast_to(weights, (*self.mixing_distribution.batch_shape, self.mixture_size))
 
-    def draw(self, sample_shape: Shape) -> Tensor:
-        chosen = self.mixing_distribution.expand(self.batch_shape).draw(sample_shape)
-        every = self.component_distribution.expand((*self.batch_shape, self.mixture_size)).draw(sample_shape)
-        return chosen_component(every, chosen)
-
-    def _component_scores(self, value: Any) -> Tensor:
-        value = self._as_event(value) if self.event_shape else as_tensor(value)
-        return self.component_distribution.log_prob(expand_dims(value, self._axis))
-
-    def component_log_probs(self, value: Any) -> Tensor:
-        """The joint log density of `value` and each component, along a new last axis."""
-        return self._log_weights() + self._component_scores(value)
-
     def _log_average(self, logs: Tensor) -> Tensor:
         """The logarithm of the weighted mean of exp(logs), along the last axis."""
         weights = self._given_weights()  # through its logarithm, a weight of exactly zero would have no slope
         return logsumexp(self._log_weights() + logs, -1) if weights is None else logsumexp(logs, -1, b=weights)
-
-    def log_prob(self, value: Any) -> Tensor:
-        return self._log_average(self._component_scores(value))
 
     def _average(self, per_component: Tensor) -> Tensor:
         weights = self._given_weights()
@@ -116,27 +91,154 @@ class MixtureSameFamily(Distribution):
         weights = reshape(weights, (*weights.shape, *[1] * self.event_dim))
         return chain(weights, per_component).sum(self._axis)  # a weight of zero hides an infinite moment
 
+    def draw(self, sample_shape: Shape) -> Tensor:
+        chosen = self.mixing_distribution.expand(self.batch_shape).draw(sample_shape)
+        return chosen_component(self._draw_each(sample_shape), chosen - self._choices.ravel()[0])
+
+    def _scores(self, value: Any) -> Tensor:
+        return self._of_each("log_prob", self._as_event(value) if self.event_shape else as_tensor(value))
+
+    def component_log_probs(self, value: Any) -> Tensor:
+        """The joint log density of `value` and each component, along a new last axis."""
+        return self._log_weights() + self._scores(value)
+
+    def log_prob(self, value: Any) -> Tensor:
+        return self._log_average(self._scores(value))
+
     @property
     def mean(self) -> Tensor:
-        return self._average(self.component_distribution.mean)
+        return self._average(self._moment_of_each("mean"))
 
     @property
     def variance(self) -> Tensor:
-        components = self.component_distribution
-        return self._average(components.variance + (components.mean - expand_dims(self.mean, self._axis)) ** 2)
+        offsets = self._moment_of_each("mean") - expand_dims(self.mean, self._axis)
+        return self._average(self._moment_of_each("variance") + offsets**2)
 
-    def cdf(self, value: Any) -> Tensor:
-        if self.event_shape:
-            return super().cdf(value)
-        return self._average(self.component_distribution.cdf(expand_dims(value, -1)))
-
-    def sf(self, value: Any) -> Tensor:
-        if self.event_shape:
-            return super().sf(value)
-        return self._average(self.component_distribution.sf(expand_dims(value, -1)))
-
-    def _log_tails(self, value: Tensor) -> tuple[Tensor, Tensor]:
+    def _tails(self, method: str, value: Any) -> Tensor:
         if self.event_shape:
             raise self._lacks("cdf")
-        components, value = self.component_distribution, expand_dims(value, -1)
-        return self._log_average(components.log_cdf(value)), self._log_average(components.log_sf(value))
+        return self._of_each(method, as_float(value))
+
+    def cdf(self, value: Any) -> Tensor:
+        return self._average(self._tails("cdf", value))
+
+    def sf(self, value: Any) -> Tensor:
+        return self._average(self._tails("sf", value))
+
+    def _log_tails(self, value: Tensor) -> tuple[Tensor, Tensor]:
+        return self._log_average(self._tails("log_cdf", value)), self._log_average(self._tails("log_sf", value))
+
+
+class MixtureSameFamily(_Mixture):
+    """A draw from one member of `component_distribution`'s last batch axis, chosen by a Categorical."""
+
+    def __init__(
+        self,
+        mixing_distribution: Distribution,
+        component_distribution: Distribution,
+        *,
+        validate_args: bool | None = None,
+    ) -> None:
+        self._set_weights(mixing_distribution)
+        self.component_distribution = components = component_distribution
+        if components.batch_shape[-1:] != (self.mixture_size,):
+            raise ValueError(
+                f"MixtureSameFamily: there are {self.mixture_size} weights, so the components' batch shape must end in "
+                f"{self.mixture_size}, but it is {components.batch_shape}. Vector components need to_event(1)."
+            )
+        super().__init__(
+            broadcast_shapes(mixing_distribution.batch_shape, components.batch_shape[:-1]), components.event_shape
+        )
+
+    def __repr__(self) -> str:
+        return f"MixtureSameFamily({self.mixing_distribution!r}, {self.component_distribution!r})"
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.component_distribution.dtype
+
+    @property
+    def support(self) -> Constraint:
+        """The components' own, or the interval that spans them if their bounds differ."""
+        return spanning_support(self.component_distribution)
+
+    def _of_each(self, method: str, value: Tensor) -> Tensor:
+        return getattr(self.component_distribution, method)(expand_dims(value, self._axis))
+
+    def _moment_of_each(self, name: str) -> Tensor:
+        return getattr(self.component_distribution, name)
+
+    def _draw_each(self, sample_shape: Shape) -> Tensor:
+        return self.component_distribution.expand((*self.batch_shape, self.mixture_size)).draw(sample_shape)
+
+
+def _joint_support(components: Sequence[Distribution]) -> Constraint:
+    """The one support of these distributions, or the interval that spans theirs."""
+    first, supports = components[0].support, [constraints.entrywise(each.support) for each in components]
+    if all(each is supports[0] for each in supports):
+        return first
+    if not all(isinstance(each, Interval) for each in supports):
+        if all(each == supports[0] for each in supports):
+            return first
+        raise ValueError(
+            f"MixtureGeneral: the components have the supports {supports}. Say which holds them all, with `support=`."
+        )
+    lows, highs = zip(*map(constraints.bounds, supports))
+    low = min(lows) if all(isinstance(each, float) for each in lows) else reduce(minimum, lows)
+    high = max(highs) if all(isinstance(each, float) for each in highs) else reduce(maximum, highs)
+    span = IntegerInterval if all(each.is_discrete for each in supports) else Interval
+    return constraints.independent(span(low, high), components[0].event_dim)
+
+
+class MixtureGeneral(_Mixture):
+    """A draw from one of a list of distributions, of any families, chosen by a Categorical.
+
+    Unless it is given, `support` is the components' own, or the interval that spans theirs.
+    """
+
+    def __init__(
+        self,
+        mixing_distribution: Distribution,
+        component_distributions: Sequence[Distribution],
+        *,
+        support: Constraint | None = None,
+        validate_args: bool | None = None,
+    ) -> None:
+        self._set_weights(mixing_distribution)
+        components = component_distributions
+        if not isinstance(components, Sequence) or not all(isinstance(each, Distribution) for each in components):
+            raise TypeError(f"MixtureGeneral takes a list of distributions, not {components!r}.")
+        if len(components) != self.mixture_size or len({each.event_shape for each in components}) != 1:
+            raise ValueError(
+                f"MixtureGeneral: there are {self.mixture_size} weights, so it needs as many components of one event "
+                f"shape, but theirs are {[each.event_shape for each in components]}."
+            )
+        shapes = {f"component {position}": each.batch_shape for position, each in enumerate(components)}
+        super().__init__(
+            joint_batch_shape("MixtureGeneral", mixing_distribution=mixing_distribution.batch_shape, **shapes),
+            components[0].event_shape,
+        )
+        self.component_distributions = list(components)
+        self.support = _joint_support(components) if support is None else support
+
+    def __repr__(self) -> str:
+        return f"MixtureGeneral({self.mixing_distribution!r}, {self.component_distributions!r})"
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.result_type(*(each.dtype for each in self.component_distributions))
+
+    def _stacked(self, parts: Sequence[Any], axis: int) -> Tensor:
+        shape = np.broadcast_shapes(*(part.shape for part in parts))
+        return stack([broadcast_to(part, shape) for part in parts], axis)
+
+    def _of_each(self, method: str, value: Tensor) -> Tensor:
+        return self._stacked([getattr(each, method)(value) for each in self.component_distributions], -1)
+
+    def _moment_of_each(self, name: str) -> Tensor:
+        return self._stacked([getattr(each, name) for each in self.component_distributions], self._axis)
+
+    def _draw_each(self, sample_shape: Shape) -> Tensor:
+        return stack(
+            [each.expand(self.batch_shape).draw(sample_shape) for each in self.component_distributions], self._axis
+        )

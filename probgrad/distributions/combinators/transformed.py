@@ -20,6 +20,14 @@ from probgrad.ops.checks import peek
 from probgrad.ops.logic import where
 
 
+def _support_of(base: Distribution) -> Constraint:
+    """To a transform, an angle is a number in an interval."""
+    support = base.support
+    if constraints.entrywise(support) is constraints.circular:
+        return constraints.independent(constraints.interval(-math.pi, math.pi), support.event_dim)
+    return support
+
+
 def _fits(subset: Constraint, domain: Constraint) -> bool:
     """False if `subset` certainly reaches outside `domain`, or has other dimensions."""
     subset, domain = constraints.entrywise(subset), constraints.entrywise(domain)
@@ -35,7 +43,7 @@ def _fits(subset: Constraint, domain: Constraint) -> bool:
 
 def _warn_if_outside_a_domain(base: Distribution, steps: Sequence[Transform]) -> None:
     """A warning and not an error, since a base such as Normal(100, 1) is positive for every practical purpose."""
-    subset = base.support
+    subset = _support_of(base)
     for position, step in enumerate(steps):
         is_plain = (constraints.entrywise(each.domain) is constraints.real for each in steps[position:])
         if not constraints.entrywise(subset)._free_entries and all(is_plain):
@@ -92,14 +100,16 @@ class TransformedDistribution(Distribution):
             raise ValueError(f"{transforms!r} would stretch the event shape {base.event_shape} of {base!r}.")
         self.base_dist = base.to_event(event_dim - base.event_dim)
         self.has_rsample = base.has_rsample
-        super().__init__(self.base_dist.batch_shape, shape[len(self.base_dist.batch_shape) :])
+        super().__init__(
+            self.base_dist.batch_shape, shape[len(self.base_dist.batch_shape) :], validate_args=validate_args
+        )
 
     def __repr__(self) -> str:
         return f"TransformedDistribution({self.base_dist!r}, {self.transforms!r})"
 
     @property
     def support(self) -> Constraint:
-        return self._whole.image(self.base_dist.support)
+        return self._whole.image(_support_of(self.base_dist))
 
     @property
     def dtype(self) -> np.dtype:
@@ -142,8 +152,7 @@ class TransformedDistribution(Distribution):
     def _tail(self, value: Any, same: str, opposite: str, at_low: float, at_high: float) -> Tensor:
         """The base's method `same`, or `opposite` where the transform decreases; and its limits beyond the support."""
         inside = self._either(getattr(self.base_dist, same), getattr(self.base_dist, opposite), self._whole.inv(value))
-        value, support = as_float(value), self.support
-        low, high = getattr(support, "lower_bound", -math.inf), getattr(support, "upper_bound", math.inf)
+        value, (low, high) = as_float(value), constraints.bounds(self.support)
         return where(value <= low, at_low, where(value >= high, at_high, inside))
 
     def cdf(self, value: Any) -> Tensor:

@@ -42,6 +42,15 @@ def enumerate_range(distribution: Distribution, count: int, expand: bool) -> Ten
     return broadcast_to(values, (count, *distribution.batch_shape)) if expand else values
 
 
+def enumerate_interval(distribution: Distribution, expand: bool) -> Tensor:
+    """`enumerate_support` for every whole number between the furthest bounds of the support."""
+    if not distribution.has_enumerate_support:
+        raise distribution._lacks("finite support to enumerate")
+    low, high = constraints.bounds(distribution.support)
+    first = int(np.min(low))
+    return enumerate_range(distribution, int(np.max(high)) - first + 1, expand) + first
+
+
 class Counts(Distribution):
     """A family on the whole numbers from 0 to `_largest`. A subclass gives both tails at the counts below that."""
 

@@ -1,11 +1,14 @@
 """Counts of events at a rate, which is fixed or is itself drawn from a gamma distribution."""
 
+import math
 from typing import Any
 
 from probgrad.autograd.tensor import Shape, Tensor, as_float
 from probgrad.distributions import constraints
 from probgrad.distributions.counts.base import Counts
+from probgrad.distributions.counts.trials import Trials
 from probgrad.distributions.kl import register_kl
+from probgrad.distributions.parameters import one_of
 from probgrad.ops import incomplete, masses, random
 from probgrad.ops.elementary import exp, log, log1p
 from probgrad.ops.special import betaln, deviance, gammaln, xlogy
@@ -35,6 +38,9 @@ class Poisson(Counts):
 
     def _beyond(self, count: Tensor) -> Tensor:
         return incomplete.gammainc(count + 1.0, self.rate)
+
+    def _log_tails_at(self, count: Tensor) -> tuple[Tensor, Tensor]:
+        return incomplete.log_gammaincc(count + 1.0, self.rate), incomplete.log_gammainc(count + 1.0, self.rate)
 
     @property
     def mean(self) -> Tensor:
@@ -79,6 +85,10 @@ class Overdispersed(Counts):
     def _beyond(self, count: Tensor) -> Tensor:
         return incomplete.beta_cdf(count + 1.0, self.concentration, *self._shares()[::-1])
 
+    def _log_tails_at(self, count: Tensor) -> tuple[Tensor, Tensor]:
+        (yes, no), a, b = self._shares(), self.concentration, count + 1.0
+        return incomplete.log_beta_cdf(a, b, yes, no), incomplete.log_beta_cdf(b, a, no, yes)
+
     @property
     def mean(self) -> Tensor:
         return self._per_batch(self._expected())
@@ -103,6 +113,30 @@ class NegativeBinomial2(Overdispersed):
     @Overdispersed.mean.setter  # type: ignore[attr-defined, misc]
     def mean(self, value: Tensor) -> None:
         self.__dict__["mean"] = value  # the name of a parameter here, as well as of a statistic
+
+
+class NegativeBinomial(Overdispersed):
+    """The number of successes before `total_count` failures. SciPy's `p` is that of a failure, 1 - `probs`."""
+
+    arg_constraints = {
+        "total_count": constraints.positive,
+        "probs": constraints.Interval(0, 1, "low"),
+        "logits": constraints.Interval(-math.inf, math.inf, "low"),
+    }
+    total_count: Tensor
+
+    def __init__(
+        self, total_count: Any, probs: Any = None, logits: Any = None, *, validate_args: bool | None = None
+    ) -> None:
+        super().__init__(
+            total_count=total_count, **one_of(self, probs=probs, logits=logits), validate_args=validate_args
+        )
+        self.concentration = self.total_count
+
+    probs, logits = Trials.probs, Trials.logits
+
+    def _expected(self) -> Tensor:
+        return self.total_count * (exp(self.logits) if "logits" in vars(self) else self.probs / (1.0 - self.probs))
 
 
 @register_kl(Poisson, Poisson)

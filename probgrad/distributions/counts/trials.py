@@ -145,6 +145,10 @@ class Binomial(UpToTotal, Trials):
     def _beyond(self, count: Tensor) -> Tensor:
         return incomplete.beta_cdf(count + 1.0, self.total_count - count, *self._chances())
 
+    def _log_tails_at(self, count: Tensor) -> tuple[Tensor, Tensor]:
+        (yes, no), a, b = self._chances(), count + 1.0, self.total_count - count
+        return incomplete.log_beta_cdf(b, a, no, yes), incomplete.log_beta_cdf(a, b, yes, no)
+
     @property
     def mean(self) -> Tensor:
         return self._per_batch(self.total_count * self.probs)

@@ -45,7 +45,7 @@ def unless_infinite(value: Tensor, log_density: Tensor) -> Tensor:
     return where(abs(value).sum(-1) == math.inf, -math.inf, log_density)
 
 
-def factorised(family: str, name: str, matrix: Tensor, validate: bool, flipped: bool = False) -> Tensor:
+def _factorised(family: str, name: str, matrix: Tensor, validate: bool, flipped: bool = False) -> Tensor:
     """The Cholesky factor of a parameter, or of it with both axes reversed. Finding it is the test of definiteness."""
 
     def explain(index: tuple[int, ...]) -> Exception:
@@ -59,6 +59,22 @@ def factorised(family: str, name: str, matrix: Tensor, validate: bool, flipped: 
     except np.linalg.LinAlgError:
         definite = peek(constraints.positive_definite.check(wrap(np.asarray(peek(matrix)))))
         raise explain(tuple(map(int, np.unravel_index(np.argmin(definite), matrix.shape[:-2])))) from None
+
+
+def factor_from(family: str, validate: bool, **alternatives: Any) -> Tensor:
+    """A lower Cholesky factor, from whichever is given of a matrix, its inverse and that factor, in this order."""
+    given = [name for name, value in alternatives.items() if value is not None]
+    direct, inverted, factor = alternatives
+    if len(given) != 1:
+        raise ValueError(f"{family} takes exactly one of {direct}, {inverted} and {factor}.")
+    matrix = as_square(family, given[0], alternatives[given[0]])
+    if given == [direct]:
+        return _factorised(family, direct, matrix, validate)
+    if given == [inverted]:
+        # With both axes reversed, the inverse matrix's factor gives the inverse of the factor that is wanted.
+        inverse = _factorised(family, inverted, matrix, validate, flipped=True)[..., ::-1, ::-1].mT
+        return solve_triangular(inverse, identity_like(inverse), lower=True)
+    return matrix
 
 
 class MultivariateNormal(Distribution):
@@ -80,18 +96,13 @@ class MultivariateNormal(Distribution):
         validate_args: bool | None = None,
     ) -> None:
         family, validate = type(self).__name__, validate_args is not False
-        if (covariance_matrix is None) + (precision_matrix is None) + (scale_tril is None) != 2:
-            raise ValueError(f"{family} takes exactly one of covariance_matrix, precision_matrix and scale_tril.")
-        if covariance_matrix is not None:
-            covariance = as_square(family, "covariance_matrix", covariance_matrix)
-            factor = factorised(family, "covariance_matrix", covariance, validate)
-        elif precision_matrix is not None:
-            # With both axes reversed, the precision's factor gives the inverse of the covariance's lower factor.
-            precision = as_square(family, "precision_matrix", precision_matrix)
-            inverse = factorised(family, "precision_matrix", precision, validate, flipped=True)[..., ::-1, ::-1].mT
-            factor = solve_triangular(inverse, identity_like(inverse), lower=True)
-        else:
-            factor = as_square(family, "scale_tril", scale_tril)
+        factor = factor_from(
+            family,
+            validate,
+            covariance_matrix=covariance_matrix,
+            precision_matrix=precision_matrix,
+            scale_tril=scale_tril,
+        )
         size = factor.shape[-1]
         loc = as_vector(family, "loc", loc, size)
         validate = validate and scale_tril is not None

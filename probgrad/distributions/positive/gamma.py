@@ -50,6 +50,14 @@ class Gamma(FromGammas):
         value = as_float(value)
         return where(value <= 0.0, 1.0, incomplete.gammaincc(self.concentration, self.rate * value))
 
+    def log_cdf(self, value: Any) -> Tensor:
+        value = as_float(value)
+        return where(value <= 0.0, -math.inf, incomplete.log_gammainc(self.concentration, self.rate * value))
+
+    def log_sf(self, value: Any) -> Tensor:
+        value = as_float(value)
+        return where(value <= 0.0, 0.0, incomplete.log_gammaincc(self.concentration, self.rate * value))
+
     def isf(self, q: Any) -> Tensor:
         return incomplete.gammainccinv(self.concentration, as_probability(q)) / self.rate
 
@@ -119,6 +127,14 @@ class InverseGamma(FromGammas):
     def sf(self, value: Any) -> Tensor:
         value = as_float(value)
         return where(value <= 0.0, 1.0, incomplete.gammainc(self.concentration, self.rate / value))
+
+    def log_cdf(self, value: Any) -> Tensor:
+        value = as_float(value)
+        return where(value <= 0.0, -math.inf, incomplete.log_gammaincc(self.concentration, self.rate / value))
+
+    def log_sf(self, value: Any) -> Tensor:
+        value = as_float(value)
+        return where(value <= 0.0, 0.0, incomplete.log_gammainc(self.concentration, self.rate / value))
 
     def isf(self, q: Any) -> Tensor:
         return self.rate / incomplete.gammaincinv(self.concentration, as_probability(q))

@@ -10,11 +10,11 @@ from probgrad.autograd.tensor import Tensor, as_float
 from probgrad.distributions import constraints
 from probgrad.distributions.constraints import Constraint
 from probgrad.distributions.distribution import Distribution
-from probgrad.distributions.inversion import ByInversion, from_zero
+from probgrad.distributions.inversion import ByInversion, from_zero, log_ratio
 from probgrad.distributions.kl import register_kl
 from probgrad.distributions.parameters import as_probability
 from probgrad.distributions.real.location_scale import kl_of_rescaling, kl_to_standard_gumbel
-from probgrad.distributions.tails import log1mexp_of_exp
+from probgrad.distributions.tails import from_smaller_tail, log1mexp_of_exp
 from probgrad.distributions.transforms.base import Transform
 from probgrad.distributions.transforms.scalar import AffineTransform, ExpTransform
 from probgrad.ops.densities import exponential_log_density
@@ -51,6 +51,9 @@ class Lifetime(ByInversion):
 
     def isf(self, q: Any) -> Tensor:
         return self._time_to(-log(as_probability(q)))
+
+    def _quantile(self, log_below: Tensor, log_above: Tensor) -> Tensor:
+        return self._time_to(-from_smaller_tail(log_above, log_below))
 
 
 class Exponential(Lifetime):
@@ -125,8 +128,8 @@ class Weibull(Lifetime):
         series = (
             h * h * (1.6449340668482264 - h * (2.4041138063191885 - h * (3.788131317988984 - h * 6.22156653086022)))
         )
-        log_ratio = where(h < 1e-3, series, self._log_moment(2.0) - 2.0 * self._log_moment(1.0))
-        return self.mean**2 * expm1(log_ratio)
+        log_excess = where(h < 1e-3, series, self._log_moment(2.0) - 2.0 * self._log_moment(1.0))
+        return self.mean**2 * expm1(log_excess)
 
     def entropy(self) -> Tensor:
         k = self.concentration
@@ -157,18 +160,13 @@ class Pareto(Lifetime):
     def support(self) -> Constraint:
         return constraints.Interval(self.scale, math.inf, "low", finite=True)
 
-    def _log_ratio(self, value: Tensor) -> Tensor:
-        """log(value / scale), with its digits kept near the bound and no overflow far from it."""
-        excess = (value - self.scale) / self.scale
-        return where(excess < 1.0, log1p(excess), log(value) - log(self.scale))
-
     def log_prob(self, value: Any) -> Tensor:
         value = as_float(value)
-        inside = log(self.alpha) - log(self.scale) - (self.alpha + 1.0) * self._log_ratio(value)
+        inside = log(self.alpha) - log(self.scale) - (self.alpha + 1.0) * log_ratio(value, self.scale)
         return where(value < self.scale, -math.inf, inside)
 
     def _cumulative_hazard(self, value: Tensor) -> Tensor:
-        return where(value < self.scale, 0.0, self.alpha * self._log_ratio(value))
+        return where(value < self.scale, 0.0, self.alpha * log_ratio(value, self.scale))
 
     def _time_to(self, cumulative_hazard: Tensor) -> Tensor:
         return self.scale * exp(cumulative_hazard / self.alpha)

@@ -70,6 +70,9 @@ class LogNormal(ByInversion):
     def isf(self, q: Any) -> Tensor:
         return exp(self.loc - self.scale * special.ndtri(as_probability(q)))
 
+    def _quantile(self, log_below: Tensor, log_above: Tensor) -> Tensor:
+        return exp(self.base_dist._quantile(log_below, log_above))
+
     @property
     def mean(self) -> Tensor:
         return self._per_batch(exp(self.loc + 0.5 * self.scale**2))

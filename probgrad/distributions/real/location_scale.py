@@ -16,7 +16,7 @@ from probgrad.ops.densities import cauchy_log_density, log_sigmoid_slope, normal
 from probgrad.ops.elementary import exp, expm1, log, log1p, sigmoid
 from probgrad.ops.logic import where
 from probgrad.ops.random import standard_normal, standard_uniform
-from probgrad.ops.special import gammaln, log_expit
+from probgrad.ops.special import gammaln, log_expit, ndtri_exp
 
 NORMAL_ENTROPY = 0.5 * math.log(2 * math.pi * math.e)
 
@@ -118,6 +118,11 @@ class Normal(LocationScale):
 
     def _icdf(self, q: Tensor) -> Any:
         return special.ndtri(q)
+
+    def _quantile(self, log_below: Tensor, log_above: Tensor) -> Tensor:
+        is_lower = log_below < log_above
+        z = ndtri_exp(where(is_lower, log_below, log_above))
+        return self.loc + self.scale * where(is_lower, z, -z)
 
 
 def tan_of_share(share: Any, rest: Any) -> Tensor:

@@ -42,6 +42,12 @@ class StudentT(Distribution):
     def sf(self, value: Any) -> Tensor:
         return incomplete.stdtr(self.df, (self.loc - as_float(value)) / self.scale)
 
+    def log_cdf(self, value: Any) -> Tensor:
+        return incomplete.log_stdtr(self.df, (as_float(value) - self.loc) / self.scale)
+
+    def log_sf(self, value: Any) -> Tensor:
+        return incomplete.log_stdtr(self.df, (self.loc - as_float(value)) / self.scale)
+
     def isf(self, q: Any) -> Tensor:
         return self.loc - self.scale * incomplete.stdtrit(self.df, as_probability(q))
 

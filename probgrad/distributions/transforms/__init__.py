@@ -1,5 +1,8 @@
 """Bijections, with their log-Jacobians."""
 
+from typing import TYPE_CHECKING
+
+from probgrad._lazy import on_first_use as _on_first_use
 from probgrad.distributions.transforms.base import IdentityTransform, IndependentTransform, Transform
 from probgrad.distributions.transforms.compose import ComposeTransform
 from probgrad.distributions.transforms.registry import biject_to
@@ -22,10 +25,23 @@ from probgrad.distributions.transforms.structured import (
     ScaledUnitLowerCholeskyTransform,
     SoftplusLowerCholeskyTransform,
     StickBreakingTransform,
+    ZeroSumTransform,
 )
+
+_LAZY = {"flows": ("BlockNeuralAutoregressiveTransform", "InverseAutoregressiveTransform", "PermuteTransform")}
+
+if TYPE_CHECKING:
+    from probgrad.distributions.transforms.flows import (
+        BlockNeuralAutoregressiveTransform,
+        InverseAutoregressiveTransform,
+        PermuteTransform,
+    )
+else:
+    __getattr__, __dir__ = _on_first_use(__name__, _LAZY)
 
 __all__ = [
     "AffineTransform",
+    "BlockNeuralAutoregressiveTransform",
     "CholeskyTransform",
     "ComposeTransform",
     "CorrCholeskyTransform",
@@ -33,9 +49,11 @@ __all__ = [
     "ExpTransform",
     "IdentityTransform",
     "IndependentTransform",
+    "InverseAutoregressiveTransform",
     "LowerCholeskyAffine",
     "LowerCholeskyTransform",
     "OrderedTransform",
+    "PermuteTransform",
     "PositiveOrderedTransform",
     "PowerTransform",
     "ScaledUnitLowerCholeskyTransform",
@@ -45,5 +63,6 @@ __all__ = [
     "StickBreakingTransform",
     "TanhTransform",
     "Transform",
+    "ZeroSumTransform",
     "biject_to",
 ]

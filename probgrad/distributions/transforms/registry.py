@@ -69,6 +69,11 @@ def _onto_each(constraint: IndependentConstraint) -> Transform:
     return IndependentTransform(biject_to(constraint.base_constraint), constraint.reinterpreted_batch_ndims)
 
 
+@biject_to.register(constraints.ZeroSum)
+def _onto_zero_sums(constraint: Constraint) -> Transform:
+    return structured.ZeroSumTransform(constraint.event_dim)
+
+
 @biject_to.register(Image)
 def _onto_image(image: Image) -> Transform:
     return ComposeTransform([biject_to(image.subset), image.transform])
@@ -80,6 +85,7 @@ _FIXED: dict[Constraint, Transform] = {
     constraints.nonnegative: scalar.ExpTransform(),
     constraints.softplus_positive: scalar.SoftplusTransform(),
     constraints.unit_interval: scalar.SigmoidTransform(),
+    constraints.circular: structured.AngleTransform(),
     constraints.simplex: structured.StickBreakingTransform(),
     constraints.ordered_vector: structured.OrderedTransform(),
     constraints.positive_ordered_vector: structured.PositiveOrderedTransform(),

@@ -18,6 +18,7 @@ from probgrad.distributions.matrices import (
     lower_triangle,
     prepend,
     solve_vectors,
+    squared_length,
     times_vectors,
 )
 from probgrad.distributions.transforms.base import Transform
@@ -26,8 +27,8 @@ from probgrad.ops.checks import InvalidValueError
 from probgrad.ops.elementary import exp, log, softplus, sqrt
 from probgrad.ops.linalg import cholesky
 from probgrad.ops.logic import where
-from probgrad.ops.shape import concatenate
-from probgrad.ops.trigonometric import arcsinh, tanh
+from probgrad.ops.shape import concatenate, moveaxis, stack
+from probgrad.ops.trigonometric import arcsinh, arctan2, cos, sin, tanh
 
 
 def _sum_of_later(x: Any) -> Tensor:
@@ -255,3 +256,69 @@ class LowerCholeskyAffine(Transform):
 
     def inverse_shape(self, shape: Shape) -> Shape:
         return self.forward_shape(shape)
+
+
+class ZeroSumTransform(Transform):
+    """Onto arrays that sum to zero along each of the last `transform_ndims` axes, from one entry fewer along each.
+
+    It is a reflection, so it keeps lengths, and independent normals become exchangeable ones.
+    """
+
+    def __init__(self, transform_ndims: int = 1) -> None:
+        self.transform_ndims = transform_ndims
+        self.domain = constraints.independent(constraints.real, transform_ndims)
+        self.codomain = constraints.zero_sum(transform_ndims)
+
+    def __call__(self, x: Any) -> Tensor:
+        x = self._as_input(x)
+        for _ in range(self.transform_ndims):  # each axis takes its turn as the last
+            x = moveaxis(x, -self.transform_ndims, -1)
+            total, root = x.sum(-1, keepdims=True), math.sqrt(x.shape[-1] + 1)
+            x = concatenate([x - total / (root * (root + 1.0)), -total / root], axis=-1)
+        return x
+
+    def _inverse(self, y: Any) -> Tensor:
+        for _ in range(self.transform_ndims):
+            y = moveaxis(y, -self.transform_ndims, -1)
+            y = y[..., :-1] - y[..., -1:] / (math.sqrt(y.shape[-1]) + 1.0)
+        return y
+
+    def log_abs_det_jacobian(self, x: Any, y: Any) -> Tensor:
+        return broadcast_to(0.0, self._as_input(x).shape[: -self.transform_ndims])
+
+    def _resized(self, shape: Shape, change: int) -> Shape:
+        return (*shape[: -self.transform_ndims], *(size + change for size in shape[-self.transform_ndims :]))
+
+    def forward_shape(self, shape: Shape) -> Shape:
+        return self._resized(shape, 1)
+
+    def inverse_shape(self, shape: Shape) -> Shape:
+        return self._resized(shape, -1)
+
+
+class AngleTransform(Transform):
+    """From a point in the plane to its angle: the map onto `circular`, which has no seam at ±π.
+
+    No bijection maps a line onto a circle, so the point's radius is a spare coordinate. In place of a log-Jacobian this
+    gives the radius a normalised density of its own, which leaves the angle's density and the evidence as they were.
+    """
+
+    domain, codomain = constraints.real_vector, constraints.circular
+    _HALF_DF = 8.0  # the squared radius is Gamma(8, 8): clear of the origin, where the angle turns infinitely fast
+
+    def __call__(self, x: Any) -> Tensor:
+        x = self._as_input(x)
+        return arctan2(x[..., 1], x[..., 0])
+
+    def _inverse(self, y: Any) -> Tensor:
+        return stack([cos(y), sin(y)], -1)
+
+    def log_abs_det_jacobian(self, x: Any, y: Any) -> Tensor:
+        square, a = squared_length(self._as_input(x)), self._HALF_DF
+        return (a - 1.0) * log(square) - a * square + (math.log(2) + a * math.log(a) - math.lgamma(a))
+
+    def forward_shape(self, shape: Shape) -> Shape:
+        return tuple(shape[:-1])
+
+    def inverse_shape(self, shape: Shape) -> Shape:
+        return (*shape, 2)

@@ -3,7 +3,7 @@
 from types import SimpleNamespace
 
 import numpy as np
-from scipy import special, stats
+from scipy import optimize, special, stats
 
 import probgrad.distributions as dist
 from probgrad.distributions import constraints, transforms
@@ -68,18 +68,80 @@ def inflated_binomial(probs, gate):
     return dist.ZeroInflatedDistribution(dist.Binomial(6, probs), gate=gate)
 
 
+MOMENTS = ("mean", "variance", "entropy")
+
+
+def cut(exact, low=-np.inf, high=np.inf):
+    under, kept = exact.cdf(low), exact.cdf(high) - exact.cdf(low)
+    return SimpleNamespace(
+        logpdf=lambda x: exact.logpdf(x) - np.log(kept),
+        cdf=lambda x: (exact.cdf(np.clip(x, low, high)) - under) / kept,
+        ppf=lambda q: exact.ppf(under + kept * np.where(abs(q - 0.5) <= 0.5, q, np.nan)),
+    )
+
+
+def with_quantiles(reference, low=-np.inf, high=np.inf):
+    def quantile(q):
+        if not 0 < q < 1:
+            return {0: low, 1: high}.get(q, np.nan)
+        return optimize.brentq(lambda x: reference.cdf(x) - q, -100, 100, xtol=1e-16)
+
+    return SimpleNamespace(**vars(reference), ppf=np.vectorize(quantile))
+
+
+def truncated_log_normal(scale, high):
+    return dist.TruncatedDistribution(dist.LogNormal(0, scale), 0.5, high)
+
+
+def truncated_poisson(rate):
+    return dist.TruncatedDistribution(dist.Poisson(rate), 2, 6)
+
+
+def only(exact, low, high=399):
+    masses = np.where(np.arange(high + 1) >= low, exact.pmf(np.arange(high + 1)), 0)
+    return stats.rv_discrete(values=(np.arange(low, high + 1), masses[low:] / masses.sum()))
+
+
+def folded_normal(loc, scale):
+    return dist.FoldedDistribution(dist.Normal(loc, scale))
+
+
+def normal_or_exponential(probs, loc, rate):
+    return dist.MixtureGeneral(dist.Categorical(probs), [dist.Normal(loc), dist.Exponential(rate)])
+
+
+def normal_or_exponential_reference(probs, loc, rate):
+    parts = stats.norm(loc), stats.expon(scale=1 / rate)
+
+    def averaged(method):
+        return lambda *x: sum(weight * getattr(part, method)(*x) for weight, part in zip(probs, parts))
+
+    return with_quantiles(
+        SimpleNamespace(logpdf=lambda x: np.log(averaged("pdf")(x)), cdf=averaged("cdf"), mean=averaged("mean"))
+    )
+
+
+def relaxed(temperature, logits):
+    odds = stats.logistic(logits / temperature, 1 / temperature)
+    return SimpleNamespace(
+        logpdf=lambda x: odds.logpdf(special.logit(x)) - np.log(x * (1 - x)),
+        cdf=lambda x: odds.cdf(special.logit(np.clip(x, 0, 1))),
+        ppf=lambda q: special.expit(odds.ppf(q)),
+    )
+
+
 CASES = [
     Case(
         mixture,
         {"logits": [[0.5, -1.0, 2.0], [0.0, 0.0, 0.0]], "loc": [-2.0, 0.0, 3.0], "scale": [0.5, 1.0, 2.0]},
-        mixture_reference,
+        lambda **parameters: with_quantiles(mixture_reference(**parameters)),
         outside=INFINITE,
         domains={
             "logits": constraints.real_vector,
             "loc": constraints.real_vector,
             "scale": constraints.independent(POSITIVE, 1),
         },
-        lacks=("entropy", "icdf"),
+        lacks=("entropy",),
     ),
     Case(
         vector_mixture,
@@ -117,7 +179,7 @@ CASES = [
         lambda gate, rate: inflated(stats.poisson(rate), gate),
         outside=NO_COUNT,
         domains={"rate": constraints.nonnegative},
-        lacks=("entropy", "icdf"),
+        lacks=("entropy",),
     ),
     Case(
         dist.ZeroInflatedNegativeBinomial2,
@@ -125,7 +187,7 @@ CASES = [
         lambda mean, concentration, gate_logits: inflated(negative_binomial(mean, concentration), None, gate_logits),
         outside=NO_COUNT,
         domains={"mean": constraints.nonnegative, "concentration": constraints.positive},
-        lacks=("entropy", "icdf"),
+        lacks=("entropy",),
     ),
     Case(
         inflated_binomial,
@@ -133,6 +195,59 @@ CASES = [
         lambda probs, gate: inflated(stats.binom(6, probs), gate),
         outside=[7, *NO_COUNT],
         domains={"probs": constraints.unit_interval},
-        lacks=("entropy", "icdf"),
+        lacks=("entropy",),
+    ),
+    Case(
+        truncated_log_normal,
+        {"scale": [0.7, 4.0], "high": 3.0},
+        lambda scale, high: cut(stats.lognorm(scale), 0.5, high),
+        outside=(0.4, 3.1, *NEGATIVE),
+        domains={"scale": POSITIVE},
+        lacks=MOMENTS,
+    ),
+    Case(
+        truncated_poisson,
+        {"rate": [0.5, 7.0]},
+        lambda rate: only(stats.poisson(rate), 2, 6),
+        outside=(1, 7, 2.5),
+        domains={"rate": POSITIVE},
+        lacks=MOMENTS,
+    ),
+    Case(
+        folded_normal,
+        {"loc": [0.5, -3.0], "scale": 1.5},
+        lambda loc, scale: with_quantiles(
+            SimpleNamespace(
+                logpdf=stats.foldnorm(abs(loc) / scale, 0, scale).logpdf,
+                cdf=stats.foldnorm(abs(loc) / scale, 0, scale).cdf,
+            ),
+            0.0,
+        ),
+        outside=NEGATIVE,
+        domains={"scale": POSITIVE},
+        lacks=MOMENTS,
+    ),
+    Case(
+        dist.HurdlePoisson,
+        {"gate": 0.3, "rate": [0.2, 6.0]},
+        lambda gate, rate: inflated(only(stats.poisson(rate), 1), gate),
+        outside=NO_COUNT,
+        domains={"rate": POSITIVE},
+        lacks=("entropy",),
+    ),
+    Case(
+        normal_or_exponential,
+        {"probs": [0.3, 0.7], "loc": [-2.0, 1.0], "rate": 0.5},
+        normal_or_exponential_reference,
+        outside=INFINITE,
+        domains={"probs": constraints.simplex, "rate": POSITIVE},
+        lacks=("entropy",),
+    ),
+    Case(
+        dist.RelaxedBernoulli,
+        {"temperature": [0.7, 2.0], "logits": 0.5},
+        relaxed,
+        outside=(1.1, *NEGATIVE),
+        lacks=MOMENTS,
     ),
 ]

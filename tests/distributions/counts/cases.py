@@ -4,7 +4,7 @@ import numpy as np
 from scipy import special, stats
 
 import probgrad.distributions as dist
-from tests.distributions.table import NO_COUNT, Case
+from tests.distributions.table import INFINITE, NO_COUNT, Case
 
 SHARES = np.array([[0.2, 0.5, 0.3], [0.05, 0.15, 0.8]])
 WEIGHTS = [{"probs": SHARES}, {"logits": [[0.0, 1.0, -1.0], [3.0, 3.0, 2.0]]}]
@@ -35,24 +35,19 @@ CASES = [
         row
         for given in [{"probs": [0.1, 0.5, 0.93]}, {"logits": [-2.0, 0.0, 3.0]}]
         for row in [
-            Case(
-                dist.Bernoulli, given, lambda **p: stats.bernoulli(chance(**p)), outside=[2, *NO_COUNT], lacks=("icdf",)
-            ),
-            Case(dist.Geometric, given, lambda **p: stats.geom(chance(**p), loc=-1), outside=NO_COUNT, lacks=("icdf",)),
+            Case(dist.Bernoulli, given, lambda **p: stats.bernoulli(chance(**p)), outside=[2, *NO_COUNT]),
+            Case(dist.Geometric, given, lambda **p: stats.geom(chance(**p), loc=-1), outside=NO_COUNT),
             Case(
                 dist.Binomial,
                 given,
                 lambda total_count, **p: stats.binom(total_count, chance(**p)),
                 fixed={"total_count": np.array([[4], [150]])},
                 outside=[151, *NO_COUNT],
-                lacks=("icdf",),
             ),
         ]
     ],
     *[
-        Case(
-            dist.Categorical, given, lambda **p: from_masses(shares(**p)), outside=[3, 1e30, *NO_COUNT], lacks=("icdf",)
-        )
+        Case(dist.Categorical, given, lambda **p: from_masses(shares(**p)), outside=[3, 1e30, *NO_COUNT])
         for given in WEIGHTS
     ],
     Case(
@@ -60,28 +55,27 @@ CASES = [
         {"predictor": [[-1.0], [0.5]], "cutpoints": [[-1.0, 0.0, 2.0], [0.3, 0.4, 1.0]]},
         ordered_logistic,
         outside=[4, *NO_COUNT],
-        lacks=("icdf",),
     ),
     Case(
         dist.Poisson,
         {"rate": [0.2, 4.0, 90.0]},
         lambda rate: stats.poisson(rate),
         outside=NO_COUNT,
-        lacks=("entropy", "icdf"),
+        lacks=("entropy",),
     ),
     Case(
         dist.NegativeBinomial2,
         {"mean": [0.5, 20.0], "concentration": [[0.6], [15.0]]},
         negative_binomial,
         outside=NO_COUNT,
-        lacks=("entropy", "icdf"),
+        lacks=("entropy",),
     ),
     Case(
         dist.GammaPoisson,
         {"concentration": [0.6, 15.0], "rate": 0.8, "exposure": [[1.0], [2.5]]},
         lambda concentration, rate, exposure: negative_binomial(concentration * exposure / rate, concentration),
         outside=NO_COUNT,
-        lacks=("entropy", "icdf"),
+        lacks=("entropy",),
     ),
     Case(
         dist.BetaBinomial,
@@ -91,6 +85,19 @@ CASES = [
         ),
         fixed={"total_count": np.array([[3], [25]])},
         outside=[26, *NO_COUNT],
-        lacks=("icdf",),
+    ),
+    Case(
+        dist.NegativeBinomial,
+        {"total_count": 2.5, "logits": [-1.0, 2.0]},
+        lambda total_count, logits: stats.nbinom(total_count, special.expit(-logits)),
+        outside=NO_COUNT,
+        lacks=("entropy",),
+    ),
+    Case(
+        dist.DiscreteUniform,
+        {},
+        lambda low, high: stats.randint(low, high + 1),
+        {"low": np.array([-3, 2]), "high": 3},
+        outside=(-4, 4, 2.5, *INFINITE),
     ),
 ]

@@ -3,12 +3,12 @@
 from types import SimpleNamespace
 
 import numpy as np
-from scipy import special, stats
+from scipy import sparse, special, stats
 
 import probgrad.distributions as dist
 from probgrad.distributions import constraints
 from tests.distributions.counts.cases import WEIGHTS, shares
-from tests.distributions.table import Case
+from tests.distributions.table import SCALE, Case
 
 FACTOR = np.array([[1.2, 0, 0], [-0.7, 0.5, 0], [0.3, 0.9, 2.0]])
 FACTORS = np.stack([FACTOR, np.tril(FACTOR.T @ FACTOR)])
@@ -79,6 +79,31 @@ def normal_mixture(locs, coord_scale, component_logits):
         mean=weights @ locs,
         var=weights @ (scales**2 + locs**2) - (weights @ locs) ** 2,
     )
+
+
+ADJACENCY = np.array([[0, 1, 0], [1, 0, 2], [0, 2, 0]])
+
+
+def of_factors(exact):
+    powers = np.arange(exact.dim, 0, -1)
+    return SimpleNamespace(
+        logpdf=lambda factor: (
+            exact.logpdf(factor @ factor.T) + powers @ np.log(np.diag(factor)) + exact.dim * np.log(2)
+        ),
+        rvs=lambda size, random_state: np.linalg.cholesky(exact.rvs(size, random_state)),
+    )
+
+
+def car(loc, correlation, conditional_precision, adj_matrix):
+    return gaussian(loc, np.linalg.inv(conditional_precision * (np.diag(ADJACENCY.sum(1)) - correlation * ADJACENCY)))
+
+
+def zero_sum(scale, event_shape):
+    """A singular Gaussian, whose density SciPy takes over area."""
+    exact = stats.multivariate_normal(
+        cov=scale**2 * np.kron(*(np.eye(n) - 1 / n for n in event_shape)), allow_singular=True
+    )
+    return SimpleNamespace(logpdf=lambda x: exact.logpdf(x.ravel()), rvs=exact.rvs, entropy=exact.entropy)
 
 
 CASES = [
@@ -162,5 +187,52 @@ CASES = [
     *[
         Case(dist.Multinomial, given, multinomial, fixed={"total_count": 7}, outside=NOT_SEVEN, lacks=("entropy",))
         for given in WEIGHTS
+    ],
+    Case(
+        dist.Wishart,
+        {"concentration": [3.5, 9.0], "scale_matrix": FACTOR @ FACTOR.T},
+        lambda concentration, scale_matrix: stats.wishart(concentration, scale_matrix),
+        outside=(-np.eye(3), FACTOR),
+        domains={"scale_matrix": constraints.positive_definite},
+    ),
+    Case(
+        dist.WishartCholesky,
+        {"concentration": 4.0, "rate_matrix": FACTORS @ FACTORS.mT},
+        lambda concentration, rate_matrix: of_factors(stats.wishart(concentration, np.linalg.inv(rate_matrix))),
+        outside=(-np.eye(3), FACTOR.T),
+        domains={"rate_matrix": constraints.positive_definite},
+        lacks=("entropy",),
+    ),
+    Case(
+        dist.InverseWishart,
+        {"concentration": [14.0], "scale_tril": FACTOR},
+        lambda concentration, scale_tril: stats.invwishart(concentration, scale_tril @ scale_tril.T),
+        outside=(-np.eye(3),),
+        lacks=("entropy",),
+    ),
+    Case(
+        dist.InverseWishartCholesky,
+        {"concentration": [4.0], "scale_tril": FACTOR[:2, :2]},
+        lambda concentration, scale_tril: of_factors(stats.invwishart(concentration, scale_tril @ scale_tril.T)),
+        lacks=("mean", "variance", "entropy"),
+    ),
+    Case(
+        dist.MatrixNormal,
+        {"loc": LOCS, "scale_tril_row": FACTOR[:2, :2], "scale_tril_column": FACTORS},
+        lambda loc, scale_tril_row, scale_tril_column: stats.matrix_normal(
+            loc, scale_tril_row @ scale_tril_row.T, scale_tril_column @ scale_tril_column.T
+        ),
+        outside=(np.full((2, 3), np.inf),),
+    ),
+    Case(dist.ZeroSumNormal, SCALE, zero_sum, {"event_shape": (2, 3)}, outside=(np.array([[1, -1, 0], [1, -1, 0]]),)),
+    *[
+        Case(
+            dist.CAR,
+            {"loc": LOCS[0], "correlation": [-0.4, 0.9], "conditional_precision": 2.0},
+            car,
+            {"adj_matrix": given},
+            domains={"adj_matrix": constraints.real_matrix},
+        )
+        for given in (ADJACENCY, sparse.csr_array(ADJACENCY))
     ],
 ]

@@ -41,4 +41,10 @@ CASES = [
         lambda concentration, rate: stats.invgamma(concentration, scale=rate),
         outside=[0.0, *NEGATIVE],
     ),
+    Case(
+        dist.Gompertz,
+        {"concentration": [0.05, 3.0], "rate": 1.5},
+        lambda concentration, rate: stats.gompertz(concentration, scale=1 / rate),
+        outside=NEGATIVE,
+    ),
 ]

@@ -132,3 +132,18 @@ def test_a_random_walk_goes_on_from_its_last_position():
     with using_generator(0):
         draws = dist.GaussianRandomWalk(2.0, 4).forecast(np.tile([1.0, 5.0], (DRAWS, 1)))
     assert_gaussian(draws, [1, 5, 5, 5], 4 * np.minimum.outer(*[[0, 0, 1, 2]] * 2))
+
+
+@pytest.mark.parametrize(("n", "p"), [(1, 1), (3, 2)])
+def test_a_filter_that_settles_agrees_with_one_that_cannot(n, p):
+    (start, spread, *per_step), y = random_model(n, p)[0], np.random.default_rng(0).normal(size=(600, p))
+    y[200:330, 0], y[450] = np.nan, np.nan
+
+    def score(first_steps, copies):
+        return build(start, spread, *(np.broadcast_to(x, (copies, *x.shape)) for x in first_steps)).log_prob(y)
+
+    (settled, slopes), (expected, expected_slopes) = (
+        pg.value_and_grad(score)([x[0] for x in per_step], copies) for copies in (1, 600)
+    )
+    assert_allclose(settled, expected, rtol=1e-12)
+    assert_allclose(np.concatenate(slopes, None), np.concatenate(expected_slopes, None), rtol=1e-9)

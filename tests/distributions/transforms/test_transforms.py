@@ -21,7 +21,11 @@ SUPPORTS = [
     c.interval(LOWS, HIGHS),
 ]
 TRANSFORMS = [
-    *(biject_to(support) for support in SUPPORTS if not support.is_discrete and support is not c.real_matrix),
+    *(
+        biject_to(support)
+        for support in SUPPORTS
+        if not support.is_discrete and support not in (c.real_matrix, c.circular)
+    ),
     transforms.TanhTransform(),
     transforms.AffineTransform(1.0, np.linspace(-2, 3.1, 6)),
     transforms.AffineTransform(1, -2, domain=c.real_vector),
@@ -180,3 +184,12 @@ def test_refusals():
         biject_to(c.interval(2, 1))
     with pytest.raises(TypeError, match="takes a constraint"):
         biject_to(c.interval)
+
+
+def test_the_map_onto_zero_sums_keeps_lengths():
+    onto, x = biject_to(c.zero_sum(2)), X.reshape(2, 2, 3)
+    y = onto(x)
+    assert y.shape == onto.forward_shape(x.shape) == (2, 3, 4)
+    assert_allclose(np.concatenate([y.sum(1), y.sum(2)], 1), 0, atol=1e-15)
+    assert_allclose((y**2).sum((1, 2)), (X**2).sum(1))
+    assert_allclose(onto.inv(y), x)

@@ -1,0 +1,121 @@
+"""Any distribution of single numbers, given that it lies between two bounds."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from probgrad.autograd.primitives import broadcast_to
+from probgrad.autograd.tensor import Tensor, as_float
+from probgrad.distributions import constraints
+from probgrad.distributions.bounded.truncated_normal import TruncatedNormal
+from probgrad.distributions.combinators.base import OnScalarBase
+from probgrad.distributions.counts.base import enumerate_interval
+from probgrad.distributions.distribution import Distribution
+from probgrad.distributions.inversion import ByLogTails
+from probgrad.distributions.parameters import require_ordered
+from probgrad.distributions.real.location_scale import Normal
+from probgrad.distributions.tails import log_mass_between, log_tails_at_bound
+from probgrad.ops.arithmetic import maximum, minimum
+from probgrad.ops.checks import InvalidValueError, peek, require
+from probgrad.ops.logic import where
+from probgrad.ops.rounding import ceil
+
+
+def _inner(bound: Any, other: Any, on_tensors: Any, on_floats: Any) -> Any:
+    """The tighter of two bounds, which stays a Python number if both are."""
+    return (
+        on_floats(bound, other) if isinstance(bound, float) and isinstance(other, float) else on_tensors(bound, other)
+    )
+
+
+class TruncatedDistribution(OnScalarBase, ByLogTails):
+    """`base_dist`, given that it lies from `low` to `high`, both included. Either may be left out, or infinite.
+
+    The base may be continuous or discrete, and needs a `cdf`. Of the moments, only those of a normal base are known.
+    """
+
+    arg_constraints = {"low": constraints.extended_real, "high": constraints.extended_real}
+    low: Tensor
+    high: Tensor
+
+    def __init__(
+        self, base_dist: Distribution, low: Any = None, high: Any = None, *, validate_args: bool | None = None
+    ) -> None:
+        low, high = -math.inf if low is None else low, math.inf if high is None else high
+        super().__init__(base_dist, validate_args, low=low, high=high)
+        self._given = given = constraints.interval(low, high)
+        first, last = constraints.bounds(base_dist.support)
+        first, last = _inner(given.lower_bound, first, maximum, max), _inner(given.upper_bound, last, minimum, min)
+        self.has_rsample = not base_dist.is_discrete
+        if base_dist.is_discrete:
+            first, last = np.ceil(first), np.floor(last)
+            self.support = constraints.integer_interval(first, last)
+            self.has_enumerate_support = base_dist.has_enumerate_support or (
+                given.bounded_above and self.support.bounded_below
+            )
+        else:
+            self.support = constraints.interval(first, last)
+            if validate_args is not False:
+                require_ordered(type(self).__name__, given, finite=False)
+
+    def _under(self) -> Tensor:
+        """The largest value that is cut off below, as far as the base's cdf can tell."""
+        return ceil(self.low) - 1.0 if self.is_discrete else self.low
+
+    def _log_mass_kept(self) -> Tensor:
+        def explain(index: tuple[int, ...]) -> InvalidValueError:
+            bounds = f"from low={peek(self.low, index)} to high={peek(self.high, index)}"
+            return InvalidValueError(f"{type(self).__name__}: {type(self.base_dist).__name__} has no mass {bounds}.")
+
+        if not self._given.bounded_above:
+            log_mass = log_tails_at_bound(self.base_dist, self._under())[1]
+        elif not self._given.bounded_below:
+            log_mass = log_tails_at_bound(self.base_dist, self.high)[0]
+        else:
+            log_mass = log_mass_between(self.base_dist, self._under(), self.high)
+        if not self._unvalidated:
+            require(broadcast_to(log_mass != -math.inf, self.batch_shape), explain)
+        return log_mass
+
+    def log_prob(self, value: Any) -> Tensor:
+        value = as_float(value)
+        inside = self.base_dist.log_prob(value) - self._log_mass_kept()
+        return where((value < self.low) | (value > self.high), -math.inf, inside)
+
+    def _log_tails(self, value: Tensor) -> tuple[Tensor, Tensor]:
+        base, under, total = self.base_dist, self._under(), self._log_mass_kept()
+        is_under, is_over = value <= under, value >= self.high
+        below, above = log_mass_between(base, under, value) - total, log_mass_between(base, value, self.high) - total
+        return where(is_under, -math.inf, where(is_over, 0.0, below)), where(
+            is_under, 0.0, where(is_over, -math.inf, above)
+        )
+
+    def _quantile(self, log_below: Tensor, log_above: Tensor) -> Tensor:
+        # Each of the base's tails at the quantile is a weighted mean of that tail at the two bounds.
+        self._log_mass_kept()
+        tails = zip(log_tails_at_bound(self.base_dist, self._under()), log_tails_at_bound(self.base_dist, self.high))
+        levels: list[Any] = [np.logaddexp(log_above + at_low, log_below + at_high) for at_low, at_high in tails]
+        x, (first, last) = self.base_dist._quantile(*levels), constraints.bounds(self.support)
+        return where(
+            (x < first) | (log_below == -math.inf), first, where((x > last) | (log_above == -math.inf), last, x)
+        )
+
+    def enumerate_support(self, expand: bool = True) -> Tensor:
+        return enumerate_interval(self, expand)
+
+    def _as_normal(self, wanted: str) -> Distribution:
+        if type(self.base_dist) is not Normal:
+            raise self._lacks(f"{wanted}, unless its base is a Normal")
+        return TruncatedNormal(self.base_dist.loc, self.base_dist.scale, self.low, self.high, validate_args=False)
+
+    @property
+    def mean(self) -> Tensor:
+        return self._as_normal("mean").mean
+
+    @property
+    def variance(self) -> Tensor:
+        return self._as_normal("variance").variance
+
+    def entropy(self) -> Tensor:
+        return self._as_normal("entropy").entropy()
