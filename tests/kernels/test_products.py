@@ -15,7 +15,7 @@ def test_products_are_exact_on_small_integers(variant, dtype):
     rng = np.random.default_rng(0)
     sizes = [0, 1, 1, 2, 3, 4, 5, 6, 7, 8, 9, 11, 15, 16, 17, 24, 31, 32, 33, 47, 70, 131]
     with use_variant(variant):
-        for m, k, n in rng.choice(sizes, (150, 3)).tolist():
+        for m, k, n in [*itertools.product(range(1, 5), repeat=3), *rng.choice(sizes, (100, 3)).tolist()]:
             a, b = (rng.integers(-9, 9, shape).astype(dtype) for shape in [(m, k), (k, n)])
             for turn_a, turn_b in itertools.product([False, True], repeat=2):
                 dims = {"m": m, "k": k, "n": n, "transpose_a": turn_a, "transpose_b": turn_b, "gradient": 0}
@@ -24,9 +24,9 @@ def test_products_are_exact_on_small_integers(variant, dtype):
                 )
 
 
-def test_wide_triangular_solves(variant, dtype):
+def test_triangular_solves(variant, dtype):
     rng = np.random.default_rng(0)
-    shapes = [(1, 32), (5, 33), (128, 70), (129, 32)]
+    shapes = [(2, 1), (3, 1), (4, 1), (1, 32), (5, 33), (128, 70), (129, 32)]
     with use_variant(variant):
         for (n, k), lower, transpose, unit in itertools.product(shapes, *[[False, True]] * 3):
             a, b = (2 * np.eye(n) + rng.normal(size=(n, n)) / (3 * n)).astype(dtype), rng.random((n, k), dtype)

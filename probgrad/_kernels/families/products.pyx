@@ -98,6 +98,23 @@ cdef inline void _turning_result(
                     c[(top + i) * n + left + j] = block[j * height + i]
 
 
+cdef inline void _tiny(
+    Py_ssize_t m, Py_ssize_t n, bint transpose_a, bint transpose_b, const real* a, const real* b, real* c,
+) noexcept nogil:
+    """For a square a, and constants m and n of at most 4, so that the loops unroll. Setting up a tile costs more."""
+    cdef Py_ssize_t i, j, p
+    cdef Py_ssize_t a_row = 1 if transpose_a else m, a_column = m if transpose_a else 1
+    cdef Py_ssize_t b_row = 1 if transpose_b else n, b_column = m if transpose_b else 1
+    cdef real[16] sums
+    for i in range(m):
+        for j in range(n):
+            sums[i * n + j] = a[i * a_row] * b[j * b_column]
+            for p in range(1, m):
+                sums[i * n + j] += a[i * a_row + p * a_column] * b[p * b_row + j * b_column]
+    for i in range(m * n):
+        c[i] = sums[i]
+
+
 cdef int product(
     Py_ssize_t m,
     Py_ssize_t k,
@@ -112,6 +129,16 @@ cdef int product(
     cdef bint a_has_runs = m == 1 or not transpose_a, b_has_runs = n == 1 or transpose_b  # along the summed axis
     if m == 1 and n == 1:
         c[0] = dot(k, a, b)
+    elif m == 2 and k == 2 and n == 1:
+        _tiny(2, 1, transpose_a, transpose_b, a, b, c)
+    elif m == 2 and k == 2 and n == 2:
+        _tiny(2, 2, transpose_a, transpose_b, a, b, c)
+    elif m == 3 and k == 3 and n == 1:
+        _tiny(3, 1, transpose_a, transpose_b, a, b, c)
+    elif m == 3 and k == 3 and n == 3:
+        _tiny(3, 3, transpose_a, transpose_b, a, b, c)
+    elif m == 4 and k == 4 and n == 1:
+        _tiny(4, 1, transpose_a, transpose_b, a, b, c)
     elif a_has_runs and b_has_runs and k >= LONG_RUN and (n == 1 or k >= 2 * m or k > DEEPEST_PANEL):
         if n == 1:
             _by_dots(1, k, m, b, a, c)

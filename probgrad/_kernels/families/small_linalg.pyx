@@ -1,4 +1,8 @@
-"""Factorisations and solves that are too small for LAPACK to pay. large_linalg.pyx has their twins."""
+"""Factorisations and solves that are too small for LAPACK to pay. large_linalg.pyx has their twins.
+
+The sizes 2, 3 and 4 are spelled out as constants, so that the compiler unrolls their loops: a stack of such matrices
+would otherwise spend most of its time on loop counters.
+"""
 
 from libc.math cimport frexp, isfinite, ldexp, log
 from libc.stdint cimport int64_t
@@ -9,13 +13,29 @@ from probgrad._kernels.types cimport BAD_INDEX, INVALID, OK, real
 from probgrad._kernels.vecmath cimport fabs
 
 
+cdef inline int _cholesky(Py_ssize_t n, const real* a, real* factor) noexcept nogil:
+    triangular.copy_lower(n, a, factor)
+    return OK if triangular.factorise(n, factor, n) else INVALID
+
+
 cdef int cholesky(
     Py_ssize_t n,
     const real* a,  # [n, n]
     real* factor,  # [n, n]
 ) noexcept nogil:
-    triangular.copy_lower(n, a, factor)
-    return OK if triangular.factorise(n, factor, n) else INVALID
+    if n == 2:
+        return _cholesky(2, a, factor)
+    if n == 3:
+        return _cholesky(3, a, factor)
+    if n == 4:
+        return _cholesky(4, a, factor)
+    return _cholesky(n, a, factor)
+
+
+cdef inline int _cholesky_backward(Py_ssize_t n, const real* g, const real* factor, real* out) noexcept nogil:
+    triangular.copy_lower(n, g, out)
+    triangular.factorise_backward(n, factor, out, n)
+    return OK
 
 
 cdef int cholesky_backward(
@@ -24,8 +44,29 @@ cdef int cholesky_backward(
     const real* factor,  # [n, n]
     real* out,  # [n, n]
 ) noexcept nogil:
-    triangular.copy_lower(n, g, out)
-    triangular.factorise_backward(n, factor, out, n)
+    if n == 2:
+        return _cholesky_backward(2, g, factor, out)
+    if n == 3:
+        return _cholesky_backward(3, g, factor, out)
+    if n == 4:
+        return _cholesky_backward(4, g, factor, out)
+    return _cholesky_backward(n, g, factor, out)
+
+
+cdef inline int _solve_lower(Py_ssize_t n, bint transpose, const real* a, const real* b, real* x) noexcept nogil:
+    """For one right-hand side and at most four rows, which stay in registers."""
+    cdef real[4] solution
+    cdef Py_ssize_t i
+    if triangular.has_zero_on_diagonal(n, a):
+        return INVALID
+    for i in range(n):
+        solution[i] = b[i]
+    if transpose:
+        triangular.substitute(n, 1, True, True, False, a, &solution[0])
+    else:
+        triangular.substitute(n, 1, True, False, False, a, &solution[0])
+    for i in range(n):
+        x[i] = solution[i]
     return OK
 
 
@@ -39,6 +80,13 @@ cdef int solve_triangular(
     const real* b,  # [n, k]
     real* x,  # [n, k]
 ) noexcept nogil:
+    if k == 1 and lower and not unit:  # as a normal's density has
+        if n == 2:
+            return _solve_lower(2, transpose != 0, a, b, x)
+        if n == 3:
+            return _solve_lower(3, transpose != 0, a, b, x)
+        if n == 4:
+            return _solve_lower(4, transpose != 0, a, b, x)
     if not unit and triangular.has_zero_on_diagonal(n, a):
         return INVALID
     if k >= triangular.COLUMNS and n <= triangular.MOST_ROWS:
