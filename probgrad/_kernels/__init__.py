@@ -31,6 +31,7 @@ __all__ = [
     "KernelFailure",
     "Status",
     "available_variants",
+    "block_entry",
     "describe",
     "follow_limit",
     "kernel",
@@ -66,12 +67,22 @@ _variant = _checked(os.environ.get("PROBGRAD_CPU") or _best_variant())
 
 
 @cache
+def _module(family: str, variant: str) -> Any:
+    name = _module_name(family, variant)
+    with watching_for_blas():
+        return import_module(name if find_spec(name) else _module_name(family, "baseline"))
+
+
+def block_entry() -> int:
+    """The address of what runs a program's blocks of multiply-adds."""
+    return _module("fused", _variant).RUN_BLOCK
+
+
+@cache
 def _family(family: str, variant: str) -> dict[str, tuple[dict[str, Any], list[int]]]:
     import json  # here, like the family itself, to keep `import probgrad` short
 
-    name = _module_name(family, variant)
-    with watching_for_blas():
-        module = import_module(name if find_spec(name) else _module_name(family, "baseline"))
+    module = _module(family, variant)
     addresses = iter(module.ADDRESSES)
     table = json.loads(module.TABLE)
     return {name: (each, [next(addresses) for _ in each["entries"]]) for name, each in table.items()}

@@ -83,7 +83,7 @@ def _of_loop(loop: Loop, inputs: Tensors, outs: Tensors, seeds: Gradients, neede
     start = [seeds[k] if k in seeds else zeros_like(carry[k]) for k in flowing]
     stacks = [*xs, *kept.values(), *(seeds[k] for k in weighted)]
     count = fixed[0] if loop.counted else None
-    results = run_steps(step, start, stacks, loop.length or 0, not loop.reverse, count=count, summed=len(summed))
+    results = run_steps(step, start, stacks, loop.length, not loop.reverse, count=count, summed=len(summed))
     return dict(zip(varied, results))
 
 

@@ -94,7 +94,7 @@ def counted(loop: Loop) -> Loop:
     return Loop(body, loop.fixed + 1, loop.carried, loop.length, loop.reverse, counted=True)
 
 
-def fold(function: Callable[[Any], Any], initial: Any, count: int | Tensor) -> Any:
+def fold(function: Callable[[Any], Any], initial: Any, count: int) -> Any:
     """Apply `function` to a nest of tensors `count` times over, keeping their shapes and dtypes.
 
     It may draw, and no gradient flows through it. In eager code this is a Python loop; a recording gets one node.
@@ -109,14 +109,11 @@ def fold(function: Callable[[Any], Any], initial: Any, count: int | Tensor) -> A
         if MODE.get().recorder is not None:
             graph, captured, _, obstacle = trace_body(step, carry)
             if obstacle is None:
-                start, inputs = Bookmark(current_generator()), [*captured, *carry]
-                loop = Loop(graph, len(captured), len(carry), None if isinstance(count, Tensor) else count)
+                start, loop = Bookmark(current_generator()), Loop(graph, len(captured), len(carry), count)
                 try:
-                    if isinstance(count, Tensor):
-                        return unflatten(structure, run_region(counted(loop), [count, *inputs]))
-                    return unflatten(structure, run_region(loop, inputs))
+                    return unflatten(structure, run_region(loop, [*captured, *carry]))
                 except RegionFailure:
                     start.rewind()
-        for _ in range(count):  # type: ignore[arg-type]
+        for _ in range(count):
             carry = step(carry)
     return unflatten(structure, carry)

@@ -1,10 +1,10 @@
 """Taking out of a loop all that does not need to be done in order."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from probgrad.autograd.context import MODE
-from probgrad.autograd.kinds import Elementwise
+from probgrad.autograd.kinds import Elementwise, View
 from probgrad.autograd.op import Effect
 from probgrad.autograd.primitives import broadcast_to
 from probgrad.autograd.tensor import Tensor, is_taped, wrap
@@ -19,6 +19,7 @@ from probgrad.replay.ir.graph import Graph, Node, Value
 from probgrad.replay.ir.regions import Loop
 
 SMALL = 64  # entries per step; stacking this many is always affordable
+LARGE = 512  # entries per step; a call on this many costs nothing beside the trips to memory that a stack takes
 
 
 class Split:
@@ -28,7 +29,6 @@ class Split:
     """
 
     def __init__(self, loop: Loop, fixed: Sequence[Tensor], carry: Sequence[Tensor], xs: Sequence[Tensor]) -> None:
-        assert loop.length
         self.graph, self.length, self.reverse = loop.body, loop.length, loop.reverse
         fixed_values, self.olds, rows = loop.groups(self.graph.inputs)
         self.news = dict(zip(self.olds, self.graph.outputs))  # of the parts of the carry that still need the loop
@@ -36,6 +36,7 @@ class Split:
         self.initial = dict(zip(self.olds, carry))
         self.final: dict[Value, Tensor] = {}
         self.shared, self.stacked = dict(zip(fixed_values, fixed)), dict(zip(rows, xs))
+        self.staying = _better_in_the_loop(self.graph, self.news, rows)
 
     def run(self) -> list[Tensor]:
         """The last carry, and the stacked ys."""
@@ -153,7 +154,7 @@ class Split:
         return tensor if value in self.stacked else broadcast_to(tensor, (self.length, *value.shape))
 
     def _can_batch(self, node: Node) -> bool:
-        if node.op.effect is Effect.DRAW:
+        if node.op.effect is Effect.DRAW or id(node) in self.staying:
             return False
         stacked = [not self._is_shared(value) for value in node.inputs]
         return not any(stacked) or (node.op.batch is not None and _is_worth_stacking(node, stacked))
@@ -167,6 +168,49 @@ class Split:
                 self.shared.update(zip(node.outputs, apply_node(node, inputs)))
         except (*REFUSALS, IndexError) as error:
             raise _as_failure(error, node.op.effect) from None
+
+
+def _better_in_the_loop(body: Graph, news: dict[Value, Value], rows: Sequence[Value]) -> set[int]:
+    """The ids of the nodes that could leave the loop, but are better done there, while their step is in cache.
+
+    Those are the large ones of a loop that works on large arrays anyway, such as a recurrent network's gates. Products
+    still leave, since one large product beats many, and so does whatever has to leave with them.
+    """
+    after_carry, before_carry = _downstream(body, news), _upstream(body, news.values())
+
+    def is_large(node: Node) -> bool:
+        return not isinstance(node.op, View) and any(value.size >= LARGE for value in node.outputs)
+
+    def touches(node: Node, values: set[Value]) -> bool:
+        return not values.isdisjoint(node.outputs)
+
+    cycles = set().union(*(_downstream(body, [old]) & _upstream(body, [new]) for old, new in news.items()))
+    if not any(is_large(node) and touches(node, cycles) for node in body.nodes):
+        return set()
+    changing = after_carry | _downstream(body, rows)
+    products = [node for node in body.nodes if folding_axis(node, [value in changing for value in node.inputs])]
+    early = [node.outputs[0] for node in products if not touches(node, after_carry)]
+    late = [node.outputs[0] for node in products if touches(node, after_carry) and not touches(node, before_carry)]
+    staying = (after_carry | before_carry) - _upstream(body, early) - _downstream(body, late)
+    return {id(node) for node in body.nodes if is_large(node) and touches(node, staying)}
+
+
+def _downstream(body: Graph, values: Iterable[Value]) -> set[Value]:
+    """These values, and all that are computed from them."""
+    found = set(values)
+    for node in body.nodes:
+        if not found.isdisjoint(node.inputs):
+            found.update(node.outputs)
+    return found
+
+
+def _upstream(body: Graph, values: Iterable[Value]) -> set[Value]:
+    """These values, and all that they are computed from."""
+    found = set(values)
+    for node in reversed(body.nodes):
+        if not found.isdisjoint(node.outputs):
+            found.update(node.inputs)
+    return found
 
 
 def _as_failure(error: Exception, effect: Effect | None) -> Exception:

@@ -10,9 +10,10 @@ import numpy as np
 
 from probgrad._kernels import kernel
 from probgrad.autograd.context import MODE, current_generator
+from probgrad.autograd.kinds import View
 from probgrad.autograd.op import NO_PARAMS, Effect, Op, Params
 from probgrad.autograd.primitives import broadcast_op, stop
-from probgrad.autograd.tensor import Tensor, is_constant, wrap
+from probgrad.autograd.tensor import Tensor, is_constant, is_taped, wrap
 from probgrad.ops.checks import UNEXPLAINED, Check
 from probgrad.replay.ir.graph import Graph, Node, Value, constant
 from probgrad.replay.ir.obstacles import Obstacle
@@ -63,6 +64,8 @@ class Recorder:
         self.inputs: list[Value] = []
         self.nodes: list[Node] = []
         self.captured: dict[int, tuple[Tensor, Value]] = {}
+        self._views: dict[Any, tuple[Tensor, Tensor]] = {}
+        self._first_of: dict[int, tuple[Tensor, Tensor]] = {}
         self.obstacle: Obstacle | None = None
         self.guarded: dict[Value, Obstacle] = {}
         self.watched: set[Callable[[], Any]] = set()
@@ -97,6 +100,8 @@ class Recorder:
         elif not mine and self._must_keep(op, inputs):
             varying = True
         elif not mine:
+            if self.is_body and isinstance(op, View):
+                self._note_view(op, inputs[0], params, outputs[0])
             if self.parent is not None:
                 self.parent.record(op, inputs, params, outputs)
             return
@@ -154,6 +159,12 @@ class Recorder:
             return False
         return op.effect is not None or (self.runs is Runs.PERHAPS_ONCE and any(map(self.changes, inputs)))
 
+    def _note_view(self, op: Op, source: Tensor, params: Params, view: Tensor) -> None:
+        """A body may index an outer tensor the same way many times. Capturing only the first gives one gradient."""
+        source = self._first_of.get(id(source), (source,))[0]
+        first = self._views.setdefault((op, id(source), is_taped(view), *params.items()), (view, source))[0]
+        self._first_of[id(view)] = first, view  # holding the tensors keeps their ids from being reused
+
     def _note_draw(self) -> None:
         generator = current_generator()
         if generator is not (self.generator or (self.ambient if self.is_body else generator)):
@@ -169,6 +180,7 @@ class Recorder:
         if tensor._node is not None and tensor._node.owner in self._ended:
             self.obstruct(_LEAKED)
         if self.is_body and not is_constant(tensor):
+            tensor = self._first_of.get(id(tensor), (tensor,))[0]
             if id(tensor) not in self.captured:
                 self.captured[id(tensor)] = tensor, Value(array.shape, array.dtype)
             return self.captured[id(tensor)][1]

@@ -22,14 +22,14 @@ class Loop:
     The node's inputs and the body's are (fixed..., carry..., xs...), and their outputs are (carry..., ys...). The body
     sees one row of each of xs and ys. With `reverse`, the rows are visited from the last to the first.
 
-    If `counted`, the first fixed input says how many of the first rows there really are, and `length` is only a bound,
-    which may be None if there are no xs or ys. The other rows of ys are left with junk in them.
+    If `counted`, the first fixed input says how many of the first rows there really are, and `length` is only a bound.
+    The other rows of ys are left with junk in them.
     """
 
     body: Graph
     fixed: int
     carried: int
-    length: int | None
+    length: int
     reverse: bool = False
     counted: bool = False
 
@@ -44,7 +44,7 @@ class Loop:
 
     def output_kinds(self) -> list[tuple[Shape, np.dtype]]:
         carry, ys = self.body.outputs[: self.carried], self.body.outputs[self.carried :]
-        return [*((v.shape, v.dtype) for v in carry), *(((self.length or 0, *v.shape), v.dtype) for v in ys)]
+        return [*((v.shape, v.dtype) for v in carry), *(((self.length, *v.shape), v.dtype) for v in ys)]
 
     def stacking(self, values: Sequence[Value]) -> Loop:
         """The same loop, with these values of its body as its ys."""

@@ -36,6 +36,7 @@ class Emitter:
         self.in_prologue = False
         self.generator = Ref(Buffer(Storage.GENERATOR, 0), 0, (), (), np.dtype(np.uint8))
         self._copies: dict[Buffer, dict[Any, Ref]] = {}  # rearranged copies of each buffer, until it is next written
+        self._before_loop: dict[Buffer, list[Instruction]] = {}  # where to copy what the open loops only read
 
     @contextmanager
     def into(self, code: list[Instruction]) -> Iterator[None]:
@@ -57,6 +58,19 @@ class Emitter:
             yield loop.rounds
         loop.parallel = independent and may_share(loop.body) and work([loop]) >= WORTH_SHARING
         self.code.append(loop)  # last, so that what the body asked of the prologue comes before it
+
+    @contextmanager
+    def unchanged(self, refs: Sequence[Ref]) -> Iterator[None]:
+        """For a loop that only reads `refs`. Any rearranged copy of one is made once, before the loop."""
+        outer = self._before_loop
+        self._before_loop = {ref.buffer: self.code for ref in refs if not ref.steps} | outer
+        yield
+        self._before_loop = outer
+
+    def is_loop_invariant(self, ref: Ref) -> bool:
+        """Whether a loop is open, before which a copy of `ref` would be made."""
+        in_a_loop = self.code is not self.body and self.code is not self.prologue
+        return in_a_loop and not ref.steps and (ref.buffer.steady or ref.buffer in self._before_loop)
 
     def exit(self, condition: Ref, when: bool) -> None:
         self.code.append(Exit((condition,), when))
@@ -120,6 +134,8 @@ class Emitter:
             code, loops = self.prologue, [loop for loop, _ in ref.steps]
             shape, strides = ref.travel
             source = source._replace(shape=shape + source.shape, strides=strides + source.strides, steps=())
+        elif not ref.steps:
+            code = self._before_loop.get(ref.buffer, code)
         copies, key = self._copies.setdefault(ref.buffer, {}), (*merge_axes([source]), id(code))
         if key not in copies:
             with self.into(code):

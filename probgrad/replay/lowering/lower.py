@@ -14,12 +14,13 @@ from probgrad.ops.shape import concatenate_op
 from probgrad.replay.ir.graph import Graph, Node, Value
 from probgrad.replay.ir.regions import Tiles
 from probgrad.replay.lowering import lower_ops
+from probgrad.replay.lowering.blocks import with_blocks
 from probgrad.replay.lowering.emit import Emitter
 from probgrad.replay.lowering.lower_ops import places
 from probgrad.replay.lowering.lower_regions import lower_region
 from probgrad.replay.passes.pipeline import optimise
 from probgrad.replay.program.instructions import Program
-from probgrad.replay.program.layout import Ref, Storage, dense_strides, external
+from probgrad.replay.program.layout import SHORT_RUN, Ref, Storage, dense_strides, external
 
 
 def lower(graph: Graph, strides: Sequence[Shape | None], carried: int = 0) -> Program:
@@ -44,11 +45,16 @@ def lower(graph: Graph, strides: Sequence[Shape | None], carried: int = 0) -> Pr
     results = [scope.ref(value) for value in graph.outputs[carried:]]
     results = [e.rearranged(ref) if ref.buffer in overwritten else e.dense(ref) for ref in results]
     scope.store(graph.outputs[:carried], state)
-    return Program(e.prologue, e.body, arguments, state, feeds, results)
+    return Program(with_blocks(e.prologue), with_blocks(e.body), arguments, state, feeds, results)
 
 
 def _is_view(node: Node) -> bool:
     return isinstance(node.op, View) or node.op is unpack_op
+
+
+def _takes_rows_apart(node: Node) -> bool:
+    """Whether the node can write its output with gaps between the rows."""
+    return isinstance(node.op, Elementwise) and len(node.outputs) == 1
 
 
 def _works_in_place(node: Node, value: Value) -> bool:
@@ -90,7 +96,9 @@ class Scope:
     def want(self, value: Value, home: Ref) -> None:
         """Have `value` computed straight into `home` if it can be, to spare a copy."""
         node = self.producers.get(value)
-        if node is None or value in self.homes or not home.is_dense() or self._in_prologue(node):
+        if node is None or value in self.homes or self._in_prologue(node):
+            return
+        if not home.is_dense() and not (_takes_rows_apart(node) and home.is_dense(1) and home.shape[-1] >= SHORT_RUN):
             return
         if node.op is reshape_op:
             self.want(node.inputs[0], home.reshape(node.inputs[0].shape))

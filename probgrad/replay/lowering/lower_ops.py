@@ -12,7 +12,7 @@ from probgrad.autograd.kinds import ArrayKernel, Elementwise, Rewired
 from probgrad.autograd.op import Op
 from probgrad.autograd.primitives import Reduction, reinterpret, sum_op
 from probgrad.ops.checks import Check
-from probgrad.ops.indexing import take_rows
+from probgrad.ops.indexing import scatter_add, take_rows
 from probgrad.ops.packing import pack_op, starts, unpack_op
 from probgrad.ops.products import LEFT, NEITHER, RIGHT, matmul_op, product_kernel
 from probgrad.ops.shape import concatenate_op, embed
@@ -21,9 +21,19 @@ from probgrad.replay.ir.recorder import guard
 from probgrad.replay.lowering.emit import Emitter, elementwise_order
 from probgrad.replay.passes.fuse import SumOfProducts
 from probgrad.replay.program.instructions import Callback
-from probgrad.replay.program.layout import SHORT_RUN, Ref, innermost, is_slender, memory_order, merge_axes, run_axis
+from probgrad.replay.program.layout import (
+    SHORT_RUN,
+    Ref,
+    innermost,
+    is_narrow,
+    is_slender,
+    memory_order,
+    merge_axes,
+    run_axis,
+)
 
-# A home is a dense place where an output is wanted. A rule may use it, or return another reference to be copied there.
+# A home is a place where an output is wanted, and is dense unless the op is elementwise.
+# A rule may use it, or return another reference to be copied there.
 Homes = Sequence[Ref | None]
 Rule = Callable[[Emitter, Node, Sequence[Ref], Homes], Sequence[Ref]]
 
@@ -42,10 +52,19 @@ def view(e: Emitter, node: Node, inputs: Sequence[Ref], homes: Homes) -> Sequenc
 
 def _elementwise(e: Emitter, node: Node, inputs: Sequence[Ref], homes: Homes) -> Sequence[Ref]:
     assert isinstance(node.op, Elementwise)
+    if any(home and _has_short_runs(home, inputs) for home in homes):
+        homes = [None] * len(homes)  # it is quicker to run along the long axis, and to copy afterwards
     order = None if any(homes) else elementwise_order(node.outputs[0].shape, inputs)
     outputs = [home or e.new(value.shape, value.dtype, order) for value, home in zip(node.outputs, homes)]
     e.elementwise(node.op.kernel, inputs, outputs)
     return outputs
+
+
+def _has_short_runs(output: Ref, inputs: Sequence[Ref]) -> bool:
+    """Whether computing straight into `output` would take a call for every few entries of a long array."""
+    if max(output.shape, default=0) < SHORT_RUN:
+        return False
+    return merge_axes([output, *(ref.broadcast(output.shape) for ref in inputs)])[0].shape[-1] < SHORT_RUN // 2
 
 
 def _array_kernel(e: Emitter, node: Node, inputs: Sequence[Ref], homes: Homes) -> Sequence[Ref]:
@@ -56,12 +75,26 @@ def _array_kernel(e: Emitter, node: Node, inputs: Sequence[Ref], homes: Homes) -
 
 
 def _take(e: Emitter, node: Node, inputs: Sequence[Ref], homes: Homes) -> Sequence[Ref]:
-    source = inputs[0]
+    source, (taken,) = inputs[0], node.outputs
+    # A source of many more rows is a minibatch's, which the plain kernel fetches ahead and never copies.
+    if is_narrow(taken.shape) and taken.dtype.kind == "f" and not homes[0] and source.shape[0] <= 16 * taken.shape[0]:
+        columns = e.new(taken.shape[::-1], taken.dtype)
+        e.batched(kernel("columns.take_columns"), inputs, [columns], {})
+        return [_flipped(columns)]
     if source.is_dense(2):
         return _array_kernel(e, node, inputs, homes)
     outputs = _dense_outputs(e, node, homes)
     row_step, step = (stride // source.dtype.itemsize for stride in source.strides[-2:])
     e.batched(kernel("movement.take_strided"), inputs, outputs, {"row_step": row_step, "step": step})
+    return outputs
+
+
+def _scatter(e: Emitter, node: Node, inputs: Sequence[Ref], homes: Homes) -> Sequence[Ref]:
+    values, index = inputs
+    if not is_narrow(values.shape) or len(index.shape) > 1 or not _flipped(values).is_dense():
+        return _array_kernel(e, node, inputs, homes)
+    outputs = _dense_outputs(e, node, homes)
+    e.batched(kernel("columns.scatter_columns"), (_flipped(values), index), outputs, node.params)
     return outputs
 
 
@@ -180,6 +213,8 @@ def _matmul(e: Emitter, node: Node, inputs: Sequence[Ref], homes: Homes) -> Sequ
         # A tall, narrow matrix of data is worth turning over once, so that each step runs along its long side.
         if min(m, n) == 1 and 1 < width < SHORT_RUN <= rows and ref.buffer.steady and not e.in_prologue:
             transposed = not transposed
+        elif min(m, n) > 1 and e.is_loop_invariant(ref):  # the kernels are faster on a matrix that is not transposed
+            transposed = False
         return e.dense(flipped if transposed else ref, 2), transposed
 
     (a, transpose_a), (b, transpose_b) = map(stored, inputs)
@@ -241,6 +276,7 @@ def callback(e: Emitter, node: Node, inputs: Sequence[Ref], homes: Homes) -> Seq
 
 _BY_OP: dict[Op, Rule] = {
     take_rows: _take,
+    scatter_add: _scatter,
     matmul_op: _matmul,
     pack_op: _join,
     concatenate_op: _join,

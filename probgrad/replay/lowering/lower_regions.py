@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING
 
 from probgrad.autograd.kinds import ArrayKernel
 from probgrad.autograd.primitives import reshape_op
+from probgrad.ops.indexing import scatter_add
 from probgrad.replay.ir.graph import Graph, Node, Value
 from probgrad.replay.ir.regions import Branches, Loop, Tiles, While
 from probgrad.replay.lowering.lower_ops import Homes, put, reduce
 from probgrad.replay.passes.pipeline import optimise
-from probgrad.replay.program.layout import Ref, Rounds, innermost, run_axis
+from probgrad.replay.program.layout import Ref, Rounds, innermost, is_narrow, run_axis
 
 if TYPE_CHECKING:
     from probgrad.replay.lowering.lower import Scope
@@ -30,7 +31,7 @@ def lower_region(outer: Scope, node: Node, inputs: Sequence[Ref], homes: Homes) 
 
 
 def _loop(outer: Scope, loop: Loop, inputs: Sequence[Ref]) -> Sequence[Ref]:
-    e, body, length = outer.e, optimise(loop.body), loop.length or 0
+    e, body, length = outer.e, optimise(loop.body), loop.length
     fixed, initial, xs = loop.groups(inputs)
     olds, news, ys = loop.groups(body.inputs)[1], body.outputs[: loop.carried], body.outputs[loop.carried :]
 
@@ -55,10 +56,11 @@ def _loop(outer: Scope, loop: Loop, inputs: Sequence[Ref]) -> Sequence[Ref]:
     stacks = {y: stacks[y] for y in ys if y in stacks}
     others = {y: in_order(e.new((length, *y.shape), y.dtype)) for y in ys if y not in stacks}
 
-    if loop.length != 0:
+    if length:
         count = e.dense(fixed[0]) if loop.counted else None
         independent = not loop.carried and not loop.counted
-        with e.changing(finals), e.loop(loop.length, count, loop.reverse and loop.counted, independent) as rounds:
+        from_end = loop.reverse and loop.counted
+        with e.changing(finals), e.unchanged(fixed), e.loop(length, count, from_end, independent) as rounds:
             rows = [ref.along(rounds) for ref in (*befores, *map(in_order, xs))]
             scope = outer.inner(body, [*fixed, *rows], may_not_run=loop.counted)
             targets = [ref.along(rounds) for ref in afters]
@@ -77,7 +79,7 @@ def _while(outer: Scope, loop: While, inputs: Sequence[Ref]) -> Sequence[Ref]:
     carry = [e.new(*kind) for kind in loop.output_kinds()]
     for first, place in zip(inputs[loop.fixed :], carry):
         e.copy(first, place)
-    with e.changing(carry), e.loop(None):
+    with e.changing(carry), e.unchanged(fixed), e.loop(None):
         test = outer.inner(optimise(loop.test), [*fixed, *carry], may_not_run=True)
         test.lower_nodes()
         e.exit(test.ref(test.graph.outputs[0]), when=False)
@@ -115,7 +117,8 @@ def _tiles(outer: Scope, tiles: Tiles, node: Node, inputs: Sequence[Ref], homes:
             refs.append(ref)
         outer.inner(body, refs[: len(inputs)]).lower_into(refs[len(inputs) :])
 
-    with e.loop(count, independent=True) as rounds:
+    uncut = [ref for ref, axis in zip(inputs, tiles.axes) if axis is None]
+    with e.unchanged(uncut), e.loop(count, independent=True) as rounds:
         lower_tile(tiles.tile, 0, tiles.size, rounds)
     if tiles.tail is not None:
         lower_tile(tiles.tail, count * tiles.size, tiles.rows % tiles.size, None)
@@ -124,7 +127,14 @@ def _tiles(outer: Scope, tiles: Tiles, node: Node, inputs: Sequence[Ref], homes:
 
 def _order(graph: Graph, tile: Graph, whole: Value, part: Value) -> Sequence[int] | None:
     """The layout of a tiled output: its long axis innermost, unless an op that needs C order makes or reads it."""
-    ops = [tile.producers()[part].op, *(node.op for node in graph.nodes if whole in node.inputs)]
-    if not whole.shape or any(isinstance(op, ArrayKernel) or op is reshape_op for op in ops):
+    nodes = [tile.producers()[part], *(node for node in graph.nodes if whole in node.inputs)]
+    if not whole.shape or any(map(_needs_c_order, nodes)):
         return None
     return innermost(run_axis(whole.shape), len(whole.shape))
+
+
+def _needs_c_order(node: Node) -> bool:
+    if node.op is reshape_op:  # unless it only adds or drops axes of size one
+        before, after = ([size for size in value.shape if size != 1] for value in (*node.inputs, *node.outputs))
+        return before != after
+    return isinstance(node.op, ArrayKernel) and not (node.op is scatter_add and is_narrow(node.inputs[0].shape))

@@ -1,6 +1,7 @@
 """Passes that do the work of several nodes in one."""
 
 import math
+from collections.abc import Container
 
 import numpy as np
 
@@ -8,13 +9,14 @@ from probgrad._kernels import kernel
 from probgrad.autograd.kinds import ArrayKernel, Elementwise, View
 from probgrad.autograd.op import NO_PARAMS, Example, Op
 from probgrad.autograd.primitives import add, sum_op
-from probgrad.ops.arithmetic import chain, multiply, negative, subtract
+from probgrad.ops.arithmetic import chain, chain_gradients, multiply, negative, subtract
 from probgrad.ops.packing import pack_op, unpack_op
 from probgrad.replay.ir.graph import Graph, Node, Value, constant
 from probgrad.replay.program.layout import run_axis
 
 _SIGNS: dict[Op, tuple[int, ...]] = {add: (1, 1), subtract: (1, -1), negative: (-1,)}
 _SHORT_SUM = 128
+_FEWEST_TERMS = 10  # any fewer are added sooner one by one, in a block
 _PRODUCT_THEN_ADD: dict[Op, Op] = {
     multiply: Elementwise("multiply_add", "arithmetic.multiply_add", reference=lambda a, b, c: a * b + c),
     chain: Elementwise("chain_add", "arithmetic.chain_add", reference=lambda g, slope, c: g * slope + c),
@@ -37,6 +39,7 @@ class SumOfProducts(Op):
 _PRODUCT_THEN_SUM: dict[Op, Op] = {
     multiply: SumOfProducts("sum_of_products", multiply),
     chain: SumOfProducts("sum_of_chains", chain),
+    chain_gradients: SumOfProducts("sum_of_chain_gradients", chain_gradients),
 }
 
 signed_total = ArrayKernel(
@@ -52,19 +55,20 @@ signed_total = ArrayKernel(
 
 def merge_siblings(graph: Graph) -> Graph:
     """Compute ops that share a kernel and their inputs, such as a density and its slopes, in one call."""
-    families: dict[tuple[Op, tuple[Value, ...]], list[Node]] = {}
+    families: dict[tuple[Elementwise, tuple[Value, ...]], dict[int, Node]] = {}
     for node in graph.nodes:
-        if isinstance(node.op, Elementwise) and node.op.joint:
-            families.setdefault((node.op.joint[0], node.inputs), []).append(node)
+        for joint, position in node.op.joints if isinstance(node.op, Elementwise) else ():
+            families.setdefault((joint, node.inputs), {})[position] = node
     replacements: dict[int, Node | None] = {}
-    for (joint, inputs), members in families.items():
+    order = {id(node): number for number, node in enumerate(graph.nodes)}
+    for (joint, inputs), family in families.items():
+        members = {position: node for position, node in family.items() if id(node) not in replacements}
         if len(members) > 1:
-            assert isinstance(joint, Elementwise)
-            outputs = [members[0].outputs[0].like() for _ in joint.kernel.signature.outputs]
-            for member in members:
-                outputs[member.op.joint[1]] = member.outputs[0]  # type: ignore[attr-defined]
-                replacements[id(member)] = None
-            replacements[id(members[0])] = Node(joint, inputs, NO_PARAMS, tuple(outputs))
+            first = min(members.values(), key=lambda node: order[id(node)])
+            positions = range(len(joint.kernel.signature.outputs))
+            outputs = tuple(members[k].outputs[0] if k in members else first.outputs[0].like() for k in positions)
+            replacements |= dict.fromkeys(map(id, members.values()))
+            replacements[id(first)] = Node(joint, inputs, NO_PARAMS, outputs)
     return Graph(graph.inputs, filter(None, (replacements.get(id(node), node) for node in graph.nodes)), graph.outputs)
 
 
@@ -72,17 +76,17 @@ def fuse_products(graph: Graph) -> Graph:
     """Fold a product that is used once into the addition or the sum that uses it."""
     producers, readers = graph.producers(), graph.readers()
 
-    def product(value: Value, user: Node) -> Node | None:
+    def product(value: Value, user: Node, fusable: Container[Op]) -> Node | None:
         node = producers.get(value)
-        lone = node and node.op in (multiply, chain) and len(readers[value]) == 1
+        lone = node and node.op in fusable and len(readers[value]) == 1
         return node if lone and value.dtype.kind == "f" and value.varying == user.outputs[0].varying else None
 
     def fused(node: Node) -> Node:
         if node.op is add:
             for term, other in (node.inputs[::-1], node.inputs):
-                if (inner := product(term, node)) and term.shape == node.outputs[0].shape:
+                if (inner := product(term, node, _PRODUCT_THEN_ADD)) and term.shape == node.outputs[0].shape:
                     return node._replace(op=_PRODUCT_THEN_ADD[inner.op], inputs=(*inner.inputs, other))
-        elif node.op is sum_op and (inner := product(node.inputs[0], node)):
+        elif node.op is sum_op and (inner := product(node.inputs[0], node, _PRODUCT_THEN_SUM)):
             shape = node.inputs[0].shape
             axis = run_axis(shape)
             spans = all(((1,) * len(shape) + value.shape)[axis - len(shape)] == shape[axis] for value in inner.inputs)
@@ -121,7 +125,7 @@ def merge_sums(graph: Graph) -> Graph:
                     value = node.inputs[0]
             terms.append((value, sign))
             copies += own_producer(value, root) is None
-        if len(inner) - copies < 3:
+        if len(inner) - copies < 3 or sum(value.size for value, _ in terms) < _FEWEST_TERMS:
             return [root]
         absorbed.update(inner)
         signs = np.concatenate([np.full(value.size, sign, total.dtype) for value, sign in terms])

@@ -108,6 +108,16 @@ def _divide_once(r: Rewriter, node: Node) -> Value | None:
     return r.broadcast(r.apply(multiply, a, r.constant(1 / divisor, b.dtype)), node.outputs[0].shape)
 
 
+def _double_the_factor(r: Rewriter, node: Node) -> Value | None:
+    """chain(g, x) + chain(g, x), which is the gradient of a square, is chain(g + g, x)."""
+    a, b = node.inputs
+    term = r.made_by(a, chain, multiply) if a is b and a.dtype.kind == "f" else None
+    if term is None:
+        return None
+    factor, x = term.inputs
+    return r.apply(term.op, r.apply(multiply, r.constant(2, a.dtype), factor), x) if factor.size < a.size else None
+
+
 def _outer_product(r: Rewriter, node: Node) -> Value | None:
     """A column times a row is an elementwise product, which can then be fused with its neighbours."""
     (a, b), gradient = node.inputs, node.params.get("gradient", NEITHER)
@@ -198,6 +208,22 @@ def _join_windows(r: Rewriter, node: Node) -> Value | None:
     return r.emit(embed, (joined,), out.shape, out.dtype, {"window": window, "shape": out.shape})
 
 
+def _add_to_part(r: Rewriter, node: Node) -> Value | None:
+    """concatenate(a, b) + embed(c) = concatenate(a + c, b), if c goes just where a lies."""
+    (out,) = node.outputs
+    for whole, padded in (node.inputs, node.inputs[::-1]):
+        joined, placed = r.made_by(whole, concatenate_op), r.made_by(padded, embed)
+        if joined and placed and whole.shape == padded.shape and out.size >= LARGE:
+            axis, parts, start = joined.params["axis"], list(joined.inputs), 0
+            for k, part in enumerate(parts):
+                window = tuple((start * (each == axis), size, 1) for each, size in enumerate(part.shape))
+                if window == placed.params["window"]:
+                    parts[k] = r.apply(add, part, placed.inputs[0])
+                    return r.emit(concatenate_op, parts, out.shape, out.dtype, joined.params)
+                start += part.shape[axis]
+    return None
+
+
 def _repack(r: Rewriter, node: Node) -> Value | None:
     """pack(unpack(x)) = x, and pack(-a, -b) = -pack(a, b)."""
     (out,) = node.outputs
@@ -222,10 +248,12 @@ _BY_OP: list[tuple[Rule, tuple[Op, ...]]] = [
     (_known_condition, (where,)),
     (_absorb_negation, (add, subtract, negative)),
     (_divide_once, (divide,)),
+    (_double_the_factor, (add,)),
     (_outer_product, (matmul_op,)),
     (_shorter_sum, (sum_op,)),
     (_scale_afterwards, (sum_op, reshape_op, multiply, chain, matmul_op, scatter_add)),
     (_join_windows, (add,)),
+    (_add_to_part, (add,)),
     (_repack, (pack_op,)),
     (_unpack_packed, (unpack_op,)),
 ]

@@ -19,12 +19,13 @@ from probgrad.replay.analysis.axes import axes_of
 from probgrad.replay.ir.graph import Graph, Node, Value
 from probgrad.replay.ir.regions import Tiles
 from probgrad.replay.passes.fuse import SumOfProducts
-from probgrad.replay.program.layout import is_slender
+from probgrad.replay.program.layout import is_slender, run_axis
 
 TILE_BYTES = 6144  # of one intermediate, so that half a dozen fit a level 1 cache
 INPUT_BYTES = 1 << 17  # of a matrix's tile, so that it is still in level 2 when the gradient wants it
 WORTH_TILING = 1 << 16  # bytes in the largest array
 MIN_ROWS = 64
+_FEWEST_LARGE_ROWS, _MOST_RUNS = 32, 1024  # a shorter axis will do, if the next one makes this many runs with it
 MAX_PARTIAL = 256  # entries in a result of which each tile leaves its own part
 
 # The op of a `Tiles` region. It counts as a check because it may hold some.
@@ -42,8 +43,12 @@ def _axis(value: Value, rows: int) -> int | None:
     return value.shape.index(rows) if value.shape.count(rows) == 1 else None
 
 
-def _first_long(value: Value) -> int:
-    return next((size for size in value.shape if size >= MIN_ROWS), 0)
+def _rows_of(value: Value) -> int:
+    """The length of the axis along which to tile this value, or 0. A tile must not be a great many short runs."""
+    for axis, size in enumerate(value.shape):
+        if size >= MIN_ROWS or (size >= _FEWEST_LARGE_ROWS and math.prod(value.shape[: axis + 2]) > _MOST_RUNS):
+            return size
+    return 0
 
 
 def _role(node: Node, rows: int) -> _Role | None:
@@ -74,7 +79,7 @@ def _gains_from_tiles(node: Node, rows: int) -> bool:
     if node.op is matmul_op:  # BLAS tiles a product itself, unless it is thin
         (m, k), n = node.inputs[0].shape[-2:], node.inputs[1].shape[-1]
         return len(node.outputs[0].shape) == 2 and (min(m, k, n) == 1 or is_slender(m, k, n))
-    if any(rows in value.shape and _first_long(value) != rows for value in (*node.inputs, *node.outputs)):
+    if any(rows in value.shape and _rows_of(value) != rows for value in (*node.inputs, *node.outputs)):
         return False  # tiles across a long leading axis would be many short runs
     runs_in_a_kernel = isinstance(node.op, (Elementwise, ArrayKernel, Reduction, SumOfProducts, Check))
     return isinstance(node.op, View) or (runs_in_a_kernel and node.op.effect is not Effect.DRAW)
@@ -87,7 +92,7 @@ def _bytes(value: Value) -> int:
 def tile(graph: Graph) -> Graph:
     """Replace each run of ops that can share the tiles of one long axis by a `tiled` node."""
     large = sorted((v for node in graph.nodes for v in node.inputs if _bytes(v) >= WORTH_TILING), key=_bytes)
-    lengths = dict.fromkeys(map(_first_long, reversed(large)))
+    lengths = dict.fromkeys(map(_rows_of, reversed(large)))
     for rows in filter(None, lengths):
         # What depends on data alone runs in the prologue, so it cannot share a loop with the rest.
         sections = [[node for node in graph.nodes if node.varies == varies] for varies in (False, True)]
@@ -158,7 +163,8 @@ def _tile_rows(nodes: Sequence[Node], roles: Sequence[_Role], rows: int) -> int:
         size = max(size, 256)
     else:  # an axis before the rows cuts a tile into several runs
         widest = max(made, key=_bytes).shape
-        size = max(size, 256 // math.prod(widest[widest.index(rows) + 1 :]))
+        axis = widest.index(rows)
+        size = max(size, 256 // (1 if run_axis(widest) == axis else math.prod(widest[axis + 1 :])))
     size = max(min(size, max(INPUT_BYTES // input_width, MIN_ROWS)), 1)
     partials = max([0, *(_bytes(node.outputs[0]) for node, role in zip(nodes, roles) if role.combine)])
     size = max(size, 4 * partials // input_width)

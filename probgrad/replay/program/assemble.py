@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from probgrad._kernels import block_entry
 from probgrad._kernels.executor import ALL_ROUNDS, CALLBACK, EXIT, FIRST_ROUNDS, LAST_ROUNDS, LOOP, SCRATCH
-from probgrad.replay.program.instructions import Callback, Exit, Instruction, Loop, Program, walk, work
+from probgrad.replay.program.instructions import Block, Callback, Exit, Instruction, Loop, Program, walk, work
 from probgrad.replay.program.layout import Buffer, Ref, Rounds, Storage
 
 ALIGNMENT = 64
@@ -27,13 +28,13 @@ def _lifetimes(program: Program) -> tuple[dict[Buffer, tuple[float, float]], set
     for position, (instruction, loops) in enumerate(listing):
         for loop in loops:
             spans.setdefault(loop, [position, position])[1] = position
-        for ref in instruction.operands:
-            if ref.buffer.storage is Storage.WORK:
+        for buffer, steps in dict.fromkeys((ref.buffer, ref.steps) for ref in instruction.operands):
+            if buffer.storage is Storage.WORK:
                 # What moves with a loop keeps its rows from one round to the next, so it is live for all of that loop.
-                depth = next((k for k, loop in enumerate(loops) if loop.rounds in dict(ref.steps)), None)
-                uses.setdefault(ref.buffer, []).append((position, loops))
+                depth = next((k for k, loop in enumerate(loops) if loop.rounds in dict(steps)), None)
+                uses.setdefault(buffer, []).append((position, loops))
                 if depth is not None:
-                    uses[ref.buffer].append((position, loops[:depth]))
+                    uses[buffer].append((position, loops[:depth]))
 
     lifetimes: dict[Buffer, tuple[float, float]] = {}
     private = set()
@@ -139,6 +140,8 @@ class Assembly:
                     ALL_ROUNDS if not instruction.operands else LAST_ROUNDS if instruction.from_end else FIRST_ROUNDS
                 )
                 dims = [most, which, instruction.parallel, max(work(instruction.body), 1), len(moving) // 2, *moving]
+            elif isinstance(instruction, Block):
+                row[0], dims = block_entry(), [len(instruction.rows), *(each.absorbs for each in instruction.rows)]
             elif isinstance(instruction, Exit):
                 row[0], dims = EXIT, [instruction.when]
             elif isinstance(instruction, Callback):

@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -50,6 +51,31 @@ class Callback:
         return [position >= self.input_count for position in range(len(self.operands))]
 
 
+class MultiplyAdd(NamedTuple):
+    """out = a * b + c, on single float64 numbers. If it `absorbs`, an `a` of zero gives `c` whatever `b` is."""
+
+    a: Ref
+    b: Ref
+    c: Ref
+    out: Ref
+    absorbs: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """Multiply-adds that one call does in order."""
+
+    rows: tuple[MultiplyAdd, ...]
+    name = "block"
+
+    @cached_property
+    def operands(self) -> tuple[Ref, ...]:
+        return tuple(ref for row in self.rows for ref in row[:4])
+
+    def written(self) -> list[bool]:
+        return [False, False, False, True] * len(self.rows)
+
+
 @dataclass(frozen=True, eq=False)
 class Exit:
     """Leaves the loop whose body it is in, if its one operand, a boolean, equals `when`."""
@@ -87,7 +113,7 @@ class Loop:
         return [False] * len(self.operands)
 
 
-Instruction = Call | Callback | Exit | Loop
+Instruction = Call | Block | Callback | Exit | Loop
 
 
 @dataclass(frozen=True, eq=False)
@@ -171,6 +197,10 @@ def _dense_extent(ref: Ref) -> tuple[int, int]:
 
 def _extents(instruction: Instruction) -> list[tuple[int, int]]:
     """The bytes of each operand that the instruction may touch, going by the kernel's own declaration."""
+    if isinstance(instruction, Block):
+        if any(ref.dtype != np.float64 or ref.buffer.storage is Storage.GENERATOR for ref in instruction.operands):
+            raise InvalidProgram("a block works on float64 alone")
+        return [(0, 8)] * len(instruction.operands)
     if not isinstance(instruction, Call):
         return [_dense_extent(ref) for ref in instruction.operands]
     signature, dims = instruction.signature, instruction.dims
@@ -219,16 +249,17 @@ def _check_access(ref: Ref, low: int, high: int, written: bool, loops: tuple[Loo
     buffer = ref.buffer
     if written and buffer.storage not in (Storage.WORK, Storage.GENERATOR):
         raise InvalidProgram("an instruction writes to a constant or an argument")
-    enclosing = [loop.rounds for loop in loops if loop.count is not None]
-    if any(rounds not in enclosing for rounds, _ in ref.steps):
-        raise InvalidProgram("an operand moves with a loop that does not enclose it, or whose rounds have no bound")
-    if any(distance % ref.dtype.itemsize for distance in (ref.offset, *(step for _, step in ref.steps))):
+    touches_nothing, misaligned = low == high, ref.offset % ref.dtype.itemsize
+    for rounds, step in ref.steps:
+        if rounds.count is None or not any(loop.rounds is rounds for loop in loops):
+            raise InvalidProgram("an operand moves with a loop that does not enclose it, or whose rounds have no bound")
+        travel = (rounds.count - 1) * step
+        low, high = low + min(travel, 0), high + max(travel, 0)
+        misaligned = misaligned or step % ref.dtype.itemsize
+    if misaligned:
         raise InvalidProgram("an operand is misaligned")
-    if low == high or any(loop.count == 0 for loop in loops):
-        return
-    first, last = extent(*ref.travel, 0)
-    low, high = ref.offset + low + first, ref.offset + high + last
-    if low < buffer.low or high > buffer.high:
+    low, high = ref.offset + low, ref.offset + high
+    if (low < buffer.low or high > buffer.high) and not (touches_nothing or any(loop.count == 0 for loop in loops)):
         raise InvalidProgram(f"an operand reaches bytes {low} to {high} of a buffer from {buffer.low} to {buffer.high}")
 
 
@@ -253,6 +284,9 @@ def _line(instruction: Instruction, describe: Callable[[Ref], str]) -> str:
         return f"repeat {' of '.join(map(str, counts))}".rstrip() + ", in parallel" * instruction.parallel + ":"
     if isinstance(instruction, Exit):
         return f"exit {'if' if instruction.when else 'unless'} {describe(instruction.operands[0])}"
+    if isinstance(instruction, Block):
+        count, results = len(instruction.rows), ", ".join(describe(row.out) for row in instruction.rows[-3:])
+        return f"{'..., ' * (count > 3)}{results} = block({count} multiply-adds)"
     sides: tuple[list[str], list[str]] = [], []
     for ref, written in zip(instruction.operands, instruction.written()):
         sides[written and ref.buffer.storage is Storage.WORK].append(describe(ref))

@@ -148,6 +148,11 @@ def is_slender(m: int, k: int, n: int) -> bool:
     return shortest > 1 and middle < SHORT_RUN and shortest * middle <= 48 and longest >= 4 * SHORT_RUN
 
 
+def is_narrow(shape: Shape) -> bool:
+    """Whether this is a long matrix of a few columns, which is best held a column at a time."""
+    return len(shape) == 2 and 1 < shape[1] <= SHORT_RUN // 2 and shape[0] >= 4 * SHORT_RUN
+
+
 def innermost(axis: int, rank: int) -> list[int]:
     """The order that moves one axis to the inside."""
     return [*(other for other in range(rank) if other != axis), axis]
