@@ -27,6 +27,9 @@ from probgrad.model.handlers import Trace
 from probgrad.model.site import Handler, Site
 
 NUMBERS_AT_ONCE = 2**25  # log densities that are held in memory
+# k-hat has a standard error of about 0.15, so a row that the posterior hangs on can pass by luck. A borderline one is
+# refitted too if the variance of its log density is this high. It is 0.5 for a row that alone decides a coefficient.
+BORDERLINE_KHAT, INFLUENTIAL = 0.5, 0.4
 MAX_REFIT_ERROR = 0.3  # Monte Carlo standard error of a refitted row's log density
 
 
@@ -101,14 +104,15 @@ def cross_validate(
 ) -> Loo:
     observed = find_observed(fitted, data)
     terms = _terms(fitted, data, observed, sites)
-    pointwise, khat, in_sample = np.hstack([_by_importance(fitted, data, term) for term in terms])
+    pointwise, khat, in_sample, variance = np.hstack([_by_importance(fitted, data, term) for term in terms])
     owners = np.repeat(np.arange(len(terms)), [len(term.entries) for term in terms])
     positions = np.concatenate([np.arange(len(term.entries)) for term in terms])
 
     limit = min(1 - 1 / math.log10(max(fitted.posterior.num_draws, 11)), MAX_KHAT)  # Vehtari and others (2024)
-    suspects = np.argsort(-khat, kind="stable")[: np.count_nonzero(khat > limit)]
+    order = np.argsort(-khat, kind="stable")
+    suspects = order[(khat[order] > limit) | ((khat[order] > BORDERLINE_KHAT) & (variance[order] > INFLUENTIAL))]
     chosen = suspects[: max_refits if data.refit else 0]
-    refitted, doubtful = [], list(suspects[len(chosen) :])
+    refitted, doubtful = [], [row for row in suspects[len(chosen) :] if khat[row] > limit]
     with Progress(len(chosen), progress, "refit") as bar:
         for row in chosen:
             is_sound = False
@@ -119,8 +123,8 @@ def cross_validate(
             bar.advance(1)
 
     names = [name for term in terms for name in term.sites]
-    notes = [f"Refitted without each of {len(refitted)} whose k-hat is above {limit:.2f}."] if refitted else []
-    notes += [] if len(suspects) else [f"Every k-hat is at most {limit:.2f}, so nothing was refitted."]
+    notes = [f"Refitted without each of {len(refitted)} whose k-hat is near {limit:.2f} or above."] if refitted else []
+    notes += [] if refitted or doubtful else [f"Every k-hat is at most {limit:.2f}, so nothing was refitted."]
     if others := [name for name, each in observed.items() if each.is_factor and name not in names]:
         notes.append(f"The factors {others} count as part of the prior. To score one as data, name it in sites=.")
     complaints = [] if fitted.posterior.diagnostics.quantiles_reliable else [str(fitted.posterior.diagnostics)]
@@ -167,7 +171,7 @@ def _terms(
 
 
 def _by_importance(fitted: FittedModel, data: Training, term: _Term) -> np.ndarray:
-    """For each entry: its log density given the others, its k-hat, and its log density given all the data."""
+    """For each entry: its log density given the others, its k-hat, its log density given all, and its variance."""
     width = max(NUMBERS_AT_ONCE // fitted.posterior.num_draws, 1)
     blocks = []
     for start in range(0, len(term.entries), width):
@@ -185,7 +189,7 @@ def _smooth(log_densities: np.ndarray, weights: np.ndarray) -> np.ndarray:
     importance, khat = smooth_columns(-weights * log_densities)
     with np.errstate(divide="ignore"):
         left_out = _log_sum_exp(log_densities + np.log(importance))
-    return np.stack([left_out, khat, _log_mean_exp(log_densities)])
+    return np.stack([left_out, khat, _log_mean_exp(log_densities), log_densities.var(axis=0)])
 
 
 def _log_sum_exp(logs: np.ndarray) -> Any:

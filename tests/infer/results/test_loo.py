@@ -1,0 +1,95 @@
+"""Cross-validation and the evidence, against the closed forms of a linear model."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
+
+import probgrad as pg
+import probgrad.distributions as dist
+from probgrad.distributions import constraints
+from probgrad.infer.assessment import compare
+from probgrad.infer.results import loo
+
+pytestmark = pytest.mark.filterwarnings("error::probgrad.FitWarning")
+
+RNG = np.random.default_rng(0)
+X = RNG.normal(size=(30, 2))
+X[0] = [60.0, 0.0]  # extreme leverage
+Y = X @ [1.0, -1.0] + RNG.normal(size=30) + 25 * (np.arange(30) == 0)
+
+
+def linear(x, y, batch=None):
+    w = pg.sample("w", dist.Normal(0, 2).expand([x.shape[1]]).to_event(1))
+    with pg.plate("rows", len(x), subsample_size=batch) as rows:
+        pg.sample("y", dist.Normal(x[rows] @ w, 1), obs=y[rows])
+
+
+def exact_evidence(x, y):
+    return stats.multivariate_normal(cov=4 * x @ x.T + np.eye(len(x))).logpdf(y)
+
+
+def exact_loo(x, y):
+    return exact_evidence(x, y) - [exact_evidence(np.delete(x, row, 0), np.delete(y, row)) for row in range(len(x))]
+
+
+@pytest.fixture(scope="module")
+def fit():
+    return pg.fit(linear, X, Y, seed=0)
+
+
+def test_loo_refits_the_row_of_extreme_leverage(fit, monkeypatch):
+    monkeypatch.setattr(loo, "NUMBERS_AT_ONCE", 4000 * 16)
+    found, exact = fit.loo(seed=0), exact_loo(X, Y)
+    assert_allclose(found.pointwise, exact, atol=0.05)
+    assert_allclose([found.elpd, found.se], [exact.sum(), exact.std(ddof=1) * 30**0.5], atol=0.15)
+    assert list(found.refitted) == [0] and found.khat[0] > 0.7 > found.khat[1:].max() and "Refitted" in str(found)
+    with pytest.warns(pg.FitWarning, match=r"1 of the estimates.*y\[0\].*max_refits"):
+        assert list(fit.loo(max_refits=0).doubtful) == [0]
+
+
+def test_loo_skips_masked_rows_and_refits_a_model_that_subsamples():
+    kept = np.arange(30) % 3 < 2
+    found = pg.fit(linear, X, np.ma.masked_array(Y, ~kept), 5, seed=0).loo(seed=0)
+    assert_allclose(found.pointwise, exact_loo(X[kept], Y[kept]), atol=0.07)
+
+
+def test_the_bridge_finds_a_density_far_narrower_than_its_prediction():
+    rng = np.random.default_rng(0)
+    without, including = rng.normal(0, 300, 4000), rng.normal(0, 1, 4000)
+    error, value = loo._bridge(stats.norm.logpdf(without), stats.norm.logpdf(including))
+    assert abs(value - stats.norm.logpdf(0, 0, 300)) < 3 * error < 0.6
+
+
+def test_a_factor_is_scored_only_when_it_is_named():
+    def model(x, y):
+        w = pg.sample("w", dist.Normal(0, 2).expand([2]).to_event(1))
+        pg.factor("rows", dist.Normal(x @ w, 1).log_prob(y))
+
+    fit = pg.fit(model, X[1:], Y[1:], seed=0)
+    with pytest.raises(ValueError, match=r"sites=\['rows'\]"):
+        fit.loo()
+    assert_allclose(fit.loo(sites=["rows"]).pointwise, exact_loo(X[1:], Y[1:]), atol=0.05)
+
+
+def test_the_evidence_is_within_its_error(fit):
+    value, se = fit.log_evidence()
+    assert abs(value - exact_evidence(X, Y)) < 4 * se + 1e-6 < 0.05
+
+
+def test_a_flat_prior_has_no_evidence():
+    def model():
+        pg.sample("y", dist.Normal(pg.sample("mu", dist.ImproperUniform(constraints.real, (), ())), 1), obs=1.0)
+
+    with pytest.raises(ValueError, match="'mu' has a flat"):
+        pg.fit(model, seed=0, num_draws=10).log_evidence()
+
+
+def test_compare_ranks_by_paired_differences_and_refuses_other_data():
+    x, y = X[1:], Y[1:]
+    fits = {"one": pg.fit(linear, x[:, :1], y, seed=0), "both": pg.fit(linear, x, y, seed=0)}
+    frame, gaps = compare(fits).to_frame(), exact_loo(x[:, :1], y) - exact_loo(x, y)
+    assert_array_equal(frame.index, ["both", "one"])
+    assert_allclose(frame[["elpd_diff", "se_diff"]], [[0, 0], [gaps.sum(), gaps.std(ddof=1) * 29**0.5]], atol=0.2)
+    with pytest.raises(ValueError, match="'one' and 'reversed' are of different data"):
+        compare({"one": fits["one"], "reversed": pg.fit(linear, x[::-1], y[::-1], seed=0)})
