@@ -23,6 +23,7 @@ from probgrad.distributions import core_of
 from probgrad.model.chains import MarkedAxes
 from probgrad.model.density import scaled_total, total
 from probgrad.model.elimination import (
+    MAX_STATES,
     Elimination,
     EnumerationError,
     Table,
@@ -35,6 +36,7 @@ from probgrad.model.elimination import (
 from probgrad.model.handlers import Model, Trace, substitute, trace
 from probgrad.model.isolation import isolated
 from probgrad.model.primitives import Factor
+from probgrad.model.sensitivity import sites_affected
 from probgrad.model.site import Handler, Loop, PlateFrame, Site, derive, plate_shape, weighted
 from probgrad.model.stacked import Stacked
 from probgrad.ops.checks import deferred_checks
@@ -169,12 +171,8 @@ class Enumeration(Handler):
             self._escaped = frozenset(each for each in escaped if each.name not in self._times)
             self._dims = self._allocate_dims()
             self._allocate_chain_dims()
-            for name, found in self._sources.items():
-                if found:
-                    check_table_size(
-                        max(found).name, math.prod(each.size for each in found), trial.densities[name].size
-                    )
             if self.variables:
+                self._check_sizes(run, trial)
                 kept = (site for site in trial.sites.values() if not (site.is_observed or site.name in self.variables))
                 self._verify(run, {site.name: site.value for site in kept}, trial)
 
@@ -220,6 +218,17 @@ class Enumeration(Handler):
                     "that their effects can be told apart."
                 )
         return dims
+
+    def _check_sizes(self, run: Callable[[], Any], trial: _Trial) -> None:
+        """Refuse a site whose table would be too large, before any table is made."""
+        sources = {name: set(found) for name, found in self._sources.items()}
+        if math.prod(each.size for each in self._escaped) > MAX_STATES:  # then it is worth finding where they go
+            for variable in self._escaped:
+                for name in sites_affected(run, trial.sites, variable.name, np.array(True)):
+                    sources[name].add(variable)
+        for name, found in sources.items():
+            if found:
+                check_table_size(max(found).name, math.prod(each.size for each in found), trial.densities[name].size)
 
     def _verify(self, run: Callable[[], Any], values: Mapping[str, Any], first: _Trial) -> None:
         """Check that the tables of an enumerated run, read at the values of two trials, give their densities."""

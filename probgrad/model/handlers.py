@@ -132,8 +132,8 @@ class substitute(_ByName):
         if site.type != "deterministic" and (value := self._lookup(site)) is not None:
             site.value = value
 
-    def _value_named(self, name: str) -> Any:
-        return self.data.get(name)
+    def _value_for(self, site: Site) -> Any:
+        return self.data.get(site.name)  # a `substitute_fn` is not asked, since it may well draw
 
 
 class condition(substitute):
@@ -152,6 +152,9 @@ class condition(substitute):
     def before(self, site: Site) -> None:
         if site.type == "sample" and (value := self._lookup(site)) is not None:
             site.value, site.is_observed = value, True
+
+    def _value_for(self, site: Site) -> Any:
+        return self._lookup(site)
 
 
 class uncondition(Handler):

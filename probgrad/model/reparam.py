@@ -68,11 +68,11 @@ def _is_given_as_it_stands(site: Site, suffix: str | None, outside: Sequence[Han
     name, shape, found = site.name, site.fn.shape(), False
     axes = slice(0 if site.loop is None else 1, None)  # a forecast is given fewer steps
     for handler in reversed(outside) if suffix else ():
-        if handler._value_named(f"{name}_{suffix}") is not None:
+        if handler._value_for(replace(site, name=f"{name}_{suffix}")) is not None:
             return False
         if isinstance(handler, plate):
             shape = np.broadcast_shapes(shape, plate_shape([handler.frame]) + site.fn.event_shape)
-        if (value := handler._value_named(name)) is not None:
+        if (value := handler._value_for(replace(site, name=name))) is not None:
             found = found or isinstance(handler, substitute) or value.shape[axes] == shape[axes]
         name = handler._name_outside(name)
     return found

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import sys
+import threading
 import warnings
 from collections.abc import Callable, Collection, Iterable
 from contextvars import ContextVar
@@ -12,7 +13,9 @@ from functools import reduce, update_wrapper
 from types import FunctionType
 from typing import Any, NamedTuple, Self
 
+from probgrad.autograd.context import RECORDING_THREADS
 from probgrad.autograd.tensor import Shape, Tensor, as_tensor
+from probgrad.model.stacked import tensors_of
 from probgrad.ops.arithmetic import chain
 from probgrad.replay import LIBRARIES, enclosing_construct
 
@@ -161,8 +164,8 @@ class Handler:
     def after(self, site: Site) -> None:
         """Called once it has."""
 
-    def _value_named(self, name: str) -> Any:
-        """The value that it would give to a sample site of this name, if it holds values by name."""
+    def _value_for(self, site: Site) -> Any:
+        """The value that it has been handed for a sample site, if any. Asking changes nothing."""
         return None
 
     def _name_outside(self, name: str) -> str:
@@ -220,6 +223,8 @@ def send_out(site: Site) -> tuple[Handler, ...]:
             "there, and declare the site outside; use a plate for a batch, or handlers.mask to leave a site out."
         )
     stack, witness = STACK.get(), WITNESS.get()
+    if not stack and RECORDING_THREADS:
+        _refuse_stray_thread(site)
     outermost = len(stack)
     while outermost and not site.stop:
         outermost -= 1
@@ -227,6 +232,16 @@ def send_out(site: Site) -> tuple[Handler, ...]:
             witness(stack[outermost], site)
         stack[outermost].before(site)
     return stack[outermost:]
+
+
+def _refuse_stray_thread(site: Site) -> None:
+    """Handlers belong to a thread, so inference would not see a site that the model declared in another."""
+    recorders = [each for each, thread in RECORDING_THREADS.copy().items() if thread != threading.get_ident()]
+    if any(recorder.owns(tensor) for recorder in recorders for tensor in tensors_of((site.fn, site.value))):
+        raise ValueError(
+            f"Site {site.name!r} is declared in another thread than the rest of its model, where inference cannot see "
+            "it. Call sample, factor and deterministic in the model's own thread."
+        )
 
 
 def send_back(site: Site, reached: Iterable[Handler]) -> None:

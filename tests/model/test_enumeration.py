@@ -200,3 +200,16 @@ def into_an_event():
 def test_what_cannot_be_summed_is_refused_by_name(model, message):
     with pytest.raises(EnumerationError, match=message):
         summed(model)
+
+
+@pytest.mark.parametrize("table", [pg.Tensor(np.arange(200.0)), np.arange(200.0)])
+def test_a_table_past_the_limit_is_refused_before_it_is_made(table):
+    def model():
+        marked = [
+            pg.sample(name, dist.Categorical(logits=np.zeros(200)), infer={"enumerate": "parallel"})
+            for name in "abcdefg"
+        ]
+        pg.sample("y", dist.Normal(sum(table[each] for each in marked), 1), obs=1.0)
+
+    with pytest.raises(EnumerationError, match="joint values"):
+        Enumeration(model, (), {}, {})

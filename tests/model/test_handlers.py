@@ -214,3 +214,13 @@ def test_a_weight_of_zero_leaves_out_an_impossible_row(weights, want):
         return pg.log_density(model, (), {}, {})
 
     assert pg.value_and_grad(score)(1.0) == (want, 0.0)
+
+
+def test_a_site_in_another_thread_is_refused():
+    def spread_out():
+        mu = pg.sample("mu", dist.Normal(0, 5))
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(lambda: pg.sample("y", dist.Normal(mu, 1), obs=3.0)).result()
+
+    with pytest.raises(ValueError, match="'y' is declared in another thread"):
+        pg.fit(spread_out, seed=0)

@@ -19,13 +19,15 @@ X, Y = np.array([0.5, np.nan, -1.0]), np.array([1.0, 3.0, -2.0])
 
 def test_obs_mask_infers_the_gaps():
     def model(x, y):
-        with pg.plate("rows", 3):
+        with pg.plate("rows", len(x)):
             pg.sample("y", dist.Normal(2 * pg.sample("x", dist.Normal(0, 1), obs=x, obs_mask=~np.isnan(x)), 1), obs=y)
 
     assert list(handlers.trace(model).get_trace(X, Y)) == ["rows", "x_observed", "x_unobserved", "x", "y"]
     want = stats.norm.logpdf([0.5, 0.7, -1]).sum() + stats.norm([1, 1.4, -2]).logpdf(Y).sum()
     assert_allclose(pg.log_density(model, (X, Y), {}, {"x_unobserved": np.full(3, 0.7)}), want)
-    x = pg.fit(model, X, Y, seed=0).sample()["x"]
+    fit = pg.fit(model, X, Y, seed=0)
+    assert_allclose(fit.predict(np.array([np.nan, 1.0]), None)["x"].std(0), [1, 0], atol=0.04)
+    x = fit.sample()["x"]
     assert_allclose([x.mean(0), x.std(0)], [[0.5, 1.2, -1], [0, 0.2**0.5, 0]], atol=0.03)
 
 

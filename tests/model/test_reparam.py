@@ -31,6 +31,11 @@ def test_a_rewritten_site_takes_a_value_under_its_own_name(prefix):
     assert_allclose(Predictive(model, {f"{prefix}effect": effect[None]})()[f"{prefix}twice"], [2 * effect])
 
 
+def test_a_function_can_observe_a_rewritten_site():
+    model = handlers.condition(grouped, condition_fn=lambda site: np.ones(3) if site.name == "effect" else None)
+    assert_allclose(pg.log_density(model, (), {}, {}), 3 * stats.norm(1, 2).logpdf(1))
+
+
 def test_a_value_for_the_new_site_comes_first():
     both = {"effect": np.full(3, 100.0), "effect_decentered": np.ones(3)}
     assert_allclose(pg.log_density(grouped, (), {}, both), 3 * stats.norm.logpdf(1))

@@ -84,8 +84,8 @@ class _Given(Handler):
         super().__init__()
         self.latents, self.params, self.draws_gaps = latents, params, draws_gaps
 
-    def _value_named(self, name: str) -> Any:
-        return self.latents.get(name)
+    def _value_for(self, site: Site) -> Any:
+        return self.latents.get(site.name)
 
     def before(self, site: Site) -> None:
         if site.type == "param" and site.value is None:
@@ -97,7 +97,11 @@ class _Given(Handler):
         elif site.is_latent and site.value is None and site.name in self.latents:
             fitted = self.latents[site.name]
             site.value = site.infer["regroup"](site, fitted) if "regroup" in site.infer else fitted  # to new labels
-            if not ("plate_nesting" in site.infer or _fits(site)):
+            if "plate_nesting" in site.infer or _fits(site):
+                return
+            if site.infer.get("is_padded"):  # these are other rows, with gaps of their own
+                site.value = None
+            else:
                 raise ShapeError(
                     f"Site {site.name!r} has shape {site.fn.shape()} with these arguments, but each of its draws has "
                     f"shape {site.value.shape}. Fitted values belong to the rows or groups that they were fitted to. "
