@@ -93,7 +93,6 @@ class Elementwise(Op):
     ) -> None:
         self.kernel = _kernels.kernel(kernel)
         self.domain, self.probes = domain, probes
-        self.joint: tuple[Elementwise, int] | None = None
         self.joints: list[tuple[Elementwise, int]] = []  # ops that compute this one among others, and as which output
         if partials is not None:
             definition["vjps"] = [partial and _chain_rule(partial) for partial in partials]
@@ -120,7 +119,6 @@ class Elementwise(Op):
             order=0,
         )
         for position, op in enumerate(siblings):
-            op.joint = (joint, position)
             op.joints.append((joint, position))
 
     __call__ = tape.call_elementwise  # type: ignore[assignment]

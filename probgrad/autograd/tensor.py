@@ -86,12 +86,12 @@ def _call(key: Any, function: Callable[..., Any], args: tuple[Any, ...], kwargs:
         try:
             return implementation(*args, **kwargs)
         except TypeError:
-            if _accepts(implementation, args, kwargs):
+            if accepts(implementation, args, kwargs):
                 raise
     return TABLE[FALLBACK](function, args, kwargs)
 
 
-def _accepts(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+def accepts(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
     try:
         inspect.signature(function).bind(*args, **kwargs)
     except TypeError:
@@ -325,7 +325,7 @@ class Tensor:
     repeat, take = _method(np.repeat), _method(np.take)
     squeeze, swapaxes = _method(np.squeeze), _method(np.swapaxes)
 
-    def astype(self, dtype: Any, copy: bool = True) -> Tensor:
+    def astype(self, dtype: Any, copy: bool = True, *, order: str = "K", subok: bool = True) -> Tensor:
         """As `numpy.ndarray.astype`."""
         return TABLE["astype"](self, dtype)
 

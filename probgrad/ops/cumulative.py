@@ -13,7 +13,7 @@ from probgrad.autograd.op import Example
 from probgrad.autograd.primitives import astype, broadcast_to, kept_shape, reshape
 from probgrad.autograd.tensor import Tensor, as_tensor
 from probgrad.ops.arithmetic import chain
-from probgrad.ops.reductions import Axis, merge_last, reduced_axes, with_kept_axes
+from probgrad.ops.reductions import Axis, merge_last, only, reduced_axes, with_kept_axes
 from probgrad.ops.shape import concatenate, crop, ravel
 
 _SHAPES = [(2, 5, 1), (2, 4, 3), (1, 1, 2), (2, 0, 3), (2, 3, 0)]  # each op here runs down the middle axis
@@ -121,11 +121,14 @@ implements(getattr(np, "cumulative_prod", None))(_with_initial(cumprod, 1))
 
 
 @implements(np.prod)
-def prod(a: Any, axis: Axis = None, dtype: Any = None, *, keepdims: bool = False) -> Tensor:
-    x = as_tensor(a)
+def prod(
+    a: Any, axis: Axis = None, dtype: Any = None, *, keepdims: bool = False, initial: Any = None, where: Any = True
+) -> Tensor:
+    x = only(as_tensor(a), where, 1)
     axes = reduced_axes(x, axis)
     running = cumprod(merge_last(x, axes), -1, dtype)
     result = running[..., -1] if running.shape[-1] else broadcast_to(with_dtype(1, running.dtype), running.shape[:-1])
+    result = result if initial is None else result * astype(initial, result.dtype)
     return with_kept_axes(result, x, axes, keepdims)
 
 

@@ -1,5 +1,6 @@
 """NumPy calls that have no op. They work on anything that needs no gradient."""
 
+import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -7,13 +8,15 @@ from typing import Any
 import numpy as np
 
 from probgrad.autograd.context import MODE
-from probgrad.autograd.dispatch import FALLBACK, implements
+from probgrad.autograd.dispatch import FALLBACK, TABLE, implements
 from probgrad.autograd.op import Op
 from probgrad.autograd.structure import Axes, core_axes, entrywise_axes
-from probgrad.autograd.tensor import Shape, Tensor
-from probgrad.autograd.tree import Structure, flatten, unflatten
+from probgrad.autograd.tensor import Shape, Tensor, accepts
+from probgrad.autograd.tree import Structure, flatten, tree_map, unflatten
 
 _TENSOR = object()  # stands in a call's arguments for the next input
+# Keywords about memory, subclasses and permitted casts, which mean nothing to an immutable tensor.
+_INERT = {"casting", "copy", "device", "overwrite_input", "subok"}
 _PLAIN = (int, float, str, type, np.generic, np.dtype)
 
 
@@ -79,6 +82,27 @@ def _read_only(array: np.ndarray) -> np.ndarray:
     return view
 
 
+def _without_idle_keywords(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """The call by its op, if that lacks only keywords that change nothing, or a floating `dtype`. Otherwise None."""
+    implementation = TABLE.get(function)
+    if implementation is None:
+        return None
+    try:
+        defaults = {name: each.default for name, each in inspect.signature(function).parameters.items()}
+    except ValueError:  # some versions of NumPy give their compiled functions no signature
+        defaults = {}
+    kept = {name: x for name, x in kwargs.items() if name not in _INERT and x is not defaults.get(name, _TENSOR)}
+    dtype = kept.pop("dtype", None)
+    if len(kept) == len(kwargs) or not accepts(implementation, args, kept):
+        return None
+    if dtype is not None and np.dtype(dtype).kind != "f":
+        return None
+    if dtype is None:
+        return implementation(*args, **kept)
+    args = tree_map(lambda x: x.astype(dtype) if isinstance(x, Tensor) and x.dtype.kind == "f" else x, args)
+    return tree_map(lambda result: result.astype(dtype), implementation(*args, **kept))
+
+
 @implements(FALLBACK)
 def call_numpy(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """A result that a program must compute afresh is a tensor, as is any ufunc's. Others are NumPy's own."""
@@ -88,6 +112,10 @@ def call_numpy(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict
     differentiated = taping and any(tensor.requires_grad for tensor in tensors)
     if differentiated and "out" in kwargs:
         raise TypeError("Writing into an ndarray would drop the gradient. Write `total = total + t`, not `total += t`.")
+    if differentiated and (found := _without_idle_keywords(function, args, kwargs)) is not None:
+        return found
+    if "overwrite_input" in kwargs:  # a permission to NumPy, which a tensor cannot give
+        return call_numpy(function, args, {name: x for name, x in kwargs.items() if name != "overwrite_input"})
     if not tensors:
         raise TypeError(
             f"{_name(function)} takes tensors as arguments or in lists and tuples, not in other containers."

@@ -31,7 +31,7 @@ def _first_order_only(*inputs: Tensor) -> NoReturn:
 def _op(name: str, *partials: Partial, **definition: Any) -> Elementwise:
     """The registry checks first derivatives; tests/ops/test_incomplete.py has the second ones that exist."""
     return Elementwise(
-        name, f"incomplete.{name}", partials=partials, **{"domain": (0.2, 3.0), "order": 1, **definition}
+        name, f"incomplete.{name}", partials=partials, **{"domain": (0.2, 3.0), "order": 1, "steep": True, **definition}
     )
 
 

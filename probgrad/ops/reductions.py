@@ -19,7 +19,7 @@ from probgrad.autograd.primitives import (
     sum_axes,
 )
 from probgrad.autograd.tensor import Tensor, as_float, as_tensor
-from probgrad.ops.arithmetic import chain, maximum
+from probgrad.ops.arithmetic import chain, maximum, sign
 from probgrad.ops.elementary import exp, log
 from probgrad.ops.logic import equal, isfinite, logical_not, where
 from probgrad.ops.shape import concatenate, moveaxis
@@ -44,15 +44,18 @@ def merge_last(x: Tensor, axes: tuple[int, ...]) -> Tensor:
     return reshape(x, (*x.shape[:kept], math.prod(x.shape[kept:])))
 
 
-def _only(x: Tensor, mask: Any, otherwise: Any) -> Tensor:
+def only(x: Tensor, mask: Any, otherwise: Any) -> Tensor:
     return x if mask is True else where(broadcast_to(mask, x.shape), x, astype(otherwise, x.dtype))
 
 
 @implements(np.sum)
-def sum(a: Any, axis: Axis = None, dtype: Any = None, *, keepdims: bool = False, where: Any = True) -> Tensor:
-    x = _only(as_tensor(a) if dtype is None else astype(a, dtype), where, 0)
+def sum(
+    a: Any, axis: Axis = None, dtype: Any = None, *, keepdims: bool = False, initial: Any = None, where: Any = True
+) -> Tensor:
+    x = only(as_tensor(a) if dtype is None else astype(a, dtype), where, 0)
     axes = reduced_axes(x, axis)
     total = with_kept_axes(sum_axes(x, axes), x, axes, keepdims)
+    total = total if initial is None else total + astype(initial, total.dtype)
     return total if dtype is None else astype(total, dtype)
 
 
@@ -83,7 +86,7 @@ def max(a: Any, axis: Axis = None, *, keepdims: bool = False, initial: Any = Non
     x = as_tensor(a)
     axes = reduced_axes(x, axis)
     if initial is not None:
-        runs, least = merge_last(_only(x, where, initial), axes), astype(initial, x.dtype)
+        runs, least = merge_last(only(x, where, initial), axes), astype(initial, x.dtype)
         runs = concatenate([runs, broadcast_to(least, (*runs.shape[:-1], 1))], -1)
         return with_kept_axes(max(runs, -1), x, axes, keepdims)
     if where is not True:
@@ -122,8 +125,8 @@ def all_true(a: Any, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
     return equal(count_nonzero(logical_not(a), axis, keepdims=keepdims), 0)
 
 
-def logsumexp(a: Any, axis: Axis = None, b: Any = None, keepdims: bool = False) -> Tensor:
-    """log(sum(b * exp(a))) over `axis`, without overflow."""
+def logsumexp(a: Any, axis: Axis = None, b: Any = None, keepdims: bool = False, return_sign: bool = False) -> Any:
+    """log(sum(b * exp(a))) over `axis`, without overflow. With `return_sign`: that of its size, and its sign."""
     x = counted = as_float(a)
     if b is not None:
         counted = where(equal(b, 0), -np.inf, x)
@@ -133,4 +136,5 @@ def logsumexp(a: Any, axis: Axis = None, b: Any = None, keepdims: bool = False) 
     shift = where(isfinite(shift), shift, 0.0)
     terms = exp(x - shift)
     total = sum_axes(terms if b is None else chain(b, terms), axes)  # a zero weight hides its term, but has a slope
-    return with_kept_axes(log(total) + reshape(shift, total.shape), counted, axes, keepdims)
+    total, shift = (with_kept_axes(each, counted, axes, keepdims) for each in (total, reshape(shift, total.shape)))
+    return (log(abs(total)) + shift, sign(total)) if return_sign else log(total) + shift

@@ -84,7 +84,9 @@ def log_expit(x: Any) -> Tensor:
 xdivy: Elementwise = _internal(
     "xdivy", lambda out, x, y: 1.0 / y, lambda out, x, y: -xdivy(out, y), domain=((-3.0, 3.0), _POSITIVE)
 )
-xlogy = _ufunc("xlogy", lambda out, x, y: log(y), lambda out, x, y: xdivy(x, y), domain=_POSITIVE, probes=_PRODUCTS)
+xlogy = _ufunc(
+    "xlogy", lambda out, x, y: log(y), lambda out, x, y: xdivy(x, y), steep=True, domain=_POSITIVE, probes=_PRODUCTS
+)
 xlog1py = _ufunc(
     "xlog1py", lambda out, x, y: log1p(y), lambda out, x, y: xdivy(x, 1.0 + y), domain=_POSITIVE, probes=_PRODUCTS
 )

@@ -1,24 +1,27 @@
 """Moments and quantiles."""
 
 import math
+from functools import wraps
 from typing import Any
 
 import numpy as np
 
 from probgrad.autograd.dispatch import FALLBACK, TABLE, implements
 from probgrad.autograd.kinds import as_inexact, promote
-from probgrad.autograd.primitives import astype, kept_shape, reshape
-from probgrad.autograd.tensor import Tensor, as_float, as_tensor
+from probgrad.autograd.primitives import astype, broadcast_to, kept_shape, reshape
+from probgrad.autograd.tensor import Tensor, as_float, as_tensor, wrap
 from probgrad.ops import reductions
+from probgrad.ops.arithmetic import chain
 from probgrad.ops.checks import require_between
+from probgrad.ops.cumulative import cumprod, cumsum, prod
 from probgrad.ops.elementary import sqrt
 from probgrad.ops.indexing import take
 from probgrad.ops.joining import vstack
-from probgrad.ops.logic import equal, isfinite, isnan, where
+from probgrad.ops.logic import equal, isnan, where
 from probgrad.ops.matrices import diagonal
 from probgrad.ops.ordering import sort
 from probgrad.ops.reductions import Axis, any_true, count_nonzero, mean, merge_last, reduced_axes
-from probgrad.ops.rounding import ceil, clip, floor
+from probgrad.ops.rounding import clip, floor
 from probgrad.ops.shape import moveaxis, squeeze
 
 
@@ -29,35 +32,52 @@ def root_of_squares(total: Tensor) -> Tensor:
 
 @implements(np.var)
 def var(
-    a: Any, axis: Axis = None, dtype: Any = None, *, ddof: float = 0, keepdims: bool = False, correction: Any = None
+    a: Any,
+    axis: Axis = None,
+    dtype: Any = None,
+    *,
+    ddof: float = 0,
+    keepdims: bool = False,
+    where: Any = True,
+    mean: Any = None,
+    correction: Any = None,
 ) -> Tensor:
-    x = as_inexact(a) if dtype is None else astype(a, dtype)
-    count = math.prod(x.shape[each] for each in reduced_axes(x, axis)) - (ddof if correction is None else correction)
-    centred = x - mean(x, axis, keepdims=True)
-    return reductions.sum(centred * centred, axis, keepdims=keepdims) / float(max(count, 0))
+    x, lost = as_inexact(a) if dtype is None else astype(a, dtype), ddof if correction is None else correction
+    if where is True:
+        count: Any = float(max(math.prod(x.shape[each] for each in reduced_axes(x, axis)) - lost, 0))
+    else:
+        count = clip(as_float(count_nonzero(broadcast_to(where, x.shape), axis, keepdims=keepdims)) - float(lost), 0.0)
+    centred = x - (reductions.mean(x, axis, keepdims=True, where=where) if mean is None else mean)
+    return reductions.sum(centred * centred, axis, keepdims=keepdims, where=where) / count
 
 
 @implements(np.std)
-def std(
-    a: Any, axis: Axis = None, dtype: Any = None, *, ddof: float = 0, keepdims: bool = False, correction: Any = None
-) -> Tensor:
-    return root_of_squares(var(a, axis, dtype, ddof=ddof, keepdims=keepdims, correction=correction))
+@wraps(var, assigned=())  # so that dispatch sees which arguments it takes
+def std(*args: Any, **kwargs: Any) -> Tensor:
+    return root_of_squares(var(*args, **kwargs))
 
 
 @implements(np.average)
-def average(a: Any, axis: Axis = None, weights: Any = None, *, keepdims: bool = False) -> Tensor:
+def average(a: Any, axis: Axis = None, weights: Any = None, returned: bool = False, *, keepdims: bool = False) -> Any:
     x = as_tensor(a)
     if weights is None:
-        return mean(x, axis, keepdims=keepdims)
-    x, weights = promote(x, as_tensor(weights), floating=True)
-    if weights.shape != x.shape:
-        axes = () if axis is None else np.lib.array_utils.normalize_axis_tuple(axis, x.ndim)
-        if axis is None or weights.shape != tuple(x.shape[each] for each in axes):
-            raise ValueError(f"np.average: weights of shape {weights.shape} do not fit axis {axis} of {x.shape}.")
-        padded = reshape(weights, weights.shape + (1,) * (x.ndim - len(axes)))
-        weights = moveaxis(padded, range(len(axes)), axes)
-    total = reductions.sum(weights, axis, keepdims=keepdims)
-    return reductions.sum(x * weights, axis, keepdims=keepdims) / total
+        result = mean(x, axis, keepdims=keepdims)
+        total = wrap(np.array(x.size / max(result.size, 1), result.dtype))
+    else:
+        x, weights = promote(x, _weights_along(x, as_tensor(weights), axis), floating=True)
+        total = reductions.sum(weights, axis, keepdims=keepdims)
+        result = reductions.sum(x * weights, axis, keepdims=keepdims) / total
+    return (result, broadcast_to(total, result.shape)) if returned else result
+
+
+def _weights_along(x: Tensor, weights: Tensor, axis: Axis) -> Tensor:
+    """Weights for every entry of `x`, or for these axes alone, made to broadcast against it."""
+    if weights.shape == x.shape:
+        return weights
+    axes = () if axis is None else np.lib.array_utils.normalize_axis_tuple(axis, x.ndim)
+    if axis is None or weights.shape != tuple(x.shape[each] for each in axes):
+        raise ValueError(f"np.average: weights of shape {weights.shape} do not fit axis {axis} of {x.shape}.")
+    return moveaxis(reshape(weights, weights.shape + (1,) * (x.ndim - len(axes))), range(len(axes)), axes)
 
 
 @implements(np.ptp)
@@ -74,12 +94,13 @@ def quantile(a: Any, q: Any, axis: Axis = None, *, method: str = "linear", keepd
     axes = reduced_axes(x, axis)
     ordered = moveaxis(sort(merge_last(as_inexact(x), axes)), -1, 0)
     place = levels * (len(ordered) - 1.0)
-    below, above = (take(ordered, astype(to_whole(place), np.int64), 0) for to_whole in (floor, ceil))
-    fraction = reshape(place - floor(place), levels.shape + (1,) * (ordered.ndim - 1))
-    between = where(
-        isfinite(above - below), below + fraction * (above - below), (1.0 - fraction) * below + fraction * above
-    )
-    result = where(equal(below, above), 0.5 * below + 0.5 * above, between)
+    # On a data point, the line to the next one is taken, so that the slope in the level is one of the two that it has.
+    before = clip(floor(place), 0.0, max(len(ordered) - 2.0, 0.0))
+    index = astype(before, np.int64)
+    below, above = take(ordered, index, 0), take(ordered, index + int(len(ordered) > 1), 0)
+    fraction = reshape(place - before, levels.shape + (1,) * (ordered.ndim - 1))
+    weighted = chain(1.0 - fraction, below) + chain(fraction, above)  # an infinity with no weight counts for nothing
+    result = where(equal(below, above), 0.5 * below + 0.5 * above, weighted)
     result = where(isnan(ordered[-1]), np.nan, result)
     return reshape(result, levels.shape + kept_shape(x.shape, axes)) if keepdims else result
 
@@ -125,6 +146,15 @@ def _count_present(a: Any, axis: Axis, keepdims: bool) -> Tensor:
 @implements(np.nansum)
 def nansum(a: Any, axis: Axis = None, dtype: Any = None, *, keepdims: bool = False) -> Tensor:
     return reductions.sum(_without_nan(a, 0.0), axis, dtype, keepdims=keepdims)
+
+
+@implements(np.nanprod)
+def nanprod(a: Any, axis: Axis = None, dtype: Any = None, *, keepdims: bool = False) -> Tensor:
+    return prod(_without_nan(a, 1.0), axis, dtype, keepdims=keepdims)
+
+
+implements(np.nancumsum)(lambda a, axis=None, dtype=None: cumsum(_without_nan(a, 0.0), axis, dtype))
+implements(np.nancumprod)(lambda a, axis=None, dtype=None: cumprod(_without_nan(a, 1.0), axis, dtype))
 
 
 @implements(np.nanmean)

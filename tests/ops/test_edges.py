@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 
 import probgrad as pg
 import probgrad.linalg
+from probgrad import special
 from tests.ops.expressions import assert_replays, calls
 
 DOSE = np.array([0.0, 1.0, 10.0])
@@ -18,12 +19,34 @@ SWAP = np.array([[0.0, 1.0], [1.0, 0.0]])
     calls("""
     (dose / k) ** 0.6; np.sqrt(k * dose); np.cbrt(dose * k); np.sqrt(dose**k); np.sqrt(np.maximum(dose - k, 0))
     np.exp(-np.sqrt(np.square(dose / k) + (2 * dose / k) ** 2)); np.arccos(1 - dose / 10 / k)
+    special.gammainc(0.5, k * dose); special.betainc(0.5, 2.0, dose / 10 / k); special.xlogy(k * dose, k * dose)
     """),
 )
 def test_a_zero_in_the_data_absorbs_the_infinite_slope_of_a_root(call):
-    f = eval(f"lambda k, dose: np.sum({call})", {"np": np})
+    f = eval(f"lambda k, dose: np.sum({call})", {"np": np, "special": special})
     assert pg.gradcheck(lambda k: f(k, DOSE), (3.0,), order=1)
     assert_replays(lambda k: f(k, DOSE), [np.array(3.0)], [np.array(2.0)])
+
+
+def test_a_quantile_has_a_slope_in_its_level_at_a_data_point():
+    assert_allclose(pg.grad(lambda q: np.quantile(DOSE, q).sum())(np.array([0.0, 0.5, 1.0])), [2, 18, 18])
+
+
+@pytest.mark.parametrize(
+    "call",
+    calls("""
+    np.vstack([x, x], dtype=float); np.einsum('i,i', x, x, dtype=float, casting='safe'); np.broadcast_to(x, 3, subok=True)
+    np.median(x, overwrite_input=True); np.linspace(x, 1, 3, retstep=False); np.cov(x, fweights=None)
+    """),
+)
+def test_keywords_that_change_nothing_do_not_stop_a_gradient(call):
+    f = eval(f"lambda x: {call}", {"np": np})
+    assert_allclose(pg.vjp(f, DOSE)[0], f(DOSE.copy()))
+    assert pg.gradcheck(f, (DOSE,), order=1)
+
+
+def test_logsumexp_gives_the_sign_of_a_negative_sum():
+    assert_allclose(special.logsumexp(DOSE, b=[1, 1, -1], return_sign=True), [np.log(np.exp(10) - np.e - 1), -1])
 
 
 def test_a_zero_that_moves_absorbs_nothing():

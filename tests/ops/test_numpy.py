@@ -62,6 +62,8 @@ ON_FLOATS = """
 np.gradient(np.tile(a, 2), 0.5, axis=(-1,), edge_order=2); np.gradient(a[None] * v[:, None, None, None], axis=(0, -1))
 np.gradient(np.tile(a, 2), np.arange(2.0 * len(v), dtype=a.dtype) ** 2, axis=-1, edge_order=2)
 np.logspace(a / 9, b / 9, 3, base=abs(v) + 1, axis=-1); np.astype(a, float, copy=False)
+np.sum(a, initial=2); np.prod(a, k, where=b > 0, initial=2); np.std(a, where=b > -2, ddof=1); np.var(a, mean=b[..., :1])
+np.average(a, -1, abs(v), True); np.average(a, k, returned=True); np.nanprod(a, k); np.nancumsum(a); np.nancumprod(a, k)
 np.logspace(a / 9, 1, 3); np.gradient(a, 0.5, axis=-1)
 a - b; -a; 2 ** a; abs(a) ** b; np.reciprocal(a); np.exp2(a); np.log2(abs(a)); np.log10(abs(a)); np.cbrt(a); np.fabs(a)
 np.floor(a); np.ceil(a); np.trunc(a); np.rint(a); np.round(a * 100, -1); np.copysign(a, b); np.heaviside(a, b)
