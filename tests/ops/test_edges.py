@@ -35,7 +35,8 @@ def test_a_quantile_has_a_slope_in_its_level_at_a_data_point():
 @pytest.mark.parametrize(
     "call",
     calls("""
-    np.vstack([x, x], dtype=float); np.einsum('i,i', x, x, dtype=float, casting='safe'); np.broadcast_to(x, 3, subok=True)
+    np.vstack([x, x], dtype=float); np.einsum('i,i', x, x, dtype=float, casting='safe')
+    np.broadcast_to(x, 3, subok=True)
     np.median(x, overwrite_input=True); np.linspace(x, 1, 3, retstep=False); np.cov(x, fweights=None)
     """),
 )

@@ -11,13 +11,7 @@ from probgrad._kernels.types cimport INVALID, OK, boolean, number, real, word
 
 cdef enum:
     LANES = 32
-
-
-cdef inline double _fold_lanes(double* lanes) noexcept nogil:
-    cdef int j
-    for j in range(8):
-        lanes[j] = (lanes[j] + lanes[j + 8]) + (lanes[j + 16] + lanes[j + 24])
-    return ((lanes[0] + lanes[4]) + (lanes[2] + lanes[6])) + ((lanes[1] + lanes[5]) + (lanes[3] + lanes[7]))
+    FEWER_LANES = 8
 
 
 cdef inline double _term(const real* a, const real* b, Py_ssize_t i, int factors, bint absorbing) noexcept nogil:
@@ -27,17 +21,27 @@ cdef inline double _term(const real* a, const real* b, Py_ssize_t i, int factors
 
 
 cdef inline double _total(Py_ssize_t n, const real* a, const real* b, int factors, bint absorbing) noexcept nogil:
+    """In rounds of LANES entries, then of FEWER_LANES, and only the last few one by one."""
     cdef double lanes[LANES]
+    cdef double fewer[FEWER_LANES]
     cdef double total = 0
-    cdef Py_ssize_t i, j, whole = n - n % LANES
-    if whole:
-        for j in range(LANES):
-            lanes[j] = 0
-        for i in range(n // LANES):
+    cdef Py_ssize_t i, j
+    if n >= FEWER_LANES:
+        for j in range(FEWER_LANES):
+            fewer[j] = 0
+        if n >= LANES:
             for j in range(LANES):
-                lanes[j] += _term(a, b, i * LANES + j, factors, absorbing)
-        total = _fold_lanes(lanes)
-    for i in range(whole, n):
+                lanes[j] = 0
+            for i in range(n // LANES):
+                for j in range(LANES):
+                    lanes[j] += _term(a, b, i * LANES + j, factors, absorbing)
+            for j in range(FEWER_LANES):
+                fewer[j] = (lanes[j] + lanes[j + 8]) + (lanes[j + 16] + lanes[j + 24])
+        for i in range((n - n % LANES) // FEWER_LANES, n // FEWER_LANES):
+            for j in range(FEWER_LANES):
+                fewer[j] += _term(a, b, i * FEWER_LANES + j, factors, absorbing)
+        total = ((fewer[0] + fewer[4]) + (fewer[2] + fewer[6])) + ((fewer[1] + fewer[5]) + (fewer[3] + fewer[7]))
+    for i in range(n - n % FEWER_LANES, n):
         total += _term(a, b, i, factors, absorbing)
     return total
 
