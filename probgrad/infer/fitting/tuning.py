@@ -34,7 +34,8 @@ MAX_JITTER = 0.05  # limit on a step size times its gradients' size. The noise a
 SETTLED = 0.1  # the largest `_Window.move_from` between two windows at rest
 LEVEL = 2.0  # standard errors by which the loss must fall to be still falling
 WORSE = 6.0  # standard errors by which it must rise for a window to be undone
-MAX_SETBACKS = 8  # windows that may end in an invalid value before the error is passed on
+MAX_SETBACKS = 8  # windows in a row that may end in an invalid value before the descent gives up
+STALE = 2.0  # how many times a window's gradients Adam's memory of them may be
 WARM_UP = 1000  # steps of Adam on a loss with no noise, before L-BFGS takes over
 
 # The slots that add up, over a window, each coordinate's offset from where the window began, and its gradient.
@@ -114,6 +115,7 @@ class TunedSVI(SVI):
         answer = self._current.vector()
         step_sizes = np.full_like(answer, FIRST_STEP_SIZE)
         steps_left, length, setbacks, converged = max_steps - len(losses), FIRST_WINDOW, 0, False
+        noise = None  # in the last window that was kept
         last: _Window | None = None  # the window before this one, unless there has been a setback since
         while steps_left and not converged:
             count = steps_left if steps_left < 1.5 * length else length
@@ -122,17 +124,22 @@ class TunedSVI(SVI):
                 window = self._run_window(count, step_sizes, args, kwargs, losses)
             except (NonFiniteError, *REFUSALS):
                 if (setbacks := setbacks + 1) > MAX_SETBACKS:
-                    raise
-                step_sizes, last = self._retreat(answer, step_sizes), None
+                    if noise is None:
+                        raise
+                    break
+                step_sizes, last = self._retreat(answer, step_sizes, noise), None
                 continue
+            setbacks = 0
             bar.advance(count, f"svi, loss {window.loss:.6g}")
             if len(window.average) != len(answer):  # a branch of the model has declared a new parameter
                 answer, step_sizes, last = self._current.vector(), np.full_like(window.average, FIRST_STEP_SIZE), None
+                noise = window.noise
                 continue
             if last is not None and window.gain_over(last) < -WORSE and window.loss > last.loss + 1:
-                step_sizes, last = self._retreat(answer, step_sizes), None
+                step_sizes, last = self._retreat(answer, step_sizes, noise), None
                 continue
-            answer, level = window.average, False
+            answer, noise, level = window.average, window.noise, False
+            self._forget_larger_gradients(noise)
             if last is not None:
                 level = window.gain_over(last) < LEVEL
                 at_rest = not window.drift.any() and window.move_from(last, step_sizes) < SETTLED
@@ -182,10 +189,21 @@ class TunedSVI(SVI):
         variance = np.maximum(squared_offset - offset**2, 0.0)
         return _Window(count, losses.mean(), loss_error, origin + offset, variance, noise, drift)
 
-    def _retreat(self, position: np.ndarray, step_sizes: np.ndarray) -> np.ndarray:
+    def _retreat(self, position: np.ndarray, step_sizes: np.ndarray, noise: np.ndarray | None) -> np.ndarray:
         """Go back to `position`, without momentum, and return smaller step sizes."""
         self._state = self._current.with_vectors(position, mean=np.zeros_like(position))
+        if noise is not None:
+            self._forget_larger_gradients(noise)
         return step_sizes / 4
+
+    def _forget_larger_gradients(self, noise: np.ndarray) -> None:
+        """Adam divides by the size of past gradients, and takes thousands of steps to forget huge ones.
+
+        Meanwhile a coordinate stands still, and its step size would triple until it leapt when the memory had faded.
+        """
+        square = self._current.vector("square")
+        is_stale = (noise > 0) & (square > (STALE * noise) ** 2)
+        self._state = self._current.with_vectors(square=np.where(is_stale, noise**2, square))
 
 
 def _annealed(step_sizes: np.ndarray, window: _Window) -> np.ndarray:
