@@ -4,12 +4,14 @@ from probgrad.inputs.arguments import Arguments, is_leaf, wrap_arguments
 from probgrad.inputs.data import MaskedTensor, as_data
 from probgrad.inputs.labels import MISSING, Label, factorise, plain_label
 from probgrad.inputs.parts import is_addressable
+from probgrad.inputs.sparse import Sparse
 
 __all__ = [
     "MISSING",
     "Arguments",
     "Label",
     "MaskedTensor",
+    "Sparse",
     "as_data",
     "factorise",
     "is_addressable",

@@ -13,6 +13,7 @@ from probgrad.inputs.data import DRESSED, Parts, take_apart
 from probgrad.inputs.opaque import BY_VALUE, opaque_key
 from probgrad.inputs.parts import is_addressable
 from probgrad.inputs.questions import Question, Questions
+from probgrad.inputs.sparse import is_sparse
 
 
 def is_leaf(item: Any) -> bool:
@@ -30,7 +31,9 @@ def _parts(questions: Questions, position: int) -> Parts | None:
     leaf = questions.leaves[position]
     if type(leaf) is Tensor:
         return Parts((leaf._array,), None, _as_it_is)
-    if isinstance(leaf, (*BY_VALUE, *DRESSED)) or not (isinstance(leaf, (float, list)) or hasattr(leaf, "__array__")):
+    if isinstance(leaf, (*BY_VALUE, *DRESSED)):
+        return None
+    if not (isinstance(leaf, (float, list)) or hasattr(leaf, "__array__") or is_sparse(leaf)):
         return None
     try:
         return take_apart(questions, position) or Parts((to_array(leaf),), None, _as_it_is)

@@ -12,19 +12,22 @@ from probgrad.inputs.libraries import fingerprint, has_labels
 from probgrad.inputs.masked import MaskedTensor, masked_parts
 from probgrad.inputs.parts import Parts
 from probgrad.inputs.questions import Questions
+from probgrad.inputs.sparse import Sparse, is_sparse, sparse_parts
 
 __all__ = ["DRESSED", "MaskedTensor", "Parts", "as_data", "take_apart"]
 
-DRESSED = (Encoded, MaskedTensor, PolarsObject, StandIn)
+DRESSED = (Encoded, MaskedTensor, PolarsObject, Sparse, StandIn)
 
 
 def take_apart(questions: Questions, position: int) -> Parts | None:
-    """The parts of the leaf at `position`, if it has a mask or labels, or is a memory map that needs decoding."""
+    """The parts of the leaf at `position`, if it is masked, labelled or sparse, or is a memory map that needs decoding."""
     data = questions.leaves[position]
     if isinstance(data, np.ndarray):
         if hasattr(data, "recordmask"):
             return masked_parts(data)
         return encoded_parts(data) if needs_decoding(data) else None
+    if is_sparse(data):
+        return sparse_parts(data)
     if not has_labels(data):
         return None
     if hasattr(type(data), "npartitions"):  # Dask's frames have pandas' methods, but hold no values yet

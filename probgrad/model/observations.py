@@ -9,7 +9,7 @@ import numpy as np
 from probgrad.autograd.convert import not_a_number
 from probgrad.autograd.tensor import Shape, Tensor, as_tensor
 from probgrad.distributions.distribution import ExpandedDistribution, Independent, MaskedDistribution, Wrapper
-from probgrad.inputs import MaskedTensor, as_data
+from probgrad.inputs import MaskedTensor, Sparse, as_data
 from probgrad.model.site import Site, at_site, plate_shape
 from probgrad.ops.checks import require, require_between
 
@@ -23,6 +23,7 @@ def observe(site: Site) -> None:
     given = site.value
     try:
         data = given if type(given) is Tensor else _as_observation(given)
+        data = data.toarray() if isinstance(data, Sparse) else data
         site.value = data.data if isinstance(data, MaskedTensor) else as_tensor(data)
     except (TypeError, ValueError) as error:
         raise at_site(error, site.name) from None

@@ -1,0 +1,205 @@
+"""SciPy's sparse matrices, as tensors of their stored entries. Products and minibatches never make one dense."""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from probgrad.autograd.context import MODE
+from probgrad.autograd.convert import to_array
+from probgrad.autograd.tensor import Shape, Tensor, as_tensor, is_taped, wrap
+from probgrad.inputs.parts import Parts
+from probgrad.ops.indexing import scatter_add
+from probgrad.ops.logic import where
+
+MOST_DENSE = 2**26  # entries that an op with no sparse form may spell out
+_SCIPYS_OWN = frozenset({"argmax", "argmin", "astype", "copy", "diagonal", "max", "mean", "min", "nonzero", "sum"})
+
+
+def is_sparse(data: Any) -> bool:
+    """Whether `data` is a SciPy sparse matrix, or a sparse array of two axes."""
+    library = sys.modules.get("scipy.sparse")
+    return library is not None and not isinstance(data, Tensor) and library.issparse(data) and data.ndim == 2
+
+
+class Sparse(Tensor):
+    """A matrix given by the `values` at some (`rows`, `columns`), which broadcast together. Repeats add up.
+
+    It passes for the SciPy object that `real()` returns, which answers whatever a tensor cannot. An op with no sparse
+    form sees the dense matrix, which suits a minibatch.
+    """
+
+    __slots__ = ("_columns", "_dense", "_kind", "_real", "_rows", "_shape", "_values")
+
+    def __init__(
+        self,
+        shape: Shape,
+        values: Tensor,
+        rows: Callable[[], Tensor],
+        columns: Tensor,
+        kind: type,
+        real: Callable[[], Any],
+    ) -> None:
+        self._shape, self._values, self._rows, self._columns = shape, values, rows, columns
+        self._kind, self._real = kind, real
+        self._dense: tuple[Any, Tensor] | None = None
+        self._entry, self._weak, self.grad = None, False, None
+
+    _array: Any = property(lambda self: self.toarray()._array)
+    _node: Any = property(lambda self: self.toarray()._node)
+    shape: Any = property(lambda self: self._shape)
+    ndim: Any = property(lambda self: 2)
+    size: Any = property(lambda self: math.prod(self._shape))
+    dtype: Any = property(lambda self: self._values.dtype)
+    __class__: Any = property(lambda self: self._kind)  # for `scipy.sparse.issparse`
+
+    def __len__(self) -> int:
+        return self._shape[0]
+
+    def __repr__(self) -> str:
+        return f"<{self._kind.__name__} of shape {self._shape}, as a tensor>"
+
+    def __getattribute__(self, name: str) -> Any:
+        return getattr(self._real(), name) if name in _SCIPYS_OWN else object.__getattribute__(self, name)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__") or not (hasattr(self._kind, name) or name in ("data", "indices", "indptr")):
+            raise AttributeError(f"{self._kind.__name__} has no attribute {name!r}.")
+        return getattr(self._real(), name)
+
+    @property
+    def _is_by_row(self) -> bool:
+        """Whether `values` has a row of its own for each row of the matrix, as that of a minibatch has."""
+        return self._values.ndim == 2
+
+    def toarray(self) -> Tensor:
+        recorder = MODE.get().recorder  # spelling it out is done by ops, which each new recording must contain
+        if self._dense is None or self._dense[0] is not recorder:
+            if self.size > MOST_DENSE:
+                raise ValueError(
+                    f"This would make a sparse matrix of shape {self._shape} dense. Use it in a product with @, or "
+                    "take minibatches of its rows in a plate with subsample_size."
+                )
+            values = self._values if self.dtype.kind == "f" else self._values.astype(np.float64)
+            if self._is_by_row:
+                dense = scatter_add(values[..., None], self._columns, rows=self._shape[1])
+            else:
+                dense = scatter_add(values[:, None], self._rows() * self._shape[1] + self._columns, rows=self.size)
+            self._dense = recorder, dense.reshape(self._shape).astype(self.dtype)
+        return self._dense[1]
+
+    @property
+    def T(self) -> Sparse:
+        rows = np.broadcast_to(self._rows(), self._values.shape).ravel()
+        flat = self._values.ravel(), self._columns.ravel, rows
+        return Sparse(self._shape[::-1], *flat, self._kind, lambda: self._real().T)  # type: ignore[arg-type]
+
+    def __matmul__(self, other: Any) -> Any:
+        if isinstance(other, Sparse) or is_sparse(other):
+            return self._by_scipy("__matmul__", other)
+        other = as_tensor(other)
+        axis = max(other.ndim - 2, 0)
+        if not other.ndim or other.shape[axis] != self._shape[1]:
+            raise ValueError(f"A sparse matrix of shape {self._shape} cannot multiply an array of shape {other.shape}.")
+        factors = np.moveaxis(other, axis, 0)
+        width = math.prod(factors.shape[1:])
+        terms = self._values[..., None] * factors.reshape(len(factors), width)[self._columns]
+        terms = terms if terms.dtype.kind == "f" else terms.astype(np.float64)
+        sums = terms.sum(axis=1) if self._is_by_row else scatter_add(terms, self._rows(), rows=len(self))
+        return np.moveaxis(sums.reshape(len(self), *factors.shape[1:]), 0, axis)
+
+    def __rmatmul__(self, other: Any) -> Any:
+        if is_sparse(other):
+            return self._by_scipy("__rmatmul__", other)
+        other = as_tensor(other)
+        return self.T @ other if other.ndim < 2 else (self.T @ other.mT).mT
+
+    dot = __matmul__  # type: ignore[assignment]
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        if ufunc is np.matmul and method == "__call__" and not kwargs:
+            return self @ inputs[1] if inputs[0] is self else self.__rmatmul__(inputs[0])
+        return super().__array_ufunc__(ufunc, method, *inputs, **kwargs)
+
+    def _by_scipy(self, name: str, other: Any) -> Any:
+        other = (
+            other._real()
+            if isinstance(other, Sparse)
+            else np.asarray(other)[()]
+            if isinstance(other, Tensor)
+            else other
+        )
+        answer = getattr(self._real(), name)(other)
+        return as_sparse(answer) if is_sparse(answer) else answer
+
+    def _arithmetic(self, name: str, other: Any) -> Any:
+        """SciPy keeps the result sparse where it can, so it answers unless `other` may be a latent."""
+        is_matrix = issubclass(self._kind, sys.modules["scipy.sparse"].spmatrix)
+        if is_matrix and name in ("__mul__", "__rmul__") and np.ndim(other):  # the old classes mean a product by *
+            return self @ other if name == "__mul__" else self.__rmatmul__(other)
+        if type(other) is Tensor and not (other._weak and not is_taped(other)):
+            return getattr(self.toarray(), name)(other)
+        if self._is_by_row:
+            return getattr(self.toarray(), name)(other)
+        return self._by_scipy(name, other)
+
+    def __getitem__(self, key: Any) -> Any:
+        return self.toarray()[key] if self._is_by_row else self._by_scipy("__getitem__", key)
+
+
+for _name in ("add", "radd", "sub", "rsub", "mul", "rmul", "truediv", "gt", "lt", "ne"):
+    setattr(Sparse, f"__{_name}__", lambda self, other, name=f"__{_name}__": self._arithmetic(name, other))
+
+
+class _Compressed(Sparse):
+    """A matrix in SciPy's CSR form, from which any rows can be read without a look at the others."""
+
+    __slots__ = ("_longest", "_starts")
+
+    def __init__(self, matrix: Any, longest: int, values: Tensor, columns: Tensor, starts: Tensor) -> None:
+        def rows() -> Tensor:
+            return np.searchsorted(starts[1:], np.arange(values.size), side="right")  # type: ignore[return-value]
+
+        def real() -> Any:
+            for part in (values, columns, starts):
+                part._escape(f"A method of a {type(matrix).__name__}")
+            return matrix
+
+        super().__init__(matrix.shape, values, rows, columns, type(matrix), real)
+        self._longest, self._starts = longest, starts
+
+    def __getitem__(self, key: Any) -> Any:
+        rows = (
+            key[0] if type(key) is tuple and len(key) == 2 and type(key[1]) is slice and key[1] == slice(None) else key
+        )
+        if not (isinstance(rows, Tensor) and rows.ndim == 1 and rows.dtype.kind in "iu"):
+            return super().__getitem__(key)
+        # A program's shapes are fixed, so each row is padded with zeros to the length of the longest in the matrix.
+        positions = self._starts[:-1][rows][:, None] + np.arange(self._longest)
+        is_stored = positions < self._starts[1:][rows][:, None]
+        positions = where(is_stored, positions, 0)
+        values = where(is_stored, self._values[positions], self.dtype.type(0))
+        numbers = partial(wrap, np.arange(len(rows))[:, None])
+        shape = len(rows), self._shape[1]
+        return Sparse(
+            shape, values, numbers, self._columns[positions], self._kind, lambda: self._real()[np.asarray(rows)]
+        )
+
+
+def sparse_parts(matrix: Any) -> Parts:
+    compressed = matrix.tocsr()
+    longest = int(np.diff(compressed.indptr).max(initial=0))
+    stored = slice(compressed.nnz)
+    arrays = to_array(compressed.data[stored]), compressed.indices[stored], compressed.indptr
+    key: Any = type(matrix), matrix.shape, longest
+    return Parts(arrays, key, partial(_Compressed, matrix, longest))
+
+
+def as_sparse(matrix: Any) -> Sparse:
+    parts = sparse_parts(matrix)
+    return parts.dress(*map(as_tensor, parts.arrays))
