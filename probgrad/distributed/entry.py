@@ -11,7 +11,7 @@ from probgrad.autograd.context import Seed
 from probgrad.distributed.checks import check_chunks, check_sites, checked_client, is_sharded
 from probgrad.distributed.shard import Problem, Shard
 from probgrad.distributed.target import ShardedTarget, fetch_heads
-from probgrad.infer.fitting import by_stages, fitting
+from probgrad.infer.fitting import by_nesting, by_stages, fitting
 from probgrad.infer.joint import Joint
 from probgrad.infer.keywords import check_model, refuse_shared_keywords
 from probgrad.infer.prediction import MOST_TRIAL_ROWS, RowArguments, Survey, survey
@@ -54,7 +54,8 @@ def fit(
         fitting(seed, progress, max_steps, num_draws, last_stage) as options,
         sharded(model, args, model_kwargs, plate, client) as joint,
     ):
-        posterior = by_stages(joint.target, joint, options, infos=joint.infos)
+        problem = joint.target, joint, options, joint.infos
+        posterior = by_nesting(*problem) or by_stages(*problem)
     posterior.diagnostics.warn(stacklevel=2)
     return Fit(model, posterior, Training(args, model_kwargs, is_remote=True), options.rng)
 

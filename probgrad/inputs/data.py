@@ -20,7 +20,7 @@ DRESSED = (Encoded, MaskedTensor, PolarsObject, Sparse, StandIn)
 
 
 def take_apart(questions: Questions, position: int) -> Parts | None:
-    """The parts of the leaf at `position`, if it is masked, labelled or sparse, or is a memory map that needs decoding."""
+    """The parts of the leaf at `position`, if it is masked, labelled, sparse, or a memory map that needs decoding."""
     data = questions.leaves[position]
     if isinstance(data, np.ndarray):
         if hasattr(data, "recordmask"):

@@ -13,6 +13,7 @@ import numpy as np
 from probgrad.autograd.context import MODE
 from probgrad.autograd.convert import to_array
 from probgrad.autograd.tensor import Shape, Tensor, as_tensor, is_taped, wrap
+from probgrad.inputs.frames import undress
 from probgrad.inputs.parts import Parts
 from probgrad.ops.indexing import scatter_add
 from probgrad.ops.logic import where
@@ -121,20 +122,18 @@ class Sparse(Tensor):
 
     dot = __matmul__  # type: ignore[assignment]
 
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        if dtype == np.dtype(object):  # `scipy.sparse.hstack` and its family hold their blocks in such an array
+            return np.array(self._real(), object)
+        return super().__array__(dtype, copy)
+
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         if ufunc is np.matmul and method == "__call__" and not kwargs:
             return self @ inputs[1] if inputs[0] is self else self.__rmatmul__(inputs[0])
         return super().__array_ufunc__(ufunc, method, *inputs, **kwargs)
 
     def _by_scipy(self, name: str, other: Any) -> Any:
-        other = (
-            other._real()
-            if isinstance(other, Sparse)
-            else np.asarray(other)[()]
-            if isinstance(other, Tensor)
-            else other
-        )
-        answer = getattr(self._real(), name)(other)
+        answer = getattr(self._real(), name)(other._real() if isinstance(other, Sparse) else undress(other))
         return as_sparse(answer) if is_sparse(answer) else answer
 
     def _arithmetic(self, name: str, other: Any) -> Any:
@@ -149,7 +148,10 @@ class Sparse(Tensor):
         return self._by_scipy(name, other)
 
     def __getitem__(self, key: Any) -> Any:
-        return self.toarray()[key] if self._is_by_row else self._by_scipy("__getitem__", key)
+        if self._is_by_row:
+            return self.toarray()[key]
+        answer = self._real().tocsr()[undress(key)]
+        return as_sparse(answer) if is_sparse(answer) else answer
 
 
 for _name in ("add", "radd", "sub", "rsub", "mul", "rmul", "truediv", "gt", "lt", "ne"):

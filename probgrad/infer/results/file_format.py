@@ -116,6 +116,7 @@ def _site_entry(info: SiteInfo) -> dict[str, Any]:
         "plates": info.plates,
         "partial": info.partial,
         "family": info.family,
+        "circular": info.is_circular,
     }
 
 
@@ -129,6 +130,7 @@ def _read_site(entry: dict[str, Any], labels: dict[str, tuple[Label, ...]], vers
         plates=plates,
         partial=bool(entry["partial"]),
         family=str(entry["family"]) if version > 1 else "",
+        is_circular=version > 1 and bool(entry["circular"]),
         labels={plate: labels[plate] for plate in plates if plate in labels},
     )
 

@@ -19,7 +19,7 @@ def plot(posterior: Posterior, sites: Collection[str], max_panels: int) -> Any:
     room = max(max_panels - 1, 1)
     entries = [Entries(name, posterior.draws[name], posterior.sites[name]) for name in sites]
     allowance = rows_each([len(each.shown) for each in entries], room)
-    marginals = [(each.name(at), each.matrix[:, at]) for each in entries for at in each.shown[:allowance]][:room]
+    marginals = [(each.name(at), each.at(at)) for each in entries for at in each.shown[:allowance]][:room]
     columns = min(len(marginals) + 1, COLUMNS)
     rows = math.ceil((len(marginals) + 1) / columns)
     figure = pyplot.figure(figsize=(2.8 * columns, 2.1 * rows + 0.3), layout="constrained")

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from probgrad.autograd.tensor import Shape
-from probgrad.distributions import ImproperUniform
+from probgrad.distributions import ImproperUniform, constraints
 from probgrad.distributions.distribution import core_of
 from probgrad.infer.density.policy import POLICY
 from probgrad.infer.joint.flat import BoundModel
@@ -38,6 +38,7 @@ class SiteInfo(NamedTuple):
     partial: bool  # the fit saw only a minibatch or a chunk of its rows
     family: str = ""  # of a sample site's distribution, or FLAT; empty if that is not known
     labels: Mapping[str, tuple[Label, ...]] = {}  # of those of its plates that were made by `groups`
+    is_circular: bool = False  # its values are angles
 
     def labelled(self, index: tuple[Any, ...]) -> tuple[Any, ...]:
         """The index of an entry, with a label in place of each position that has one."""
@@ -66,7 +67,13 @@ def describe_sites(bound: BoundModel, sites: Trace) -> dict[str, SiteInfo]:
             shape = tuple(full_sizes[plate] if plate else size for plate, size in zip(plates, seen))
             labelled = {plate: labels[plate] for plate in plates if plate in labels}
             infos[name] = SiteInfo(
-                _role(site, observed_plates), shape, plates, shape != seen, family_of(site), labelled
+                _role(site, observed_plates),
+                shape,
+                plates,
+                shape != seen,
+                family_of(site),
+                labelled,
+                _is_circular(site),
             )
     computed = [name for name, site in sites.items() if site.type == "deterministic"]
     for plate in sites.values():
@@ -87,6 +94,10 @@ def family_of(site: Site) -> str:
     core, kept = core_of(site.fn), kept_entries(site.fn)
     is_unscored = site.is_latent and kept is not None and not kept._array.any()
     return FLAT if is_unscored or isinstance(core, ImproperUniform) else type(core).__name__
+
+
+def _is_circular(site: Site) -> bool:
+    return site.is_latent and constraints.entrywise(site.fn.support) is constraints.circular
 
 
 def _role(site: Site, observed_plates: list[set[PlateFrame]]) -> str:

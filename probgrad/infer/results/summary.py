@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from probgrad.infer.arrays import entry_name, printable
+from probgrad.infer.arrays import about_mean_direction, entry_name, printable
 from probgrad.infer.diagnostics.mixing import rhat_and_ess
 from probgrad.infer.results.extras import import_extra
 from probgrad.infer.results.sites import SiteInfo
@@ -49,11 +49,16 @@ class Entries:
         index = np.unravel_index(column, self.shape)
         return entry_name(self.site, index if self._info is None else self._info.labelled(index))
 
+    def at(self, columns: Any) -> np.ndarray:
+        """The draws of these columns, as float64. Angles are unwrapped, so they may pass ±π."""
+        draws = self.matrix[:, columns].astype(np.float64, copy=False)
+        return about_mean_direction(draws) if self._info and self._info.is_circular else draws
+
     def in_blocks(self, columns: np.ndarray) -> Iterator[np.ndarray]:
-        """These columns as float64, a few at a time."""
+        """These columns, a few at a time."""
         width = max(NUMBERS_AT_ONCE // len(self.matrix), 1)
         for start in range(0, len(columns) or 1, width):
-            yield self.matrix[:, columns[start : start + width]].astype(np.float64, copy=False)
+            yield self.at(columns[start : start + width])
 
 
 class Summary(Mapping[str, dict[str, np.ndarray]]):

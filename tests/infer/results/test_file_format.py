@@ -86,3 +86,18 @@ def test_a_bad_file_is_refused(fit, tmp_path, version, meta, arrays, cause):
     write_archive(path, "Fit", version, saved.meta | meta, saved.arrays | arrays)
     with pytest.raises(FileFormatError, match=rf"fit\.npz.*{cause}"):
         pg.load(path, known.linear)
+
+
+def test_a_file_with_two_members_of_one_name_is_refused(tmp_path):
+    write_archive(path := tmp_path / "fit.npz", "Fit", 2, {}, {"b": np.zeros(1), "c": np.ones(1)})
+    path.write_bytes(path.read_bytes().replace(b"arrays/b.npy", b"arrays/c.npy"))
+    with pytest.raises(FileFormatError, match="the same name"):
+        read_archive(path, "Fit", 2)
+
+
+def test_a_read_only_file_is_not_replaced(fit, tmp_path, monkeypatch):
+    (path := tmp_path / "fit.npz").write_text("kept")
+    monkeypatch.setattr("os.access", lambda *_: False)  # root may write to anything
+    with pytest.raises(PermissionError):
+        fit.save(path)
+    assert path.read_text() == "kept"

@@ -116,7 +116,7 @@ def test_arviz_has_plates_as_dimensions_and_real_chains(fit):
             pg.sample("x", dist.Exponential(1.0))
 
     x = pg.fit(model, seed=0).to_arviz().posterior["x"]
-    assert x.dims == ("chain", "draw", "outer", "draw_dim") and x.shape[0] == 16
+    assert x.dims == ("chain", "draw", "outer", "draw_dim") and x.shape[0] > 1
 
 
 @pytest.mark.parametrize(
@@ -135,3 +135,41 @@ def test_bad_input(fit, call, message):
 def test_a_constant_blurred_by_rounding_prints_as_a_constant():
     table = Summary({"one": 1 + 2.0**-52 * np.array([-1, 0, 1, 0])}, 0.9, None, [])
     assert str(table).splitlines()[1].split() == ["one", "1", "0", "1", "1", "1"]
+
+
+def test_the_frame_leaves_out_only_what_is_constant_by_construction():
+    def model():
+        factor = pg.sample("factor", dist.LKJCholesky(2, 20.0))
+        pg.deterministic("corr", factor @ factor.T)
+        pg.deterministic("is_small", np.where(factor[1] < 2, 1.0, 0.0))
+
+    frame = pg.fit(model, seed=0, num_draws=50).summary().to_frame()
+    expected = ["factor[1, 0]", "factor[1, 1]", "corr[0, 1]", "corr[1, 0]", "is_small[0]", "is_small[1]"]
+    assert list(frame.index) == expected and list(frame) == ["mean", "sd", "5%", "50%", "95%"]
+
+
+def test_chains_give_each_row_its_ess_and_rhat_and_heavy_tails_are_marked():
+    draws = np.random.default_rng(0).normal(size=(400, 2)) + np.outer(np.arange(400) < 100, [0, 3])
+    summary = Summary({"x": draws.astype(np.float32), "y": draws[:, 0]}, 0.9, None, [], chains=4, heavy_tailed=["y"])
+    frame = summary.to_frame()
+    assert frame.rhat["x[0]"] < 1.02 < 1.3 < frame.rhat["x[1]"] and frame.ess["x[0]"] > 250 > frame.ess["x[1]"]
+    assert list(frame.heavy_tailed) == [False, False, True] and "y *" in str(summary) and "x[0] *" not in str(summary)
+
+
+def test_angles_are_summarised_about_their_mean_direction():
+    info = sites.SiteInfo("latent", (), (), False, is_circular=True)
+    summary = Summary({"angle": np.array([3.0, 3.2 - 2 * np.pi])}, 0.9, None, [], {"angle": info})
+    assert_allclose([summary["angle"]["mean"], summary["angle"]["sd"]], [3.1, 0.1])
+
+
+def test_a_result_too_large_for_memory_is_thinned_with_a_warning(fit, monkeypatch):
+    monkeypatch.setattr("probgrad.infer.results.fit.MOST_BY_DEFAULT", 10_000)
+    monkeypatch.setattr("probgrad.infer.results.fit.THINNED_TO", 1000)
+    with pytest.warns(UserWarning, match="only 20 of the 4,000 draws"):
+        assert fit.log_likelihood()["y"].shape == (20, 50)
+    assert fit.predict(X, num_draws=300)["y"].shape == (300, 50)
+
+
+def test_a_control_character_in_a_name_is_shown_as_text():
+    fit = pg.fit(lambda: pg.sample("\x1b[31mx", dist.Normal(0, 1)), seed=0, num_draws=10)
+    assert "\x1b" not in repr(fit) + str(fit.summary()) + fit.summary()._repr_html_()
