@@ -1,26 +1,10 @@
 """What the stages know of a posterior: a log density on unconstrained space, evaluated in batches."""
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from probgrad.infer.arrays import Array
 from probgrad.replay import Opened
-
-
-class Metric(NamedTuple):
-    """HMC's inverse mass matrix, `diag(diagonal) + basis.T @ diag(gains) @ basis`.
-
-    One form serves every case. A diagonal metric has no rows in `basis`; a dense one has D, and a zero `diagonal`.
-    All three arrays are C-contiguous float64.
-    """
-
-    diagonal: Array  # (D,)
-    basis: Array  # (rank, D)
-    gains: Array  # (rank,), of either sign
-
-    def velocity(self, momenta: Array) -> Array:
-        """The matrix applied to each row of `momenta`."""
-        return self.diagonal * momenta + (momenta @ self.basis.T * self.gains) @ self.basis
 
 
 class Target(Protocol):

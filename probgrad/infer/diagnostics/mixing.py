@@ -24,6 +24,20 @@ def bulk_ess(draws: Array) -> Array:
     return _worst_over(draws, lambda rows: (rows,))[1]
 
 
+def chain_spread_errors(draws: Array) -> Array:
+    """The standard error of each coordinate's log standard deviation, for `draws` (iterations, chains, D).
+
+    Chains linger in a far tail, so their squares can be worth far fewer independent draws than their ranks are.
+    """
+    iterations, chains, dim = draws.shape
+    if iterations < 8:
+        return np.full(dim, np.inf)
+    squares, half = (draws - draws.mean(axis=(0, 1))) ** 2, iterations // 2
+    squares /= np.maximum(squares.mean(axis=(0, 1)), 1e-300)
+    ess = _split_statistics(np.concatenate([squares[:half], squares[-half:]], axis=1).T)[1]
+    return 0.5 * squares.std(axis=(0, 1)) / np.sqrt(np.fmin(ess, iterations * chains))
+
+
 def _worst_over(draws: Array, views: Callable[[Array], Iterable[Array]]) -> tuple[Array, Array]:
     """The largest R-hat and the least ESS among the `views` of each coordinate's draws."""
     iterations, chains, dim = draws.shape

@@ -30,8 +30,7 @@ from probgrad.infer.prediction.completion import complete
 from probgrad.infer.results.posterior import Posterior
 from probgrad.model.plate import all_rows
 
-RUNAWAY_RHAT = 1.1  # chains that end above this, after an ample warm-up, are checked for an improper posterior
-AMPLE_WARMUP = 100
+FAR_OUT = 100  # chains that have not mixed, and end with a coordinate beyond this, may be running away
 ADVICE = {
     "mixing": "Draw for longer. If the posterior has several modes, constrain the sites so that one remains.",
     "divergences": "Raise target_accept_prob, or try tighter priors. Replace a hard edge by a constrained site.",
@@ -80,7 +79,7 @@ def run_plan(
         warm_up(runner, chains, plan.num_warmup, plan.tuning)
         work.stage, chains.depth = "sampling", plan.depths[1]
         samples = Samples.of(runner.run(plan.num_samples, Storage(joint.dim, plan.thinning, max_bytes=np.inf)))
-    if not samples.rhat.max() < RUNAWAY_RHAT and plan.num_warmup >= AMPLE_WARMUP:
+    if not samples.mixed and not np.abs(chains.positions).max() < FAR_OUT:
         # Chains on an improper posterior drift for ever. The first stages of `fit` can tell, and raise its error.
         run_on(target, joint, options._replace(budget=Budget(), last_stage="gaussian"))
     return ChainRun(joint, target, samples, int(options.rng.integers(2**63)))

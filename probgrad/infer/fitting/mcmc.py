@@ -18,6 +18,7 @@ from probgrad.infer.fitting.chain_runs import ChainRun, Plan, compiled_joint, ru
 from probgrad.infer.fitting.chain_table import chain_table
 from probgrad.infer.fitting.entry import fit
 from probgrad.infer.fitting.options import fitting
+from probgrad.infer.joint.audit import audit
 from probgrad.infer.joint.compiled import CompiledTarget
 from probgrad.infer.joint.flat import BoundModel, Joint, no_starting_point
 from probgrad.infer.joint.initialization import Strategy, init_to_uniform
@@ -139,6 +140,7 @@ class MCMC:
         bound = BoundModel(kernel.model, *wrap_arguments(training.args, training.kwargs))
         plan = Plan(self.num_warmup, self.num_samples, self.thinning, kernel._tuning, kernel._step_size, kernel._depths)
         with fitting(self._rng, self._progress, None, None, None) as options:
+            audit(bound.model, bound.args, bound.kwargs)
             joint, target = compiled_joint(bound, "NUTS")
             starts = _starts(joint, target, kernel._init_strategy, self.num_chains, options.rng)
             self._last = run_plan(joint, target, starts, plan, options)

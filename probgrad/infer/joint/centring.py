@@ -31,9 +31,9 @@ _Maps = dict[str, Callable[[Any], Conditional]]  # for each recentred site, from
 def best_form(joint: Joint, target: Target, point: Array) -> Form:
     """The form in which to start sampling `joint`, whose own density is `target`. It must be finite at `point`."""
     if not isinstance(target, CompiledTarget):  # the density is computed elsewhere, from more rows than `joint` has
-        return Form(target)
+        return Form(target, joint.constrain)
     sites = find_scaled_sites(joint, point)
-    return Centring(joint, sites) if sites else Form(target)
+    return Centring(joint, sites) if sites else Form(target, joint.constrain)
 
 
 class Centring(Form):
@@ -49,7 +49,8 @@ class Centring(Form):
         self._model, self._sites = _RecentredModel(joint, sites), sites
         self._programs: dict[str, Mapped] = {}
         settings = [each for site in sites for each in _settings(site, *np.zeros((3, *site.shape)))]
-        self.target = CompiledTarget(self._model.log_density, joint.dim, joint.bound.model, quiet=True, shared=settings)
+        target = CompiledTarget(self._model.log_density, joint.dim, joint.bound.model, quiet=True, shared=settings)
+        super().__init__(target, joint.constrain)
 
     def to_model(self, points: Array) -> Array:
         return self._map(self._model.own_coordinates, points)[0]

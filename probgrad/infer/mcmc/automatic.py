@@ -7,13 +7,14 @@ import numpy as np
 from probgrad.infer.arrays import Array
 from probgrad.infer.density.gaussian import Gaussian
 from probgrad.infer.density.work import Work
+from probgrad.infer.diagnostics.mixing import chain_spread_errors
 from probgrad.infer.diagnostics.thresholds import MIN_ESS, SPREAD_ERROR_GOAL
 from probgrad.infer.mcmc.checks import Samples
 from probgrad.infer.mcmc.forms import Form
 from probgrad.infer.mcmc.metric import as_metric, draws_wanted, step_cost
 from probgrad.infer.mcmc.nuts import NutsChains
 from probgrad.infer.mcmc.runner import Runner
-from probgrad.infer.mcmc.storage import Storage
+from probgrad.infer.mcmc.storage import NUMBERS_AT_ONCE, Storage
 from probgrad.infer.mcmc.warmup import Tuning, adapt, learn_from, settle_step_size, warm_up
 
 COMPILED_CHAINS = 4  # a density in Python gets a chain for every start, since it costs little more for a batch
@@ -24,6 +25,7 @@ TARGET_ACCEPTS = 0.85, 0.95, 0.99  # at first, and after each run that diverged
 RETUNING = 40  # iterations that settle the step size for another attempt
 SLOW_SHARE = 0.05  # chains with a smaller share of effective draws are worth a longer warm-up
 CHEAP = 4e9  # in the units of `Target.cost`: a second or two, which buys all the draws that were asked for
+AFFORDABLE = 2e10  # ... and what is worth spending on a site whose constraint gives it a long tail
 SUSPECTS = 8
 
 
@@ -70,7 +72,8 @@ def run_chains(
 def _sample(runner: Runner, chains: NutsChains, num_draws: int, impatient: bool) -> Samples | None:
     """Draw until the check passes or is not going to. If `impatient`, stop as soon as a remedy looks the better way."""
     work, count = runner.work, len(chains.positions)
-    storage = Storage(work.dim, max_kept=2 * max(num_draws, work.policy.batch_size) / count)
+    kept = max(2 * num_draws, 2 * work.policy.batch_size, NUMBERS_AT_ONCE // work.dim)  # the more, the surer the tails
+    storage = Storage(work.dim, max_kept=kept / count)
     before, price = work.gradients, step_cost(work.dim, chains.form.target.cost)
 
     def finished(samples: Samples) -> bool:
@@ -82,7 +85,11 @@ def _sample(runner: Runner, chains: NutsChains, num_draws: int, impatient: bool)
             return hopeless and spent > work.policy.patient_gradients
         if samples.transitions < num_draws and spent * price < CHEAP:
             return False
-        return samples.spread_errors.max() <= SPREAD_ERROR_GOAL or spent > work.policy.patient_gradients
+        if spent > work.policy.patient_gradients:
+            return True
+        if samples.spread_errors.max() > SPREAD_ERROR_GOAL:
+            return False
+        return spent * price > AFFORDABLE or _site_spread_error(chains.form, storage) <= SPREAD_ERROR_GOAL
 
     suspects, goal = np.arange(min(work.dim, SUSPECTS)), -(-FIRST_DRAWS // count)
     while len(runner.run(goal - storage.iterations, storage)):
@@ -95,3 +102,12 @@ def _sample(runner: Runner, chains: NutsChains, num_draws: int, impatient: bool)
         asked_for, goal = -(-num_draws // count), int(GROWTH * goal)
         goal = min(goal, asked_for) if storage.iterations < asked_for else goal
     return None
+
+
+def _site_spread_error(form: Form, storage: Storage) -> float:
+    """The largest standard error of a log standard deviation among the sites' values, in a small posterior."""
+    if form.constrain is None or len(storage) * storage.chains * storage.dim > 2 * NUMBERS_AT_ONCE:
+        return 0.0
+    sites = form.constrain(storage.read().reshape(-1, storage.dim))
+    values = np.concatenate([each.reshape(len(storage), storage.chains, -1) for each in sites.values()], axis=2)
+    return float(np.nan_to_num(chain_spread_errors(values)).max())

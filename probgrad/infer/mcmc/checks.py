@@ -7,8 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from probgrad.infer.arrays import Array
-from probgrad.infer.diagnostics.mixing import rhat_and_ess
-from probgrad.infer.diagnostics.psis import spread_errors
+from probgrad.infer.diagnostics.mixing import chain_spread_errors, rhat_and_ess
 from probgrad.infer.diagnostics.thresholds import MAX_DIVERGENT, MAX_RHAT, MAX_SPREAD_ERROR, MIN_ESS
 from probgrad.infer.diagnostics.verdict import HEAVY_TAILS, Diagnostics
 from probgrad.infer.mcmc.storage import Storage
@@ -91,10 +90,9 @@ def _figures(draws: Array, diverged: np.ndarray, share: float) -> Array:
     """The rows of `Samples`, for `draws` (iterations, chains, coordinates) of which `diverged` marks some."""
     rhat, ess = rhat_and_ess(draws)
     pooled = draws.reshape(-1, len(ess))
-    errors = spread_errors(pooled, np.full(len(pooled), 1 / len(pooled))) * np.sqrt(len(pooled) / ess.clip(min=1))
     gaps = np.zeros(len(ess))
     if diverged.any():
         # Medians, so that one far draw that happened to diverge does not stand for all the hidden mass.
         scores = np.median(pooled[diverged] - pooled.mean(axis=0), axis=0) / pooled.std(axis=0)
         gaps = np.nan_to_num(HIDDEN_MASS * share * np.maximum(np.abs(scores), (scores**2 - 1) / 2))
-    return np.array([rhat, ess, errors, gaps])
+    return np.array([rhat, ess, chain_spread_errors(draws), gaps])

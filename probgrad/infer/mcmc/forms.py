@@ -1,6 +1,8 @@
 """The coordinates in which chains move, which need not be those in which they report."""
 
-from probgrad.infer.arrays import Array
+from collections.abc import Callable
+
+from probgrad.infer.arrays import Array, Draws
 from probgrad.infer.density.target import Target
 
 
@@ -9,10 +11,11 @@ class Form:
 
     Attributes:
         target: The density of the form's coordinates. There are as many as the posterior has.
+        constrain: The values of the sites at points of the posterior's own coordinates, if it has a model.
     """
 
-    def __init__(self, target: Target) -> None:
-        self.target = target
+    def __init__(self, target: Target, constrain: Callable[[Array], Draws] | None = None) -> None:
+        self.target, self.constrain = target, constrain
 
     def to_model(self, points: Array) -> Array:
         """The posterior's own coordinates for the rows of `points`."""

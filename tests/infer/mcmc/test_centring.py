@@ -7,7 +7,7 @@ from scipy import stats
 
 import probgrad as pg
 import probgrad.distributions as dist
-from probgrad.infer.fitting.mcmc import MCMC, NUTS
+from probgrad.infer import MCMC, NUTS
 from probgrad.infer.joint.centring import Centring, best_form
 from probgrad.infer.joint.compiled import CompiledTarget
 from probgrad.infer.joint.flat import BoundModel, Joint
@@ -43,9 +43,24 @@ def hierarchy(prior, noise=0.7):
     return model
 
 
-@pytest.mark.parametrize("name", PRIORS)
+def non_centred(effect):
+    def model():
+        mu, z = pg.sample("mu", dist.Normal(0, 1)), pg.sample("z", dist.Normal(0, 1).expand([3]))
+        tau = pg.sample("tau", dist.LogNormal(0, 1).expand([3]))
+        pg.factor("y", np.sum(dist.Normal(mu + effect(z, tau), 0.7).log_prob(1.5)))
+
+    return model
+
+
+MODELS = {name: hierarchy(prior) for name, prior in PRIORS.items()} | {
+    "two multipliers": non_centred(lambda z, tau: z * tau / np.sqrt(1 + tau[0] ** 2)),
+    "picked, then multiplied": non_centred(lambda z, tau: tau[1] * z[np.array([0, 2, 2, 1])]),
+}
+
+
+@pytest.mark.parametrize("name", MODELS)
 def test_a_form_is_the_same_posterior(name):
-    form, own = form_of(hierarchy(PRIORS[name]))
+    form, own = form_of(MODELS[name])
     assert isinstance(form, Centring)
     rng, dim = np.random.default_rng(0), own.dim
     form, v = form.refitted(rng.normal(size=(20, 1, dim))), rng.normal(size=(1, dim))
@@ -90,6 +105,9 @@ class Clipped(dist.Normal):
         hierarchy(lambda mu, tau: dist.Normal(mu, tau).mask(np.array([True, False]))),
         hierarchy(Clipped),
         hierarchy(lambda mu, tau: dist.TruncatedNormal(mu, tau, low=0.0)),
+        non_centred(lambda z, tau: tau * z + z),
+        non_centred(lambda z, tau: tau * z[::-1]),
+        non_centred(lambda z, tau: 2 * z + tau),
         summed_out_scale,
         tempered,
     ],
@@ -98,14 +116,15 @@ def test_other_sites_are_left_as_written(model):
     assert not isinstance(form_of(model)[0], Centring)
 
 
-@pytest.mark.parametrize("spread", [1.1, 30.0])
-def test_weak_and_strong_groups_both_give_the_exact_scale(spread):
+@pytest.mark.parametrize(("spread", "is_centred"), [(1.1, True), (30.0, False)])
+def test_groups_written_in_the_worse_form_give_the_exact_scale(spread, is_centred):
     y = spread * stats.norm.ppf((np.arange(18) + 0.5) / 18)
 
     def model():
         tau = pg.sample("tau", dist.HalfCauchy(3))
         with pg.plate("groups", 18):
-            pg.sample("y", dist.Normal(pg.sample("level", dist.Normal(0, tau)), 1), obs=y)
+            level = pg.sample("level", dist.Normal(0, tau)) if is_centred else tau * pg.sample("z", dist.Normal(0, 1))
+            pg.sample("y", dist.Normal(level, 1), obs=y)
 
     mcmc = MCMC(NUTS(model), num_warmup=200, num_samples=2500, num_chains=4, seed=0)
     mcmc.run()

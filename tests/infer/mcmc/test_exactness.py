@@ -7,10 +7,10 @@ from scipy import stats
 
 import probgrad as pg
 import probgrad.distributions as dist
+from probgrad.infer import MCMC, NUTS
 from probgrad.infer.density.gaussian import LowRankGaussian
 from probgrad.infer.density.target import BaseTarget
 from probgrad.infer.density.work import Work
-from probgrad.infer.fitting.mcmc import MCMC, NUTS
 from probgrad.infer.joint.compiled import CompiledTarget
 from probgrad.infer.mcmc.forms import Form
 from probgrad.infer.mcmc.nuts import NutsChains
@@ -61,7 +61,7 @@ def test_skewed_bounded_and_correlated_sites():
     assert_mean(z[..., :, None] * z[..., None, :], correlation, 0.02)
 
 
-@pytest.mark.parametrize(("step_size", "depth"), [(0.2, 10), (0.9, 10), (0.45, 2)])
+@pytest.mark.parametrize(("step_size", "depth"), [(0.35, 10), (0.9, 10), (0.45, 2)])
 def test_any_step_size_metric_and_depth_keep_the_target(step_size, depth):
     """Tuning could hide a faulty tree, since a nearly exact integrator weighs all its leaves alike."""
     law, rng = stats.loggamma(2.0), np.random.default_rng(1)
