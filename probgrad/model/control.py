@@ -140,9 +140,8 @@ class _Sites(Handler):
             raise TypeError(f"The function given to scan must return (carry, y), not {type(result).__name__}.")
         if list(self.results) != list(self.sites):
             raise ValueError(f"One step declares {list(self.sites)}, and another {list(self.results)}. {_SAME_SITES}")
-        return [as_tensor(leaf) for leaf in flatten_like(self.carry_structure, result[0], "scan's new carry")], result[
-            1
-        ]
+        new = flatten_like(self.carry_structure, result[0], "scan's new carry")
+        return [as_tensor(leaf) for leaf in new], result[1]
 
     def _step(self, carry: Sequence[Tensor], row: Any) -> tuple[list[Tensor], Any]:
         x, self.rows = row

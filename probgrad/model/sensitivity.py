@@ -9,7 +9,7 @@ from probgrad.distributions.transforms import biject_to
 from probgrad.model.handlers import Trace, trace
 from probgrad.model.isolation import isolated
 from probgrad.model.site import Handler, Site
-from probgrad.ops.checks import deferred_checks
+from probgrad.ops.checks import REFUSALS, deferred_checks
 from probgrad.ops.random import standard_uniform
 
 TRIES = 6  # of other values for discrete entries, which may happen to repeat; continuous ones need two
@@ -31,7 +31,10 @@ class _Change(Handler):
 
 
 def sites_affected(run: Callable[[], Any], sites: Trace, name: str, entries: np.ndarray) -> list[str]:
-    """The sample sites whose log densities change with these `entries` of site `name`. `sites` is from `run()`."""
+    """The sample sites whose log densities change with these `entries` of site `name`. `sites` is from `run()`.
+
+    If a change makes the model fail, something reads those entries, and the site itself stands for whatever that is.
+    """
     site = sites[name]
 
     def densities(other: Any) -> dict[str, np.ndarray]:
@@ -44,7 +47,10 @@ def sites_affected(run: Callable[[], Any], sites: Trace, name: str, entries: np.
         return []
     with isolated(0), deferred_checks():
         others = [_other_value(site, position) for position in range(TRIES if site.fn.is_discrete else 2)]
-    first, *rest = map(densities, others)
+    try:
+        first, *rest = map(densities, others)
+    except REFUSALS:
+        return [name]
     return [
         key for key in first if not all(np.array_equal(first[key], each.get(key, ()), equal_nan=True) for each in rest)
     ]

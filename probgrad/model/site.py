@@ -69,6 +69,21 @@ class Stepwise(NamedTuple):
     inputs: tuple[Tensor, ...]
 
 
+# Handlers and engines talk through these entries of a sample site's `infer`, besides the user's own hints:
+#   is_auxiliary   it is a factor, or a guide's own site
+#   plate_nesting  the number of batch axes; any further left belong to marked sites
+#   keeps_prior    score a latent in spite of its mask
+#   is_padded      it holds the gaps of `obs_mask`, so its masked entries mean nothing
+#   draws_gaps     draw the masked or missing entries of an observation
+#   is_chain       it is in a scan and is being summed out, perhaps from a `first_state`
+#   made_by        the `reparam` that declared it
+# A run leaves these in its `kwargs`:
+#   missing        the mask of an observation, and `is_filled` if draws have replaced what lay under it
+#   steps_given    how many steps of a series had values, if the rest were drawn
+#   forecast       the whole series, where `value` is only its observed past
+#   kept           the masks that a latent had inside a scan
+
+
 @dataclass(slots=True)
 class Site:
     """A statement's name, value and context. `site["value"]` is `site.value`, as in NumPyro's traces."""

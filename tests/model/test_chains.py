@@ -135,6 +135,22 @@ def independent_steps(loop, w):
     loop(lambda carry, y: (observe(w * state("z", THREE[0, 0]), y), None), None, Y)
 
 
+def masked_from_outside(loop, w):
+    if loop is python_scan:
+        return with_gaps(loop, w)
+    with handlers.mask(mask=np.arange(T) != 1):
+        simple(loop, w)
+
+
+def with_a_scan_inside(loop, w):
+    def step(z, ys):
+        z = state("z", THREE[0][z])
+        loop(lambda last, y: (y, observe(w * z + 0.5 * last, y)), 0.0, ys)
+        return z, None
+
+    loop(step, 0, WIDE)
+
+
 def scaled_twice_over(loop, w):
     for name in "ab":
         with handlers.scope(prefix=name), handlers.scale(scale=2.0):
@@ -143,7 +159,7 @@ def scaled_twice_over(loop, w):
 
 MODELS = [
     simple, backwards, in_a_plate, with_gaps, with_a_plate_inside, padded, coupled, carrying_probabilities,
-    from_a_marked_start, with_a_start_for_each_series,
+    masked_from_outside, with_a_scan_inside, from_a_marked_start, with_a_start_for_each_series,
     mixture_of_chains, a_kind_for_each_series, mixture_of_recurrences, independent_steps, scaled_twice_over,
 ]  # fmt: skip
 

@@ -46,6 +46,9 @@ class Predictive:
     Draws of a series that are shorter than the model's are its first steps, and the rest is forecast.
     With an integer `seed` every call makes the same draws, and with a NumPy Generator each carries on from the last.
     With `chunk_size`, no more than that many rows of the data are read at once.
+
+    Marked sites that have no draws come from their posterior, given any observations that are passed. In a prior
+    prediction that takes `infer_discrete`. `parallel` is accepted for NumPyro's sake, and changes nothing.
     """
 
     def __init__(
@@ -60,6 +63,8 @@ class Predictive:
         batch_ndims: int = 1,
         seed: Seed = None,
         chunk_size: int | None = None,
+        infer_discrete: bool = False,
+        parallel: bool = False,
     ) -> None:
         if not callable(model) or not (guide is None or callable(guide)):
             raise TypeError(f"Predictive: the model and the guide must be functions, not {model!r} and {guide!r}.")
@@ -73,7 +78,7 @@ class Predictive:
         elif num_samples not in (None, count := math.prod(self._shape)):
             warnings.warn(f"Predictive ignores num_samples={num_samples}: it was given {count} draws.", stacklevel=2)
         self.model, self.guide, self.params, self.return_sites, self.seed = model, guide, params, return_sites, seed
-        self.chunk_size = chunk_size
+        self.chunk_size, self.infer_discrete = chunk_size, infer_discrete
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> dict[str, np.ndarray]:
         with using_generator(self.seed):
@@ -94,7 +99,7 @@ class Predictive:
 
     @property
     def _is_fitted(self) -> bool:
-        return bool(self._draws or self.params or self.guide)
+        return bool(self._draws or self.params or self.guide or self.infer_discrete)
 
     def _inspect(self, run: Callable[[], Any], sites: Trace, given: Mapping[str, Tensor]) -> None:
         warn_of_ignored_draws(sites, {name: given[name] for name in self._draws}, given)

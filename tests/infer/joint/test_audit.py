@@ -97,3 +97,16 @@ def test_too_many_latents_or_plates_are_refused_before_any_work():
         pg.fit(lambda: pg.sample("x", dist.Normal(0, 1).expand([10**6, 10**6])))
     with pytest.raises(ValueError, match="at most 28 batch axes"):
         pg.plate("deep", 2, dim=-(10**9))
+
+
+@pytest.mark.parametrize("form", [np.asarray, np.ma.array])
+def test_data_that_no_site_observes_are_reported(form):
+    def model(x, y, observes):
+        with pg.plate("rows", 3):
+            z = pg.sample("z", dist.Normal(x, 1))
+            pg.sample("y", dist.Normal(z, 1), obs=y if observes else None)
+
+    check(model, np.ones(3), form(np.ones(3)), True)
+    check(model, np.ones(3), None, True)
+    with pytest.warns(ModelWarning, match="'y' is latent.*obs="):
+        check(model, np.ones(3), form(np.ones(3)), False)

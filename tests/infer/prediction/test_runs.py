@@ -100,3 +100,9 @@ def test_a_gradient_through_a_prediction_is_reported():
 def test_too_many_draws_are_refused_before_any_are_made():
     with pytest.raises(ValueError, match="too many"):
         Predictive(two_outcomes, num_samples=10**12)()
+
+
+def test_infer_discrete_needs_no_fit():
+    model = pg.handlers.condition(two_outcomes, {"gap": 2.0})
+    z = Predictive(model, num_samples=4000, infer_discrete=True, parallel=True, seed=0)(U, V)["z"]
+    assert_allclose(z.mean(0), by_class(U, V)[1] / by_class(U, V).sum(0), atol=0.03)
