@@ -14,7 +14,7 @@ _LAZY = {
     "autograd.checking": ("gradcheck",),
     "autograd.function": ("Function",),
     "autograd.jacobians": ("hessian", "hvp", "jacobian"),
-    "infer.assessment": ("compare",),
+    "infer.assessment": ("calibrate", "compare"),
     "infer.fitting": ("Fit", "FitError", "FitWarning", "fit", "load"),
     "model.control": ("scan",),
     "model.density": ("log_density",),
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from probgrad.autograd.checking import gradcheck
     from probgrad.autograd.function import Function
     from probgrad.autograd.jacobians import hessian, hvp, jacobian
-    from probgrad.infer.assessment import compare
+    from probgrad.infer.assessment import calibrate, compare
     from probgrad.infer.fitting import Fit, FitError, FitWarning, fit, load
     from probgrad.model.control import scan
     from probgrad.model.density import log_density
@@ -56,6 +56,7 @@ __all__ = [
     "ReplayWarning",
     "Tensor",
     "Vindex",
+    "calibrate",
     "compare",
     "cond",
     "deterministic",
