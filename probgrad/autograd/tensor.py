@@ -325,7 +325,7 @@ class Tensor:
     repeat, take = _method(np.repeat), _method(np.take)
     squeeze, swapaxes = _method(np.squeeze), _method(np.swapaxes)
 
-    def astype(self, dtype: Any, copy: bool = True, *, order: str = "K", subok: bool = True) -> Tensor:
+    def astype(self, dtype: Any, copy: bool = True) -> Tensor:
         """As `numpy.ndarray.astype`."""
         return TABLE["astype"](self, dtype)
 
