@@ -201,6 +201,7 @@ class Tensor:
         array = self._escape(
             "Converting to an ndarray",
             "np.stack([t, u]) for np.array([t, u]), np.where or np.concatenate for out[i] = t, x @ t for x.dot(t), "
+            "an argument of the model for a SciPy sparse matrix that it closes over, "
             "and probgrad.distributions, probgrad.special or probgrad.linalg for SciPy's functions",
         ).view()
         array.flags.writeable = False
