@@ -45,7 +45,8 @@ def reference_log_prob(reference, value):
 def test_density_matches_the_reference(case):
     d = case.build()
     values = d.sample((6,), rng=0)
-    scores = d.log_prob(values)
+    scores = d.log_prob(values.numpy())
+    assert_allclose(d.log_prob(values), scores, rtol=1e-9, atol=1e-12)  # a draw may be scored from its intermediates
     for index, reference in case.members():
         expected = [reference_log_prob(reference, value) for value in member(values, index)]
         assert_allclose(member(scores, index), expected, rtol=1e-10, atol=1e-12)
@@ -195,7 +196,7 @@ def test_rsample_gradients_are_unbiased(case):
 
     def pathwise_less_score(distance):
         moved = build(*(x + distance * v for x, v in zip(free, directions)))
-        x = moved.rsample((4000,), rng=rng)
+        x = moved.rsample((4000 if d.event_dim < 2 else 1000,), rng=rng)
         return (payoff(x) - (payoff(x.detach()) - centre) * moved.log_prob(x.detach())).mean(0)
 
     gaps = np.array([pg.grad(lambda t: pathwise_less_score(t).sum())(0.0).numpy() for _ in range(16)])
@@ -303,6 +304,4 @@ def test_every_family_has_a_row():
     families = {each for each in exported if isinstance(each, type) and issubclass(each, dist.Distribution)}
     tested_apart = {dist.Distribution, dist.Delta, dist.ImproperUniform, dist.MaskedDistribution}
     tested_apart |= {each for each in families if each.__module__.endswith(("spellings", "censored", "hurdle"))}
-    assert {
-        family for family in families - tested_apart if not any(isinstance(c.build(), family) for c in CASES)
-    } == set()
+    assert families - tested_apart <= {family for case in CASES for family in type(case.build()).__mro__}

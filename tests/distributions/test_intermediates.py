@@ -75,3 +75,8 @@ def test_a_flow_with_no_inverse_scores_its_draws_in_one_pass():
     d, x = dist.TransformedDistribution(dist.Normal(), Cubic()), dist.Normal().sample((3,), rng=0).numpy()
     with pg.no_grad():
         assert_allclose(d.log_prob(d.rsample((3,), rng=0)), stats.norm.logpdf(x) - np.log1p(3 * x**2))
+
+
+@pytest.mark.parametrize("d", [dist.Wishart(2.1, np.eye(3)), dist.InverseWishart(2.1, np.eye(3)), dist.LKJ(3, 0.05)])
+def test_a_matrix_that_is_singular_to_rounding_has_a_score(d):
+    assert np.isfinite(d.log_prob(d.sample((200,), rng=0))).all()

@@ -73,6 +73,8 @@ TAILS = [
     (dist.Poisson(2000), 3, "cdf", lambda x: upper_gamma(x + 1, 2000)),
     (dist.Bernoulli(logits=-900), 0, "sf", lambda x: exp(-900)),
     (dist.Binomial(3000, 0.5), 3, "cdf", lambda x: beta(3000 - x, x + 1, 0.5)),
+    (dist.Binomial(5, logits=-900), 2, "sf", lambda x: 10 * exp(-2700)),
+    (dist.Geometric(logits=-900), 2, "cdf", lambda x: 3 * exp(-900)),
     (dist.Geometric(0.5), 3000, "sf", lambda x: 2 ** -(x + 1)),
     (dist.NegativeBinomial2(3, 3), 3000, "sf", lambda x: beta(x + 1, 3, 0.5)),
     (dist.Categorical(logits=[0, 0, -900]), 1, "sf", lambda x: exp(-900) / 2),

@@ -55,6 +55,8 @@ cdef struct Information:  # the part of a step's slope in each matrix that does 
 cdef struct Product:  # factor * exp(log_rest), which spares a logarithm at most steps
     double factor, log_rest
 
+cdef double WORST_CONDITION = 1e11  # of the innovation's covariance: its inverse then has five digits left
+
 cdef enum:
     SMALL_WORK = 64  # enough scratch for the sizes that get loops of their own, whose numbers then stay in registers
 
@@ -117,7 +119,7 @@ cdef inline Product _invert(Py_ssize_t p, double* a) noexcept nogil:
 
 cdef inline Product _next_covariance(
     Py_ssize_t n, Py_ssize_t p, const Model* model, Py_ssize_t t, const boolean* seen,
-    double* P, double* gain, double* precision, double* work,
+    double* P, double* gain, double* precision, bint* is_accurate, double* work,
 ) noexcept nogil:
     """Take P through step t, find its gain and precision, and return the determinant of the innovation's covariance."""
     cdef Py_ssize_t i, j
@@ -127,6 +129,7 @@ cdef inline Product _next_covariance(
     cdef const double* R = model.R + at_step(t, model.Rs) * p * p
     cdef double* AP = work
     cdef double* HP = AP + n * n
+    cdef double* variances = HP + p * n
     product(n, n, n, A, P, PLAIN, AP)
     copy(n * n, model.Q + at_step(t, model.Qs) * n * n, P)
     add_product(n, n, n, 1, A, AP, SECOND_TRANSPOSED, P)
@@ -140,8 +143,11 @@ cdef inline Product _next_covariance(
         if not seen[i]:
             for j in range(p):
                 precision[i * p + j] = precision[j * p + i] = 1 if i == j else 0
+        variances[i] = precision[i * p + i]
     determinant = _invert(p, precision)
     for i in range(p):
+        if p > 1 and (precision[i * p + i] <= 0 or precision[i * p + i] * variances[i] > WORST_CONDITION):
+            is_accurate[0] = False
         if not seen[i]:
             precision[i * p + i] = 0
     product(p, p, n, precision, HP, PLAIN, gain)
@@ -156,14 +162,15 @@ cdef inline Product _next_covariance(
     return determinant
 
 
-cdef inline double _filter(
-    Py_ssize_t n, Py_ssize_t p, Model model, const double* y, const boolean* seen, Filtered out, double* work,
+cdef inline int _filter(
+    Py_ssize_t n, Py_ssize_t p, Model model, const double* y, const boolean* seen, Filtered out,
+    double* log_likelihood, double* work,
 ) noexcept nogil:
-    """Fill in `out` from its first mean and covariance, and return the log likelihood."""
+    """Fill in `out` from its first mean and covariance."""
     cdef Py_ssize_t t, i, count = 0
     cdef double squares = 0
     cdef Product determinant = Product(1, 0), determinants = Product(1, 0)
-    cdef bint is_steady = False, is_homogeneous = max(model.As, model.Qs, model.Hs, model.Rs) == 1
+    cdef bint is_accurate = True, is_steady = False, is_homogeneous = max(model.As, model.Qs, model.Hs, model.Rs) == 1
     cdef double* m = work
     cdef double* moved = m + n
     cdef double* v = moved + n
@@ -177,7 +184,9 @@ cdef inline double _filter(
         for i in range(p):
             is_steady = is_steady and seen[t * p + i] == seen[(t - 1) * p + i]
         if not is_steady:
-            determinant = _next_covariance(n, p, &model, t, seen + t * p, P, gain, precision, precision + p * p)
+            determinant = _next_covariance(
+                n, p, &model, t, seen + t * p, P, gain, precision, &is_accurate, precision + p * p
+            )
             is_steady = is_homogeneous and _has_settled(n, P, out.covariances + t * n * n)
         _multiply(&determinants, determinant.factor)
         determinants.log_rest += determinant.log_rest
@@ -201,7 +210,8 @@ cdef inline double _filter(
         copy(p * n, gain, out.gains + t * p * n)
         copy(p * p, precision, out.precisions + t * p * p)
         copy(p, pull, out.pulls + t * p)
-    return -0.5 * (squares + determinants.log_rest + log(determinants.factor) + count * log(2 * M_PI))
+    log_likelihood[0] = -0.5 * (squares + determinants.log_rest + log(determinants.factor) + count * log(2 * M_PI))
+    return OK if is_accurate else INVALID
 
 
 cdef inline bint _earlier_information(
@@ -334,12 +344,10 @@ cdef int kalman(
     copy(n * n, covariance, covariances)
     _symmetrise(n, covariances)
     if n == 1 and p == 1:
-        log_likelihood[0] = _filter(1, 1, model, y, seen, out, level_work)
-    elif n == 2 and p == 1:
-        log_likelihood[0] = _filter(2, 1, model, y, seen, out, trend_work)
-    else:
-        log_likelihood[0] = _filter(n, p, model, y, seen, out, work)
-    return OK
+        return _filter(1, 1, model, y, seen, out, log_likelihood, level_work)
+    if n == 2 and p == 1:
+        return _filter(2, 1, model, y, seen, out, log_likelihood, trend_work)
+    return _filter(n, p, model, y, seen, out, log_likelihood, work)
 
 
 cdef int kalman_slopes(

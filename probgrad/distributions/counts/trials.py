@@ -9,12 +9,15 @@ from probgrad.distributions import constraints
 from probgrad.distributions.counts.base import Counts, UpToTotal, enumerate_range, log_choose, weighted
 from probgrad.distributions.kl import register_kl, unknown_divergence
 from probgrad.distributions.parameters import derived, invalid_parameter, one_of
+from probgrad.distributions.tails import log1mexp_of_exp
 from probgrad.ops import incomplete, masses, random
 from probgrad.ops.arithmetic import chain
 from probgrad.ops.checks import require, require_between
 from probgrad.ops.elementary import exp, expm1, log, log1p, sigmoid
 from probgrad.ops.logic import where
 from probgrad.ops.special import log_expit, logit
+
+_NEGLIGIBLE = 1e-35  # a chance that may yet underflow, and at which a tail is its leading term to rounding
 
 
 class Trials(Counts):
@@ -147,7 +150,10 @@ class Binomial(UpToTotal, Trials):
 
     def _log_tails_at(self, count: Tensor) -> tuple[Tensor, Tensor]:
         (yes, no), a, b = self._chances(), count + 1.0, self.total_count - count
-        return incomplete.log_beta_cdf(b, a, no, yes), incomplete.log_beta_cdf(a, b, yes, no)
+        up_to, beyond = incomplete.log_beta_cdf(b, a, no, yes), incomplete.log_beta_cdf(a, b, yes, no)
+        if not self._by_logits:
+            return up_to, beyond
+        return where(no < _NEGLIGIBLE, self.log_prob(count), up_to), where(yes < _NEGLIGIBLE, self.log_prob(a), beyond)
 
     @property
     def mean(self) -> Tensor:
@@ -189,7 +195,9 @@ class Geometric(Trials):
         return exp((count + 1.0) * self._log_chances()[1])
 
     def _log_tails_at(self, count: Tensor) -> tuple[Tensor, Tensor]:
-        return log(self._up_to(count)), (count + 1.0) * self._log_chances()[1]
+        log_yes, log_no = self._log_chances()
+        log_rate = where(self.probs < _NEGLIGIBLE, log_yes, log(-log_no))
+        return log1mexp_of_exp(log1p(count) + log_rate), (count + 1.0) * log_no
 
     @property
     def mean(self) -> Tensor:

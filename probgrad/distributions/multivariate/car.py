@@ -1,7 +1,7 @@
 """The conditional autoregression: a Gaussian field over the regions of a map."""
 
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,13 +27,17 @@ def _not_a_map(index: tuple[int, ...] = ()) -> ValueError:
     )
 
 
-class _DenseMap:
-    """An adjacency matrix, or a batch of them."""
+class _DenseMap(NamedTuple):
+    """An adjacency matrix, or a batch of them. It is a tuple so that `scan` can find the tensor in it."""
 
-    def __init__(self, matrix: Tensor, validate: bool) -> None:
-        self.matrix, self.degrees, self.batch_shape = matrix, matrix.sum(-1), matrix.shape[:-2]
-        if validate:
-            require(((matrix >= 0.0) & (matrix == matrix.mT)).all(-1) & (self.degrees > 0.0), _not_a_map)
+    matrix: Tensor
+
+    @property
+    def degrees(self) -> Tensor:
+        return self.matrix.sum(-1)
+
+    def validate(self) -> None:
+        require(((self.matrix >= 0.0) & (self.matrix == self.matrix.mT)).all(-1) & (self.degrees > 0.0), _not_a_map)
 
     def dense(self) -> Tensor:
         return self.matrix
@@ -56,18 +60,18 @@ def _eigenvalues_of_edges(size: int, rows: bytes, columns: bytes, weights: bytes
 
 
 class _SparseMap:
-    """The same, as a list of edges."""
+    """An adjacency matrix that is fixed data, as a list of edges."""
 
-    batch_shape: Shape = ()
-
-    def __init__(self, matrix: Any, validate: bool) -> None:
-        matrix = matrix.tocsr().astype(np.float64)
+    def __init__(self, matrix: Any) -> None:
+        self.matrix = matrix = matrix.tocsr().astype(np.float64)
         matrix.sum_duplicates()
         edges, self.counts = matrix.tocoo(), np.asarray(matrix.sum(1)).ravel()
-        if validate and ((matrix != matrix.T).nnz or np.any(edges.data < 0) or not np.all(self.counts > 0)):
-            raise _not_a_map()
         self.rows, self.columns, self.weights = edges.row.astype(np.int64), edges.col.astype(np.int64), edges.data
         self.degrees = constant(self.counts)
+
+    def validate(self) -> None:
+        if (self.matrix != self.matrix.T).nnz or np.any(self.weights < 0) or not np.all(self.counts > 0):
+            raise _not_a_map()
 
     def dense(self) -> Tensor:
         matrix = np.zeros((len(self.counts),) * 2)
@@ -112,7 +116,7 @@ class CAR(Distribution):
         is_sparse: bool = False,
         validate_args: bool | None = None,
     ) -> None:
-        is_scipy, validate = hasattr(adj_matrix, "tocsr"), validate_args is not False
+        is_scipy = hasattr(adj_matrix, "tocsr")
         self.adj_matrix = matrix = adj_matrix if is_scipy else as_float(adj_matrix)
         self.is_sparse, shape = is_sparse or is_scipy, matrix.shape
         if len(shape) < 2 or shape[-1] != shape[-2] or (self.is_sparse and len(shape) > 2):
@@ -125,7 +129,9 @@ class CAR(Distribution):
             from scipy.sparse import csr_array
 
             matrix = csr_array(np.asarray(matrix))
-        self._map = _SparseMap(matrix, validate) if self.is_sparse else _DenseMap(matrix, validate)
+        self._map = _SparseMap(matrix) if self.is_sparse else _DenseMap(matrix)
+        if validate_args is not False:
+            self._map.validate()
         super().__init__(
             event_shape=shape[-1:],
             loc=as_vector("CAR", "loc", loc, shape[-1]),
@@ -133,7 +139,7 @@ class CAR(Distribution):
             conditional_precision=conditional_precision,
             validate_args=validate_args,
         )
-        self.batch_shape = self._joined(self.batch_shape, self._map.batch_shape, self._parameters())
+        self.batch_shape = self._joined(self.batch_shape, shape[:-2], self._parameters())
 
     @property
     def precision_matrix(self) -> Tensor:

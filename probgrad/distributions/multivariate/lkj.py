@@ -9,6 +9,7 @@ from probgrad.autograd.convert import as_count
 from probgrad.autograd.tensor import Shape, Tensor
 from probgrad.distributions import constraints
 from probgrad.distributions.distribution import Distribution
+from probgrad.distributions.intermediates import intermediates_of, made_from
 from probgrad.distributions.matrices import constant, diagonal, half_log_det, lower_triangle, prepend, squared_length
 from probgrad.ops import random
 from probgrad.ops.arithmetic import maximum
@@ -102,12 +103,17 @@ class LKJ(_LKJFamily):
 
     def draw(self, sample_shape: Shape) -> Tensor:
         factor = self._draw_factor(sample_shape)
-        return factor @ factor.mT
+        return made_from(self, factor @ factor.mT, factor)  # the product may be singular to rounding
+
+    def _score_square_of(self, factor: Tensor) -> Tensor:
+        return 2.0 * (self.concentration - 1.0) * half_log_det(factor) - self._log_normaliser()
 
     def log_prob(self, value: Any) -> Tensor:
+        if drawn := intermediates_of(self, value):
+            return self._score_square_of(*drawn)
         value = self._as_event(value)
         factor = cholesky(where(self.support.check(value)[..., None, None], value, identity_like(value)))
-        return self.restrict(value, 2.0 * (self.concentration - 1.0) * half_log_det(factor) - self._log_normaliser())
+        return self.restrict(value, self._score_square_of(factor))
 
     @property
     def mean(self) -> Tensor:

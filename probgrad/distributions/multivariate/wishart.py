@@ -13,6 +13,7 @@ import numpy as np
 from probgrad.autograd.tensor import Shape, Tensor, as_float
 from probgrad.distributions import constraints
 from probgrad.distributions.distribution import Distribution
+from probgrad.distributions.intermediates import intermediates_of, made_from
 from probgrad.distributions.matrices import (
     below_diagonal,
     constant,
@@ -128,15 +129,18 @@ class _OfMatrices(_Bartlett):
 
     def draw(self, sample_shape: Shape) -> Tensor:
         factor = self._draw_factor(sample_shape)
-        return factor @ factor.mT
+        return made_from(self, factor @ factor.mT, factor)  # the product may be singular to rounding
+
+    def _score_square_of(self, factor: Tensor) -> Tensor:
+        return self._score_factor(factor) + CholeskyTransform().log_abs_det_jacobian(None, factor)
 
     def log_prob(self, value: Any) -> Tensor:
+        if drawn := intermediates_of(self, value):
+            return self._score_square_of(*drawn)
         value = self._as_event(value)
         matrix = self._valid(value)
         factor = cholesky(0.5 * (matrix + matrix.mT))  # so that the gradient is symmetric too
-        return self.restrict(
-            value, self._score_factor(factor) + CholeskyTransform().log_abs_det_jacobian(matrix, factor)
-        )
+        return self.restrict(value, self._score_square_of(factor))
 
     def _squares(self) -> tuple[Tensor, Tensor]:
         """The two terms of each entry's variance: the scale's entry squared, and the product of its two diagonals."""

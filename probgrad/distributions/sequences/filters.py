@@ -41,7 +41,9 @@ def _pulled_back(function: Recursion, inputs: Sequence[Tensor], needs: Sequence[
     return [gradients.get(k) for k in range(len(inputs))]
 
 
-def _filter_ops(kernel: str, recursion: Recursion, example: Example, saved: Sequence[Shape]) -> tuple[Op, Op]:
+def _filter_ops(
+    kernel: str, recursion: Recursion, example: Example, saved: Sequence[Shape], **definition: Any
+) -> tuple[Op, Op]:
     """The op of `kernel`, whose first output is a log likelihood, and the op of that output's slopes.
 
     The second takes the inputs of the first and then its other outputs, which for `example` have the shapes `saved`.
@@ -70,7 +72,7 @@ def _filter_ops(kernel: str, recursion: Recursion, example: Example, saved: Sequ
         return _pulled_back(slopes_by_scan, inputs[: -len(saved)], needs, g) + [None] * len(saved)
 
     name = kernel.partition(".")[2]
-    forward = ArrayKernel(f"{name}_filter", kernel, vjp=forward_rule, examples=[example])
+    forward = ArrayKernel(f"{name}_filter", kernel, vjp=forward_rule, examples=[example], **definition)
     slopes = ArrayKernel(
         f"{name}_slopes", f"{kernel}_slopes", vjp=slopes_rule, examples=[Example(*example.inputs, *saved)], order=0
     )
@@ -167,4 +169,8 @@ kalman_filter, kalman_slopes = _filter_ops(
     _kalman_by_scan,
     Example((2,), _SPREAD, (2, 2, 2), (1, 2), _SPREAD[None], (1, 2, 2), (2, 2), _SPREAD[None], _SEEN),
     [(3, 2), (3, 2, 2), (2, 2, 2), (2, 2, 2), (2, 2)],
+    failure=lambda *_: InvalidValueError(
+        "GaussianHMM: several observations share a state that is so much more uncertain than their own errors that "
+        "those are lost to rounding. Keep the scale of initial_dist under 1e5 times that of observation_dist."
+    ),
 )

@@ -86,7 +86,7 @@ def with_quantiles(reference, low=-np.inf, high=np.inf):
             return {0: low, 1: high}.get(q, np.nan)
         return optimize.brentq(lambda x: reference.cdf(x) - q, -100, 100, xtol=1e-16)
 
-    return SimpleNamespace(**vars(reference), ppf=np.vectorize(quantile))
+    return SimpleNamespace(**vars(reference), ppf=lambda levels: np.array([quantile(q) for q in levels]))
 
 
 def truncated_log_normal(scale, high):
@@ -97,7 +97,7 @@ def truncated_poisson(rate):
     return dist.TruncatedDistribution(dist.Poisson(rate), 2, 6)
 
 
-def only(exact, low, high=399):
+def only(exact, low, high):
     masses = np.where(np.arange(high + 1) >= low, exact.pmf(np.arange(high + 1)), 0)
     return stats.rv_discrete(values=(np.arange(low, high + 1), masses[low:] / masses.sum()))
 
@@ -230,7 +230,7 @@ CASES = [
     Case(
         dist.HurdlePoisson,
         {"gate": 0.3, "rate": [0.2, 6.0]},
-        lambda gate, rate: inflated(only(stats.poisson(rate), 1), gate),
+        lambda gate, rate: from_masses(np.append(gate, (1 - gate) * only(stats.poisson(rate), 1, 50).pk)),
         outside=NO_COUNT,
         domains={"rate": POSITIVE},
         lacks=("entropy",),

@@ -147,3 +147,12 @@ def test_a_filter_that_settles_agrees_with_one_that_cannot(n, p):
     )
     assert_allclose(settled, expected, rtol=1e-12)
     assert_allclose(np.concatenate(slopes, None), np.concatenate(expected_slopes, None), rtol=1e-9)
+
+
+@pytest.mark.parametrize("spread", [1e7, 1e8, 1e9, 1e12])
+def test_errors_that_would_be_lost_to_rounding_are_refused(spread):
+    initial, transition, observation = (
+        dist.Normal(np.zeros(n), s).to_event(1) for n, s in [(1, spread), (1, 1), (2, 1)]
+    )
+    with pytest.raises(ValueError, match="lost to rounding"):
+        dist.GaussianHMM(initial, np.eye(1), transition, np.ones((1, 2)), observation).log_prob(np.ones((3, 2)))
