@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from probgrad.autograd.convert import not_a_number
-from probgrad.autograd.tensor import Shape, Tensor, as_tensor
-from probgrad.distributions.distribution import ExpandedDistribution, Independent, MaskedDistribution, Wrapper
+from probgrad.autograd.tensor import Shape, Tensor, as_float, as_tensor
+from probgrad.distributions.distribution import ExpandedDistribution, Independent, MaskedDistribution, Wrapper, core_of
 from probgrad.inputs import MaskedTensor, Sparse, as_data
 from probgrad.model.site import Site, at_site, plate_shape
 from probgrad.ops.checks import require, require_between
+from probgrad.ops.logic import where
 
 
 class ShapeError(ValueError):
@@ -29,6 +30,12 @@ def observe(site: Site) -> None:
         raise at_site(error, site.name) from None
     if "plate_nesting" not in site.infer:
         _check_shape(site)
+    if hasattr(core_of(site.fn), "impute"):  # a hidden Markov model, which takes NaN for a gap and integrates it out
+        if isinstance(data, MaskedTensor):
+            site.value = where(data.mask, math.nan, as_float(site.value))
+        if site.value.dtype.kind == "f":
+            site.kwargs["missing"] = np.isnan(site.value)
+        return
     if isinstance(data, MaskedTensor):
         site.kwargs["missing"] = data.mask
         site.fn = _masked(site.fn, ~data.mask, site.name)

@@ -275,3 +275,15 @@ def test_a_memory_map_is_never_copied(tmp_path, dtype, offset):
 def test_no_frame_library_is_imported():
     code = "import sys, probgrad.infer, probgrad.handlers; assert not {'pandas', 'polars'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_hidden_markov_model_takes_masked_entries_and_nan_for_gaps():
+    def walk(y):
+        unit = dist.MultivariateNormal(np.zeros(1), np.eye(1))
+        pg.sample("y", dist.GaussianHMM(unit, np.eye(1), unit, np.eye(1), unit, duration=3), obs=y)
+
+    y = np.array([[0.5], [np.nan], [-1.0]])
+    expected = stats.multivariate_normal(cov=[[3, 2], [2, 5]]).logpdf([0.5, -1.0])
+    for gappy in (y, np.ma.masked_equal(np.nan_to_num(y, nan=99), 99)):
+        assert_allclose(pg.log_density(walk, (gappy,), {}, {}), expected)
+        assert np.isfinite(Predictive(walk, num_samples=2, seed=0)(gappy)["y"]).all()

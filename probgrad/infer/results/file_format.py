@@ -62,6 +62,7 @@ def write_fit(path: Path, posterior: Posterior, generator: np.random.Generator) 
         "labels": labels_by_plate(posterior.sites),
         "columns": posterior.layout.columns,
         "codings": [{name: list(codes.items()) for name, codes in each.items()} for each in posterior.layout.codings],
+        "coupled": posterior.layout.coupled,
         "generator": generator.bit_generator.state,
     }
     arrays = _filed_under("draws/", posterior.draws) | _filed_under("params/", posterior.params)
@@ -94,7 +95,7 @@ def read_fit(path: Path) -> tuple[Posterior, np.random.Generator]:
             diagnostics=_read_diagnostics(meta["diagnostics"], version),
             trace=archive.arrays["trace"],
             sample_stats=sample_stats,
-            layout=_read_layout(meta) if version > 1 else Layout({}, []),
+            layout=_read_layout(meta) if version > 1 else Layout(),
         )
         generator = np.random.Generator(np.random.PCG64(0))
         generator.bit_generator.state = meta["generator"]
@@ -139,6 +140,7 @@ def _read_layout(meta: dict[str, Any]) -> Layout:
     return Layout(
         columns={name: list(names) for name, names in meta["columns"].items()},
         codings=[{name: dict(pairs) for name, pairs in each.items()} for each in meta["codings"]],
+        coupled=list(map(str, meta["coupled"])),
     )
 
 

@@ -12,6 +12,7 @@ from probgrad.autograd.context import using_generator
 from probgrad.infer.archive import FileFormatError, refusal
 from probgrad.infer.arrays import Draws
 from probgrad.infer.keywords import named_arguments
+from probgrad.infer.prediction.predictive import read_log_likelihood
 from probgrad.infer.prediction.runs import Inspect, Marked, Read, Values, over_draws
 from probgrad.infer.prediction.splitting import SplitError
 from probgrad.infer.results import layout
@@ -55,7 +56,26 @@ class FittedModel:
         codings = []
         if columns := layout.label_columns(arguments):
             codings = self.look(self.training, lambda run, sites: layout.find_codings(run, sites, columns))
-        return Layout(layout.column_names(arguments), codings)
+        labels = labels_by_plate(self.posterior.sites)
+        coupled = [plate for plate in labels if self._couples_groups(self.training, plate, len(labels[plate]))]
+        return Layout(layout.column_names(arguments), codings, coupled)
+
+    def _couples_groups(self, data: Training, plate: str, size: int) -> bool:
+        """Whether some observation moves with each of three groups' latents, as all do under `level - level.mean()`."""
+        posterior, moved = self.posterior, np.arange(min(size, 3))
+        draws = self.given(np.zeros(1 + len(moved), np.intp))
+        for name, array in draws.items():
+            if plate in (plates := posterior.sites[name].plates):
+                first, last = (np.moveaxis(each, 1 + plates.index(plate), 1) for each in (array, posterior.draws[name]))
+                first[1 + moved, moved] = last[-1, moved]
+        if size < 2 or any(info.role == "latent" and name not in draws for name, info in posterior.sites.items()):
+            return False
+        probe = FittedModel(self.model, posterior._replace(draws=draws, shape=(1, 1 + len(moved))), data)
+        with using_generator(0):
+            terms = probe.run(data, None, read_log_likelihood, marked="summed")
+        factors = [name for name, info in posterior.sites.items() if info.role == "factor"]
+        by_row = [each for name, each in terms.items() if name not in factors and each[0].size > 1]
+        return any((each[1:] != each[0]).all(axis=0).any() for each in by_row)
 
     def warn_of_missing_labels(self) -> None:
         """Look at the codes now, if a row of the training data may have been given another group's."""
@@ -84,6 +104,7 @@ class FittedModel:
     ) -> Draws:
         """`over_draws` on `data`, at the stored draws or those at `rows`, with the model `under` a handler."""
         posterior, draws = self.posterior, self.given(rows, roles)
+        labels = labels_by_plate(posterior.sites)
         args, kwargs, columns = data.args, data.kwargs, {}
         if data is not self.training:
             arguments = named_arguments(self.model, args, kwargs)
@@ -96,11 +117,19 @@ class FittedModel:
                 self._check_is_same_model(run, sites, given)
             if columns and (self.layout.codings or any(map(layout.may_lack_labels, columns.values()))):
                 layout.check_codings(self.layout, run, columns)
+            for plate, fitted in labels.items():
+                is_changed = plate in sites and sites[plate].kwargs.get("labels") != fitted
+                if is_changed and data is not self.training and plate in self.layout.coupled:
+                    warn(
+                        f"The model mixes the values of the groups {plate!r}, as `level - level.mean()` does, and "
+                        "these data have other groups than the fit, so even a known label's effect changes. Include a "
+                        "row of every fitted group, and no other."
+                    )
             if inspect is not None:
                 inspect(run, sites, given)
 
         model = self.model if under is None else under(self.model)
-        if labels := labels_by_plate(posterior.sites):
+        if labels:
             model = regroup(labels)(model)
         lacks_latents = any(info.role == "latent" and name not in draws for name, info in posterior.sites.items())
         try:
@@ -142,10 +171,8 @@ class FittedModel:
         fitted = [name for name, info in infos.items() if name in given or info.role == "param"]
         if absent := [name for name in fitted if name not in sites]:
             raise refusal(path, f"it is a fit of another model, with sites {absent} that this one lacks")
-        new = {name for name, site in sites.items() if site.is_latent and name not in infos}
-        new |= {
-            name for name, site in sites.items() if site.is_latent and name not in given and _was_fixed(infos, name)
-        }
+        fixed = [name for name, info in infos.items() if info.role in ("param", "deterministic")]
+        new = {name for name, site in sites.items() if site.is_latent and (name in fixed or name not in infos)}
         parents = find_parents(run, sites) if new else {}
         for name, site in sites.items():
             if (info := infos.get(name)) is None or (info.role == "deterministic" and site.type != "sample"):
@@ -160,7 +187,3 @@ class FittedModel:
                 continue
             warn(f"The fit in {path!r} seems to be of another model: {change}.")
             return
-
-
-def _was_fixed(infos: Any, name: str) -> bool:
-    return name in infos and infos[name].role in ("param", "deterministic")

@@ -30,8 +30,11 @@ Arguments = Mapping[str, Any]  # by name, as `named_arguments` gives them
 
 
 class Layout(NamedTuple):
-    columns: dict[str, list[Label]]  # the column names of each argument that is a frame
-    codings: list[Coding]
+    """What new data must have in common with the training data."""
+
+    columns: Mapping[str, list[Label]] = {}  # the column names of each argument that is a frame
+    codings: Sequence[Coding] = ()
+    coupled: Sequence[str] = ()  # the plates made by `groups` in which a row depends on other groups than its own
 
 
 def column_names(arguments: Arguments) -> dict[str, list[Label]]:
@@ -135,11 +138,12 @@ def codes_used(run: Callable[[], Any], columns: Mapping[str, Any]) -> list[Codes
 
 
 def find_codings(run: Callable[[], Any], sites: Trace, columns: Mapping[str, Any]) -> list[Coding]:
-    """The arrays of codes that a run of the model made from labels, other than by `groups`."""
+    """The arrays of codes that a run of the model made from labels, other than for the latents inside `groups`."""
     codings: list[Coding] = []
     used = codes_used(run, columns)
     factorised = {name: _factorised(column) for name, column in columns.items()} if used else {}
-    grouped = [set(site.kwargs.get("labels") or ()) for site in sites.values() if site.type == "plate"]
+    plates = {frame.name for site in sites.values() if site.is_latent for frame in site.cond_indep_stack}
+    grouped = [set(sites[name].kwargs.get("labels") or ()) for name in plates if name in sites]
     for values, _ in used:
         found = {name: _coding(values, *each) for name, each in factorised.items()}
         coding = {name: by_label for name, by_label in found.items() if by_label}
@@ -172,7 +176,8 @@ def check_codings(layout: Layout, run: Callable[[], Any], columns: Mapping[str, 
             if all(complaints):
                 warn(
                     f"{complaints[0]}, so it gets another group's values: the model works out its codes from the "
-                    "labels that are present. Use probgrad.groups, which matches labels to those of the fit."
+                    "labels that are present. Sample the groups' values inside `with probgrad.groups(...)`, "
+                    "which matches labels to those of the fit."
                 )
 
 

@@ -31,7 +31,7 @@ class Posterior(NamedTuple):
     diagnostics: Diagnostics
     trace: np.ndarray  # the ELBO at each iteration of the optimiser
     sample_stats: Draws = {}
-    layout: Layout = Layout({}, [])  # of the training data, for a fit that was loaded without them
+    layout: Layout = Layout()  # of the training data, for a fit that was loaded without them
 
     @property
     def num_draws(self) -> int:

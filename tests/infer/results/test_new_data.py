@@ -192,3 +192,17 @@ def test_a_loaded_fit_notices_a_changed_model(regression, tmp_path, model, chang
     pg.load(tmp_path / "fit.npz", handlers.condition(linear, {"sigma": 1.0})).predict(X)
     with pytest.warns(ModelWarning, match=change):
         pg.load(tmp_path / "fit.npz", model).predict(X)
+
+
+def test_groups_whose_values_are_mixed_or_lie_outside_the_plate_are_reported():
+    def model(town, y, way):
+        towns = groups("towns", town)
+        with towns if way == "centred" else handlers.Handler():
+            level = pg.sample("level", dist.Normal(0, 20).expand([towns.size]))
+        pg.sample("y", dist.Normal((level - level.mean())[towns.index], 1), obs=y)
+
+    for way, message in [("centred", "mixes the values of the groups 'towns'"), ("outside", "another group's values")]:
+        fit = pg.fit(model, TOWNS.town, TOWNS.y, way, seed=0, num_draws=10)
+        fit.predict(["Nice", "Aix", "Metz"], None, way)
+        with pytest.warns(ModelWarning, match=message):
+            fit.predict(["Nice", "Pau", "Metz"], None, way)
