@@ -40,8 +40,8 @@ def module(name: str, net: M) -> M:
     current = net.with_parameters(values, name)
     for path, layer, buffer in current._slots("_tracked", prefix=name):
         layer._statistics = {**layer._statistics, buffer: _statistic(path, Member(net, getattr(layer, buffer)))}
-    if run := _lasting_handlers():
-        stand_in(net, current, lambda: STACK.get()[: len(run)] == run)
+    if (owner := _lasting_handler()) is not None:
+        stand_in(net, current, owner, _is_open)
     return current
 
 
@@ -58,9 +58,12 @@ def _statistic(name: str, member: Member) -> Statistic:
     return site.kwargs["statistic"]
 
 
-def _lasting_handlers() -> tuple[Handler, ...]:
-    """The open handlers that last as long as this run of the model: up to its trace, or else all but its plates."""
-    stack = STACK.get()
-    ends = [n + 1 for n, handler in enumerate(stack) if isinstance(handler, trace)]
-    ends = ends or [n + 1 for n, handler in enumerate(stack) if not isinstance(handler, plate)]
-    return stack[: max(ends, default=0)]
+def _lasting_handler() -> Handler | None:
+    """A handler that stays open as long as this run of the model: its trace, or else the innermost but for plates."""
+    others = [handler for handler in STACK.get() if not isinstance(handler, plate)]
+    traces = [handler for handler in others if isinstance(handler, trace)]
+    return (traces or others)[-1] if others else None
+
+
+def _is_open(handler: Handler | None) -> bool:
+    return any(each is handler for each in STACK.get())

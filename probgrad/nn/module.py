@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import copy
+import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
@@ -15,9 +16,15 @@ from probgrad.autograd.context import MODE, no_grad
 from probgrad.autograd.tensor import Tensor, is_trainable
 from probgrad.nn.functional.arguments import as_weight
 
-# The copy that stands in for a module, and a test of whether it still does, by the module's id. The copy refers to the
-# module, so no other object can take that id. The dict is replaced, never edited.
-_STAND_INS: ContextVar[dict[int, tuple[Module, Callable[[], bool]]]] = ContextVar("probgrad.stand_ins", default={})  # noqa: B039
+
+class _StandIn(NamedTuple):
+    twin: Module  # it refers to the module, so no other object can take the module's id
+    owner: weakref.ref[Any]
+    is_open: Callable[[Any], bool]  # of the owner
+
+
+# Each module's stand-ins, newest first, by its id. The dict is replaced, never edited.
+_STAND_INS: ContextVar[dict[int, list[_StandIn]]] = ContextVar("probgrad.stand_ins", default={})  # noqa: B039
 
 
 def Parameter(data: Any) -> Tensor:
@@ -231,16 +238,21 @@ class Module:
         return f"{type(self).__name__}({self.extra_repr()}{''.join(lines)}{chr(10) * bool(lines)})"
 
 
-def stand_in(net: Module, twin: Module, applies: Callable[[], bool]) -> None:
-    """For as long as `applies()`, `net` and each part of it compute with the values of its copy `twin`."""
-    live = {key: entry for key, entry in _STAND_INS.get().items() if entry[1]()}
-    _STAND_INS.set(live | {id(old): (new, applies) for old, new in zip(net.modules(), twin.modules())})
+def stand_in(net: Module, twin: Module, owner: Any, is_open: Callable[[Any], bool]) -> None:
+    """In this thread, while `is_open(owner)`, `net` and each part of it compute with the values of its copy `twin`."""
+    alive = {key: [each for each in entries if each.owner() is not None] for key, entries in _STAND_INS.get().items()}
+    for old, new in zip(net.modules(), twin.modules()):
+        others = [each for each in alive.get(id(old), ()) if each.owner() is not owner]
+        alive[id(old)] = [_StandIn(new, weakref.ref(owner), is_open), *others]
+    _STAND_INS.set({key: entries for key, entries in alive.items() if entries})
 
 
 def _current(module: Module) -> Module:
     """The module itself, or the copy that stands in for it."""
-    twin, applies = _STAND_INS.get().get(id(module), (module, None))
-    return twin if applies is not None and applies() else module
+    for twin, owner, is_open in _STAND_INS.get().get(id(module), ()):
+        if is_open(owner()):
+            return twin
+    return module
 
 
 def _hides_members(value: Any) -> bool:

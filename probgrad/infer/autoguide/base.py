@@ -78,6 +78,10 @@ class AutoGuide(LearningGuide):
         """The latents whose draws are normal, for exact medians and quantiles. The others' come from draws."""
         return {}
 
+    def _centres(self) -> dict[str, Tensor]:
+        """The medians of the latents in unconstrained space, where those are known without running the model."""
+        return {name: loc for name, (loc, _) in self._marginals().items()}
+
     def _fitted(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Self:
         """The guide to summarise, if that is not the one that was optimised."""
         return self
@@ -240,7 +244,7 @@ class AutoGuide(LearningGuide):
         """
         with at_params(params, 0), all_rows():
             args, kwargs = self._resolve()
-            centres = {name: loc for name, (loc, _) in self._marginals().items()}
+            centres = self._centres()
             medians = self._sampled_quantiles(params, 0.5, exact=centres)
             values = medians | self._constrain(centres, args, kwargs, medians).values
         if self._has_deterministic_sites:  # otherwise there is no need to run the model on all its rows
@@ -351,6 +355,11 @@ class AutoContinuous(AutoGuide):
 
     def _draw(self, plates: Plates) -> dict[str, Tensor]:
         return split(sample(f"_{self.prefix}_latent", self._posterior(), infer={"is_auxiliary": True}), self.latents)
+
+    def _centres(self) -> dict[str, Tensor]:
+        if exact := super()._centres():
+            return exact
+        return split(wrap(np.median(self._posterior().sample((SUMMARY_DRAWS,)).numpy(), 0)), self.latents)
 
     def get_posterior(self, params: Params) -> Distribution:
         """The distribution of all the latents as one unconstrained vector, in the order that the model samples them."""

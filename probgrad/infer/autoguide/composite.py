@@ -74,6 +74,9 @@ class AutoGuideList(AutoGuide):
     def _marginals(self) -> Marginals:
         return {name: marginal for part in self._automatic for name, marginal in part._marginals().items()}
 
+    def _centres(self) -> dict[str, Tensor]:
+        return {name: centre for part in self._automatic for name, centre in part._centres().items()}
+
     def _covers(self, names: Mapping[str, Any]) -> bool:
         return len(self._automatic) == len(self._parts) and super()._covers(names)
 

@@ -14,10 +14,20 @@ from probgrad.autograd.sweep import zeros_like
 from probgrad.autograd.tensor import Shape, Tensor
 from probgrad.distributions import Delta, core_of, kl_divergence
 from probgrad.infer.joint.blame import naming_sites
-from probgrad.infer.svi.pairing import SITE_BY_SITE, plan_enumeration, run_guide, run_model
+from probgrad.infer.svi.guide_enumeration import Problem, expected_terms
+from probgrad.infer.svi.pairing import SITE_BY_SITE, run_guide, run_model
 from probgrad.infer.svi.posterior import at_params, evaluate_once, mean_marginals, posterior_draws
 from probgrad.infer.svi.strata import Strata
-from probgrad.infer.svi.surrogates import Term, can_stick, path_derivative, score_function, sum_terms
+from probgrad.infer.svi.surrogates import (
+    Term,
+    can_stick,
+    is_scored,
+    log_densities,
+    path_derivative,
+    reach,
+    score_function,
+    sum_terms,
+)
 from probgrad.inputs import wrap_arguments
 from probgrad.model.density import total
 from probgrad.model.elimination import same_scale
@@ -125,17 +135,19 @@ class Trace_ELBO(ELBO):
     def particle(self, model: Model, guide: Model, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Particle:
         guide_sites = run_guide(guide, args, kwargs)
         model_sites = run_model(model, guide_sites, args, kwargs)
-        return self._assemble(guide_sites, log_densities(model_sites, guide_sites).values(), {})
+        gains = log_densities(model_sites, guide_sites).values()
+        return self._assemble(guide_sites, log_densities(guide_sites, guide_sites), gains)
 
-    def _assemble(self, guide_sites: Trace, gains: Collection[Term], divergences: Mapping[str, Term]) -> Particle:
-        """From the model's terms, and any divergences that stand in for sites of the guide."""
-        costs = log_densities(guide_sites, guide_sites, skip=divergences) | dict(divergences)
+    def _assemble(
+        self, guide_sites: Trace, costs: Mapping[str, Term], gains: Collection[Term], closed: Collection[str] = ()
+    ) -> Particle:
+        """From the terms of the guide, by site, and those of the model. The `closed` costs are divergences."""
         gain = sum_terms(gains)
         loss = sum_terms(costs.values()) - gain
-        scored = [name for name, site in guide_sites.items() if site.is_latent and not site.fn.has_rsample]
+        scored = [name for name, site in guide_sites.items() if is_scored(site)]
         if not (scored or self.stick_the_landing):
             return loss, loss
-        sampled = [guide_sites[name] for name in costs if name not in divergences]
+        sampled = [guide_sites[name] for name in costs if name not in closed]
         stuck = [site for site in sampled if self.stick_the_landing and can_stick(site)]
         # The gradient of a site's own log density at a fixed draw has mean zero, so it would only add noise.
         dropped = {site.name for site in stuck} | {site.name for site in sampled}.intersection(scored)
@@ -145,28 +157,6 @@ class Trace_ELBO(ELBO):
         if scored:
             surrogate = surrogate + score_function(guide_sites, list(costs.values()), list(gains), self.baseline_beta)
         return surrogate, loss
-
-
-def log_densities(sites: Trace, guide_sites: Trace, skip: Collection[str] = ()) -> dict[str, Term]:
-    """A term for each sample site of a model or of its guide, but those in `skip`."""
-    return {
-        site.name: Term(site.log_prob(), site.scale, site.cond_indep_stack, position)
-        for site, position in _reach(sites, guide_sites)
-        if site.name not in skip
-    }
-
-
-def _reach(sites: Trace, guide_sites: Trace) -> list[tuple[Site, int]]:
-    """Each sample site, with the position of the guide's last site that it may depend on.
-
-    That is the last, in the guide's order, of this site and those before it in `sites`.
-    """
-    positions, latest, result = dict(zip(guide_sites, range(len(guide_sites)))), -1, []
-    for name, site in sites.items():
-        if site.type == "sample":
-            latest = max(latest, positions.get(name, -1))
-            result.append((site, latest))
-    return result
 
 
 class TraceMeanField_ELBO(Trace_ELBO):
@@ -184,13 +174,14 @@ class TraceMeanField_ELBO(Trace_ELBO):
         # An automatic guide draws a real latent at an auxiliary site, whose distribution is then that latent's.
         proxies = {site.infer["stands_for"]: site for site in guide_sites.values() if "stands_for" in site.infer}
         divergences, closed = {}, set()
-        for site, position in _reach(model_sites, guide_sites):
+        for site, position in reach(model_sites, guide_sites):
             if site.is_latent and site.name in guide_sites and (site.name in proxies or order[position] == site.name):
                 drawn = proxies.get(site.name, guide_sites[site.name])
                 if (divergence := _closed_form(drawn, site)) is not None:
-                    divergences[drawn.name] = Term(divergence, site.scale, site.cond_indep_stack, position)
+                    divergences[drawn.name] = Term(divergence, site.scale, site.cond_indep_stack, position, site.name)
                     closed.add(site.name)
-        return self._assemble(guide_sites, log_densities(model_sites, guide_sites, closed).values(), divergences)
+        costs = log_densities(guide_sites, guide_sites, skip=divergences) | divergences
+        return self._assemble(guide_sites, costs, log_densities(model_sites, guide_sites, closed).values(), divergences)
 
 
 def _closed_form(drawn: Site, site: Site) -> Tensor | None:
@@ -204,7 +195,8 @@ def _closed_form(drawn: Site, site: Site) -> Tensor | None:
 class TraceEnum_ELBO(Trace_ELBO):
     """`Trace_ELBO`, with the model's sites that are marked `infer={"enumerate": "parallel"}` summed out exactly.
 
-    A marked site that the guide samples is not summed out. `max_plate_nesting` is found if it is left out.
+    A site that the guide marks is averaged over exactly, under the guide's probabilities. One that the guide samples
+    without a mark is drawn. `max_plate_nesting` is found if it is left out.
     """
 
     def __init__(
@@ -221,11 +213,7 @@ class TraceEnum_ELBO(Trace_ELBO):
         self.max_plate_nesting = as_count("TraceEnum_ELBO: max_plate_nesting", nesting, 0)
 
     def particle(self, model: Model, guide: Model, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Particle:
-        guide_sites = run_guide(guide, args, kwargs)
-        enumeration = plan_enumeration(model, guide_sites, args, kwargs, self.max_plate_nesting)
-        tables = enumeration.terms(run_model(model, guide_sites, args, kwargs, enumeration))
-        gains = [Term(table.values, table.scale, table.plates, len(guide_sites)) for table in tables]
-        return self._assemble(guide_sites, gains, {})
+        return self._assemble(*expected_terms(Problem(model, guide, args, kwargs, self.max_plate_nesting)))
 
     def compute_marginals(
         self,

@@ -10,9 +10,10 @@ import numpy as np
 from probgrad.autograd.context import setting
 from probgrad.autograd.primitives import add
 from probgrad.autograd.tensor import Tensor, as_float
-from probgrad.infer.svi.elbo import ELBO, Differentiate, Estimate, Particle, log_densities
+from probgrad.infer.svi.elbo import ELBO, Differentiate, Estimate, Particle
 from probgrad.infer.svi.pairing import SITE_BY_SITE, run_guide, run_model
 from probgrad.infer.svi.strata import Strata
+from probgrad.infer.svi.surrogates import log_densities
 from probgrad.model.handlers import Model, Trace, replay
 from probgrad.model.site import PlateFrame
 from probgrad.ops.arithmetic import chain

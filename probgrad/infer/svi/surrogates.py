@@ -26,6 +26,7 @@ class Term(NamedTuple):
     scale: Any  # not yet applied
     plates: Collection[PlateFrame]
     position: int  # it cannot depend on a site that comes later than this in the guide
+    name: str  # of a site that went into it
 
     def by_row(self, plates: Collection[PlateFrame]) -> Tensor:
         """Its scaled sum for each row of those `plates` that it is in."""
@@ -37,12 +38,41 @@ class Term(NamedTuple):
         return reshape(values, values.shape[min(dims) :])
 
 
+def log_densities(sites: Trace, guide_sites: Trace, skip: Collection[str] = ()) -> dict[str, Term]:
+    """A term for each sample site of a model or of its guide, but those in `skip`."""
+    return {
+        site.name: Term(site.log_prob(), site.scale, site.cond_indep_stack, position, site.name)
+        for site, position in reach(sites, guide_sites)
+        if site.name not in skip
+    }
+
+
+def reach(sites: Trace, guide_sites: Trace) -> list[tuple[Site, int]]:
+    """Each sample site, with the position of the guide's last site that it may depend on.
+
+    That is the last, in the guide's order, of this site and those before it in `sites`.
+    """
+    positions, latest, result = dict(zip(guide_sites, range(len(guide_sites)))), -1, []
+    for name, site in sites.items():
+        if site.type == "sample":
+            latest = max(latest, positions.get(name, -1))
+            result.append((site, latest))
+    return result
+
+
+def is_scored(site: Site) -> bool:
+    """Whether a guide's site needs the score function for its gradient."""
+    return site.is_latent and not site.fn.has_rsample and not site.infer.get("is_averaged_over")
+
+
 def sum_terms(terms: Iterable[Term]) -> Tensor:
     return total([scaled_total(term.values, term.scale) for term in terms])
 
 
 def can_stick(site: Site) -> bool:
     """Whether a guide's site has a score of mean zero, which it has unless parameters can move the edge of its mass."""
+    if "plate_nesting" in site.infer:  # its draws are weighted by the probabilities of an enumerated site
+        return False
     fn = step_family(site.fn)
     if not (site.is_latent and fn.has_rsample and is_fixed(fn.support)) or isinstance(fn, Delta):
         return False
@@ -80,7 +110,7 @@ def score_function(guide_sites: Trace, costs: Sequence[Term], gains: Sequence[Te
         # A later site outside a plate may depend on all of its rows, and so pass the effect of one to the others.
         plates = frozenset(site.cond_indep_stack)
         independent = plates if independent is None else plates & independent
-        if site.fn.has_rsample:
+        if not is_scored(site):
             continue
         pending, cost = sums.get(independent) or (list(signed), 0.0)
         with taping(False):

@@ -11,6 +11,7 @@ import probgrad as pg
 import probgrad.distributions as dist
 from probgrad import nn
 from probgrad.infer import SVI, Predictive, Trace_ELBO
+from probgrad.model.isolation import isolated
 from probgrad.optim import SGD
 
 ONE = np.ones((1, 1))
@@ -105,6 +106,22 @@ def test_a_network_that_no_site_declares_is_reported_and_held_fixed(particles):
         fit(net.with_parameters(net.state_dict()))
     with pytest.raises(ValueError, match=r"nothing to optimise.*probgrad\.module"):
         svi_of(lambda: pull("u", net(ONE), 0.0)).step()
+
+
+def test_a_declared_network_stays_declared_through_other_runs_and_inside_a_scan():
+    net = weight()
+
+    def step(carry, x):
+        pg.sample("y", dist.Normal(net(x), 1), obs=2.0)
+        return carry, None
+
+    def model():
+        pg.module("net", net)
+        with isolated(), pg.handlers.trace():
+            pg.module("net", net)
+        pg.scan(step, 0.0, np.ones((2, 1)))
+
+    assert_allclose(svi_of(model, step_size=0.5).run(3).params["net.weight"], 2.0)
 
 
 def normalised(net):
