@@ -12,6 +12,7 @@ import numpy as np
 from probgrad.autograd.context import Seed, current_generator, using_generator
 from probgrad.autograd.tensor import Shape, Tensor, wrap
 from probgrad.distributions import Delta, Distribution, constraints
+from probgrad.infer.joint.blame import naming_sites
 from probgrad.infer.joint.initialization import Strategy, init_to_uniform
 from probgrad.infer.joint.latents import Latent, constrain, find_latents, require_named_sites, require_own_supports
 from probgrad.infer.prediction.runs import over_draws
@@ -197,7 +198,7 @@ class AutoGuide(LearningGuide):
             if latent.transform is not None and latent.name in draws:
                 mapped.add(latent.name, latent.transform)
         if len(mapped.values) < len(draws):  # a support depends on other latents or on data, as only the model knows
-            with block(expose_types=("param", "plate")), mapped, substitute(data=given):
+            with block(expose_types=("param", "plate")), naming_sites(), mapped, substitute(data=given):
                 self.model(*args, **kwargs)
         return mapped
 

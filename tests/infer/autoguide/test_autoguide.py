@@ -204,6 +204,17 @@ def test_summaries_of_structured_and_moving_supports(make):
         assert_allclose(quantiles[name], np.quantile(draws, [0.2, 0.8], 0), atol=0.05)
 
 
+def test_an_error_met_while_mapping_a_moving_support_names_the_models_site():
+    def model(scale):
+        pg.sample("under", dist.Uniform(0, pg.sample("top", dist.HalfNormal(1))))
+        pg.sample("y", dist.Normal(0, scale), obs=0.0)
+
+    svi = SVI(model, AutoNormal(model), Adam(0.1), Trace_ELBO())
+    svi.step(1.0)
+    with pytest.raises(ValueError, match=r"^At site 'y': Normal: scale"):
+        svi.step(-1.0)
+
+
 def test_a_support_may_not_depend_on_a_summed_out_site():
     def model(weight):
         z = pg.sample("z", dist.Bernoulli(0.5), infer={"enumerate": "parallel"})
