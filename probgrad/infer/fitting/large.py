@@ -105,8 +105,9 @@ def _in_sites(
     diagnostics = replace(answer.diagnostics, route="nested", second_opinion=second_opinion, notes=notes)
     if diagnostics.stage == "hmc":
         diagnostics = replace(diagnostics, worst_site=joint.site_of(answer.worst))
-    latents = _constrained(answer, joint)
-    return in_sites(joint, latents, answer.shape, diagnostics, np.array(found.trace), options, infos)
+    latents, trace = _constrained(answer, joint), np.array(found.trace)
+    posterior = in_sites(joint, latents, answer.shape, diagnostics, trace, options, infos)
+    return posterior._replace(sample_stats={name: each.ravel() for name, each in answer.statistics.items()})
 
 
 def _constrained(answer: Answer, joint: Joint) -> Draws:

@@ -9,17 +9,14 @@ from dataclasses import replace
 import numpy as np
 
 from probgrad.infer.arrays import Array
-from probgrad.infer.density.gaussian import DenseGaussian
 from probgrad.infer.nested.conditional import Peak
 from probgrad.infer.nested.laplace import climb_at
+from probgrad.infer.nested.proposal import Proposal, fit_proposal
 from probgrad.infer.nested.rotation import State, trajectory
 from probgrad.infer.nested.sparse import Factor
 from probgrad.infer.nested.whitening import Whitening
 
 CHAINS = 4
-DOF = 4.0  # of the Student-t that proposes the globals
-FIRST_WIDTH = 1.2  # of that proposal, over the Laplace approximation's
-DRAWS_PER_GLOBAL = 40  # in each of the two rounds that fit it
 
 
 class Chains(ABC):
@@ -93,9 +90,10 @@ class InTurn(Chains):
 
     def __init__(self, whitening: Whitening, rng: np.random.Generator) -> None:
         super().__init__(whitening, rng)
-        self.proposal = replace(whitening.spread, factor=FIRST_WIDTH * whitening.spread.factor)
-        for _ in range(2):
-            self.peaks = self._fit_proposal()
+        self.proposal, self._weighted, self._effective = fit_proposal(
+            rng, whitening.spread, lambda values: self._peak(values).marginal
+        )
+        self.peaks = [self._peak(each) for each in rng.choice(self._weighted, CHAINS)]
         z = rng.standard_normal((CHAINS, self.nested.num_locals))
         z[~np.isfinite(self._given(self.peaks, z)[0])] = 0.0
         self.state = State(z, *self._given(self.peaks, z))
@@ -104,37 +102,12 @@ class InTurn(Chains):
     def positions(self) -> Array:
         return self.nested.in_own_order(self._mapped(self.peaks, self.state.x)[0])
 
-    def _fit_proposal(self) -> list[Peak]:
-        """Match the proposal to weighted draws of it. Returns peaks to start from, drawn by their weights."""
-        nested, centre = self.nested, self.whitening.peak
-        draws = self._propose(DRAWS_PER_GLOBAL * nested.num_globals)
-        marginals = np.array([self._peak(each).marginal for each in draws])
-        if not np.isfinite(marginals).any():
-            return [centre] * CHAINS
-        log_weights = marginals - self._log_proposal(draws)
-        weights = np.exp(log_weights - log_weights.max())
-        weights = np.minimum(weights, weights.mean() * math.sqrt(len(weights)))  # truncated, as Ionides (2008) advises
-        weights /= weights.sum()
-        self._match(draws, weights, effective=1 / (weights @ weights))
-        return [self._peak(each) for each in self.rng.choice(draws, CHAINS, p=weights)]
-
     def adapt(self, visited: Array) -> None:
-        self._match(visited, np.full(len(visited), 1 / len(visited)), effective=len(np.unique(visited, axis=0)) / 4)
-
-    def _match(self, draws: Array, weights: Array, effective: float) -> None:
-        """Move the proposal towards the mean and covariance of weighted draws, as far as their number warrants."""
-        count = self.nested.num_globals
-        trust, whitened = effective / (effective + count), self.proposal.whiten(draws - self.proposal.mean)
-        mean = trust * weights @ whitened
-        scale = trust * (weights * whitened.T) @ whitened + (1 - trust) * np.eye(count) - np.outer(mean, mean)
-        self.proposal = DenseGaussian(self.proposal.at(mean), self.proposal.factor @ np.linalg.cholesky(scale))
-
-    def _propose(self, count: int) -> Array:
-        normal = self.rng.standard_normal((count, self.nested.num_globals))
-        return self.proposal.at(normal / np.sqrt(self.rng.chisquare(DOF, (count, 1)) / DOF))
-
-    def _log_proposal(self, points: Array) -> Array:
-        return -0.5 * (DOF + self.nested.num_globals) * np.log1p(self.proposal.squared_distance(points) / DOF)
+        """The chains may not have reached a tail yet, so the draws of Laplace's marginal keep half of the say."""
+        moves = len(np.unique(visited, axis=0))
+        if moves > self._effective / 2:
+            points = np.vstack([self._weighted, self.rng.choice(visited, len(self._weighted))])
+            self.proposal = Proposal.fitted_to(self.rng, points, self._effective + moves / 4)
 
     def _peak(self, values: Array) -> Peak:
         centre = self.whitening.peak
@@ -156,10 +129,12 @@ class InTurn(Chains):
         return values - factor.stiffness.sum(axis=1), correction.whiten_gradient(by_z) if correction else by_z
 
     def _iterate(self) -> dict[str, np.ndarray]:
-        here, there = np.array([peak.point[self.nested.globals] for peak in self.peaks]), self._propose(CHAINS)
+        here = np.array([peak.point[self.nested.globals] for peak in self.peaks])
+        there = self.proposal.sample(self.rng, CHAINS)
         peaks = [self._peak(each) for each in there]
         proposed = State(self.state.x, *self._given(peaks, self.state.x))
-        log_ratios = proposed.values - self._log_proposal(there) - self.state.values + self._log_proposal(here)
+        log_ratios = proposed.values - self.state.values
+        log_ratios += self.proposal.log_density(here) - self.proposal.log_density(there)
         accepted = np.log(self.rng.random(CHAINS)) < log_ratios
         self.peaks = [new if moves else old for new, old, moves in zip(peaks, self.peaks, accepted)]
         self.state, statistics = trajectory(

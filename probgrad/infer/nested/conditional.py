@@ -14,6 +14,7 @@ from probgrad.infer.nested.sparse import Factor, Pattern
 
 STEP = 1e-4  # of a finite difference, in standard deviations
 TOLERANCE, ROUGH_TOLERANCE = 1e-5, 0.02  # what a further Newton step may gain, for a point to count as the mode
+SHORT_STEP = 1.0  # a step that gains less than this hardly changes the curvature
 MOST_NEWTON_STEPS = 40
 MOST_QUARTERINGS = 30
 MOST_CONJUGATE_STEPS = 100
@@ -89,7 +90,7 @@ class Nested:
     def climb(self, point: Array, factor: Factor | None = None, roughly: bool = False) -> Peak:
         """Newton's method on the locals. `factor` is of a point nearby.
 
-        If a rough answer will do, it stops sooner, and keeps the factor from before its last step.
+        If a rough answer will do, it stops sooner, and keeps the factor from before a short last step.
         """
         peak, tolerance = self.evaluate(point, factor), ROUGH_TOLERANCE if roughly else TOLERANCE
         if peak.value == -math.inf or not self.num_locals:
@@ -98,8 +99,8 @@ class Nested:
             peak = peak._replace(factor=self._factor(peak))
             if not remaining or self._gain(peak) < tolerance or (higher := self._stepped(peak, tolerance)) is None:
                 break
-            peak = higher
-            if roughly and self._gain(peak) < tolerance:
+            peak, earlier = higher, peak
+            if roughly and self._gain(peak) < tolerance and peak.value - earlier.value < SHORT_STEP:
                 break
         return peak
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -52,7 +52,7 @@ class Answer(NamedTuple):
     shape: tuple[int, int]  # the number of chains, and of draws in each
     diagnostics: Diagnostics
     worst: int = 0  # the coordinate that mixed worst
-    statistics: dict[str, np.ndarray] | None = None  # of the chains, each (chains, draws)
+    statistics: Mapping[str, np.ndarray] = {}  # of the chains, each (chains, draws)
 
 
 def find_mode(work: Work, rng: np.random.Generator, structure: Structure, further_gradients: int = 0) -> Found | None:
