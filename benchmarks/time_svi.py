@@ -20,7 +20,7 @@ import workloads  # noqa: E402
 name = sys.argv[1]
 model, guide, args = workloads.build(name)
 STEPS = workloads.STEPS[name]
-RATE = 0.001 if name.endswith("vae") else 0.01
+RATE = 0.001 if name in ("vae", "conv_vae", "recurrent") else 0.01
 
 if workloads.PPL == "numpyro":
     import jax

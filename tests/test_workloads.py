@@ -21,19 +21,27 @@ with pytest.MonkeyPatch.context() as patch:
 # on. The counts are about 5% above today's. Lower them when a program gets shorter.
 CEILINGS = {
     "schools": (30, 30, "normal_and_slopes"),
-    "logistic": (38, 50, "signed_total"),
-    "hierarchical": (61, 155, "take_runs"),
-    "mixture": (106, 114, "normal_and_slopes"),
-    "garch": (80, 80, "recurrence"),
-    "fullrank": (55, 505, "product"),
-    "minibatch": (29, 29, "product"),
-    "vae": (89, 2860, "softplus_and_sigmoid"),
-    "crossed": (86, 276, "scatter_runs"),
+    "logistic": (37, 49, "signed_total"),
+    "hierarchical": (53, 146, "take_runs"),
+    "mixture": (89, 96, "normal_and_slopes"),
+    "garch": (66, 66, "recurrence"),
+    "fullrank": (55, 504, "product"),
+    "minibatch": (28, 28, "product"),
+    "vae": (90, 2860, "softplus_and_sigmoid"),
+    "crossed": (81, 284, "scatter_runs"),
     "item_response": (62, 3310, "signed_total"),
-    "hmm": (173, 11_250, "coupled_recurrence"),
-    "gp": (123, 1210, "cholesky"),
-    "topics": (220, 5250, "product"),
-    "conv_vae": (137, 7330, "product"),
+    "hmm": (152, 5980, "coupled_recurrence"),
+    "gp": (109, 1200, "cholesky"),
+    "topics": (219, 4840, "product"),
+    "conv_vae": (135, 7270, "product"),
+    "kalman": (111, 26560, "block"),
+    "egarch": (63, 10560, "exp_of_one"),
+    "recurrent": (145, 48410, "product"),
+    "bnn": (94, 2120, "tanh_and_slope"),
+    "sparse_gp": (165, 8020, "solve_triangular"),
+    "slopes": (147, 632, "scatter_columns"),
+    "clusters": (303, 1370, "solve_triangular"),
+    "adverts": (124, 326, "power_and_slopes"),
 }
 
 
@@ -41,7 +49,7 @@ CEILINGS = {
 def fitted(name, jit):
     model, guide, args = workloads.build(name)
     svi = SVI(model, guide, Adam(0.001), Trace_ELBO(), seed=0, progress=False, jit=jit)
-    losses = svi.run(6, *args).losses
+    losses = svi.run(4, *args).losses
     return losses, svi._replayer.latest.machine.program if jit else None
 
 

@@ -20,6 +20,7 @@ KINDS = {
     "programs": "programs",
     "axes": "programs",
     "scans": "programs",
+    "flows": "programs",
     "steps": "programs",
     "models": "models",
     "files": "models",

@@ -123,7 +123,7 @@ def _python_scan(f, carry, xs, reverse):
 
 def scans_case(rng, note):
     """Several carries, one of them an integer, against a Python loop."""
-    length, shape = pick(rng, [1, 2, 3, 9, 20]), pick(rng, [(), (), (1,), (2,), (3,), (9,), (2, 2), (70,)])
+    length, shape = pick(rng, [1, 2, 3, 9, 20]), pick(rng, [(), (), (1,), (2,), (3,), (9,), (2, 2), (70,), (20, 30)])
     count, reverse, counted = int(rng.integers(1, 4)), bool(rng.integers(2)), bool(rng.integers(2))
     plan = rng.integers(0, 1000, (count + 2, 3))
     note(f"{count} carries of shape {shape}, {length} steps", reverse, counted, plan)
@@ -164,6 +164,50 @@ def scans_case(rng, note):
 
     ours = differentiated(lambda f, init, xs, reverse: pg.scan(f, init, xs, reverse=reverse))
     _third_call_agrees(ours, make_inputs, differentiated(_python_scan))
+
+
+def _python_cond(pred, if_true, if_false):
+    return if_true() if pred else if_false()
+
+
+def _python_while(test, body, carry):
+    while test(carry):
+        carry = body(carry)
+    return carry
+
+
+def flows_case(rng, note):
+    """Branches and loops of any length, nested at random, against Python's own."""
+    shape, plan = pick(rng, [(), (), (2,), (3,), (2, 2), (9,), (70, 3)]), rng.integers(0, 1000, (3, 40))
+    note(f"shape {shape}", plan)
+
+    def total(scan, cond, while_loop, w, start, table):
+        def term(a, b, depth, at):
+            def inner(a, b, k):
+                return term(a, b, depth + 1, 3 * at + k) if depth < 2 else np.sin(a * w) - 0.5 * b
+
+            def counted(carry):
+                return carry[0] + 1, inner(carry[2], carry[1], 1) * table[carry[0]], carry[1]
+
+            limit = np.floor(2.9 * np.abs(np.tanh(b.sum()))).astype(int)
+            return [
+                lambda: np.tanh(inner(a, b, 0) * np.flip(b)) + a,
+                lambda: cond(a.sum() > w, lambda: np.log(a.sum() - w) * inner(b, a, 0), lambda: inner(a, a, 1)),
+                lambda: cond(b.sum() > 0, lambda: a, lambda: table[limit] * inner(a, b, 2)),
+                lambda: while_loop(lambda carry: carry[0] < limit, counted, (pg.Tensor(np.array(0)), a, b))[1],
+                lambda: scan(lambda c, row: (inner(c, b, 0) * np.tanh(row[0]), [c]), a, [table], at % 2 == 1)[0],
+            ][plan[depth, at] % 5]()
+
+        return np.sin(term(start, np.cos(3 * start), 0, 0)).sum()
+
+    def make_inputs():
+        return [np.array(rng.normal(size=each)) for each in ((), shape, (3,))]
+
+    def differentiated(*control):
+        return pg.value_and_grad(lambda *inputs: total(*control, *inputs), (0, 1, 2))
+
+    ours = differentiated(lambda f, init, xs, reverse: pg.scan(f, init, xs, reverse=reverse), pg.cond, pg.while_loop)
+    _third_call_agrees(ours, make_inputs, differentiated(_python_scan, _python_cond, _python_while))
 
 
 UPDATES = [

@@ -1,5 +1,6 @@
-"""Kernels that only the passes call for, each in place of several ops."""
+"""Kernels that only programs call, each in place of the ops that eager code would run."""
 
+from libc cimport math as libm
 from libc.math cimport INFINITY
 
 from probgrad._kernels.types cimport OK, rarely, real
@@ -25,6 +26,15 @@ cdef int signed_total(
         running = following
     total[0] = <real>(running + lost if fabs(running) < INFINITY else running)
     return OK
+
+
+cdef inline double exp_of_one(double x) noexcept nogil:
+    """For a loop that waits on each result. The C library may branch and use tables, so its answer comes sooner."""
+    return libm.exp(x)
+
+
+cdef inline double log_of_one(double x) noexcept nogil:
+    return libm.log(x)
 
 
 cdef int _run_block(void** operands, const Py_ssize_t* dims) noexcept nogil:

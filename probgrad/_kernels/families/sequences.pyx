@@ -92,6 +92,7 @@ cdef inline void _couple(
     Py_ssize_t d, Py_ssize_t n, bint reverse, bint absorbing, const real* links, const real* terms, real* out,
 ) noexcept nogil:
     cdef real state[MOST_COUPLED]
+    cdef real following[MOST_COUPLED]
     cdef real total, weight
     cdef Py_ssize_t _, i, j, link, at = n if reverse else 0
     for i in range(d):
@@ -105,9 +106,9 @@ cdef inline void _couple(
                 weight = links[(i * d + j) * n + link]
                 if not (absorbing and (weight == 0 or state[j] == 0)):
                     total += weight * state[j]
-            out[i * (n + 1) + at] = total
-        for i in range(d):
-            state[i] = out[i * (n + 1) + at]
+            following[i] = total
+        for i in range(d):  # by way of `following`, so that the next column need not wait for a trip to memory
+            state[i] = out[i * (n + 1) + at] = following[i]
 
 
 cdef int coupled_recurrence(
@@ -125,7 +126,9 @@ cdef int coupled_recurrence(
     cdef Py_ssize_t i, end = 0 if reverse else n
     if d > MOST_COUPLED:
         return INVALID
-    if d == 2:  # with a constant size, the inner loops unroll
+    if d == 1:  # with a constant size, the inner loops unroll
+        _couple(1, n, reverse != 0, False, links, terms, out)
+    elif d == 2:
         _couple(2, n, reverse != 0, False, links, terms, out)
     elif d == 3:
         _couple(3, n, reverse != 0, False, links, terms, out)

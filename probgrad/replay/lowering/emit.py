@@ -67,10 +67,13 @@ class Emitter:
         yield
         self._before_loop = outer
 
+    @property
+    def in_a_loop(self) -> bool:
+        return self.code is not self.body and self.code is not self.prologue
+
     def is_loop_invariant(self, ref: Ref) -> bool:
         """Whether a loop is open, before which a copy of `ref` would be made."""
-        in_a_loop = self.code is not self.body and self.code is not self.prologue
-        return in_a_loop and not ref.steps and (ref.buffer.steady or ref.buffer in self._before_loop)
+        return self.in_a_loop and not ref.steps and (ref.buffer.steady or ref.buffer in self._before_loop)
 
     def exit(self, condition: Ref, when: bool) -> None:
         self.code.append(Exit((condition,), when))

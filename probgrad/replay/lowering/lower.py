@@ -52,9 +52,10 @@ def _is_view(node: Node) -> bool:
     return isinstance(node.op, View) or node.op is unpack_op
 
 
-def _takes_rows_apart(node: Node) -> bool:
-    """Whether the node can write its output with gaps between the rows."""
-    return isinstance(node.op, Elementwise) and len(node.outputs) == 1
+def _can_write_in_runs(node: Node, home: Ref) -> bool:
+    """Whether the node can write its output to a place that is not dense: it is elementwise, and the runs are long."""
+    has_long_runs = any(n >= SHORT_RUN and step == home.dtype.itemsize for n, step in zip(home.shape, home.strides))
+    return has_long_runs and isinstance(node.op, Elementwise) and len(node.outputs) == 1
 
 
 def _works_in_place(node: Node, value: Value) -> bool:
@@ -98,7 +99,7 @@ class Scope:
         node = self.producers.get(value)
         if node is None or value in self.homes or self._in_prologue(node):
             return
-        if not home.is_dense() and not (_takes_rows_apart(node) and home.is_dense(1) and home.shape[-1] >= SHORT_RUN):
+        if not home.is_dense() and not _can_write_in_runs(node, home):
             return
         if node.op is reshape_op:
             self.want(node.inputs[0], home.reshape(node.inputs[0].shape))

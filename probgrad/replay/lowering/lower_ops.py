@@ -12,10 +12,12 @@ from probgrad.autograd.kinds import ArrayKernel, Elementwise, Rewired
 from probgrad.autograd.op import Op
 from probgrad.autograd.primitives import Reduction, reinterpret, sum_op
 from probgrad.ops.checks import Check
+from probgrad.ops.elementary import exp, log
 from probgrad.ops.indexing import scatter_add, take_rows
 from probgrad.ops.packing import pack_op, starts, unpack_op
 from probgrad.ops.products import LEFT, NEITHER, RIGHT, matmul_op, product_kernel
 from probgrad.ops.shape import concatenate_op, embed
+from probgrad.ops.softmax import log_softmax_backward, log_softmax_op
 from probgrad.replay.ir.graph import Node
 from probgrad.replay.ir.recorder import guard
 from probgrad.replay.lowering.emit import Emitter, elementwise_order
@@ -37,6 +39,8 @@ from probgrad.replay.program.layout import (
 Homes = Sequence[Ref | None]
 Rule = Callable[[Emitter, Node, Sequence[Ref], Homes], Sequence[Ref]]
 
+_OF_ONE = {exp: kernel("fused.exp_of_one"), log: kernel("fused.log_of_one")}
+
 
 def _dense_outputs(e: Emitter, node: Node, homes: Homes) -> list[Ref]:
     return [home or e.new(value.shape, value.dtype) for value, home in zip(node.outputs, homes)]
@@ -56,7 +60,8 @@ def _elementwise(e: Emitter, node: Node, inputs: Sequence[Ref], homes: Homes) ->
         homes = [None] * len(homes)  # it is quicker to run along the long axis, and to copy afterwards
     order = None if any(homes) else elementwise_order(node.outputs[0].shape, inputs)
     outputs = [home or e.new(value.shape, value.dtype, order) for value, home in zip(node.outputs, homes)]
-    e.elementwise(node.op.kernel, inputs, outputs)
+    is_waited_on = e.in_a_loop and outputs[0].size == 1 and outputs[0].dtype == np.float64
+    e.elementwise(_OF_ONE.get(node.op, node.op.kernel) if is_waited_on else node.op.kernel, inputs, outputs)
     return outputs
 
 
@@ -64,7 +69,8 @@ def _has_short_runs(output: Ref, inputs: Sequence[Ref]) -> bool:
     """Whether computing straight into `output` would take a call for every few entries of a long array."""
     if max(output.shape, default=0) < SHORT_RUN:
         return False
-    return merge_axes([output, *(ref.broadcast(output.shape) for ref in inputs)])[0].shape[-1] < SHORT_RUN // 2
+    refs = [ref.broadcast(output.shape).transpose(memory_order(output)) for ref in (output, *inputs)]
+    return merge_axes(refs)[0].shape[-1] < SHORT_RUN // 2
 
 
 def _array_kernel(e: Emitter, node: Node, inputs: Sequence[Ref], homes: Homes) -> Sequence[Ref]:
@@ -91,11 +97,26 @@ def _take(e: Emitter, node: Node, inputs: Sequence[Ref], homes: Homes) -> Sequen
 
 def _scatter(e: Emitter, node: Node, inputs: Sequence[Ref], homes: Homes) -> Sequence[Ref]:
     values, index = inputs
-    if not is_narrow(values.shape) or len(index.shape) > 1 or not _flipped(values).is_dense():
+    if not works_by_columns(node) or not _flipped(values).is_dense():
         return _array_kernel(e, node, inputs, homes)
     outputs = _dense_outputs(e, node, homes)
     e.batched(kernel("columns.scatter_columns"), (_flipped(values), index), outputs, node.params)
     return outputs
+
+
+def _log_softmax(e: Emitter, node: Node, inputs: Sequence[Ref], homes: Homes) -> Sequence[Ref]:
+    (out,) = node.outputs
+    if not works_by_columns(node):
+        return _array_kernel(e, node, inputs, homes)
+    columns = e.new(out.shape[::-1], out.dtype)
+    e.batched(kernel(f"columns.{node.op.name}_columns"), [_flipped(ref) for ref in inputs], [columns], {})
+    return [_flipped(columns)]
+
+
+def works_by_columns(node: Node) -> bool:
+    """Whether the node's kernel has a twin for a narrow matrix that is held a column at a time, and can use it."""
+    has_twin = node.op in (scatter_add, log_softmax_op, log_softmax_backward)
+    return has_twin and is_narrow(node.inputs[0].shape) and len(node.outputs[0].shape) == 2
 
 
 def _as_run(e: Emitter, ref: Ref) -> Ref:
@@ -277,6 +298,8 @@ def callback(e: Emitter, node: Node, inputs: Sequence[Ref], homes: Homes) -> Seq
 _BY_OP: dict[Op, Rule] = {
     take_rows: _take,
     scatter_add: _scatter,
+    log_softmax_op: _log_softmax,
+    log_softmax_backward: _log_softmax,
     matmul_op: _matmul,
     pack_op: _join,
     concatenate_op: _join,

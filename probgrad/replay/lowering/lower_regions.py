@@ -7,12 +7,11 @@ from typing import TYPE_CHECKING
 
 from probgrad.autograd.kinds import ArrayKernel
 from probgrad.autograd.primitives import reshape_op
-from probgrad.ops.indexing import scatter_add
 from probgrad.replay.ir.graph import Graph, Node, Value
 from probgrad.replay.ir.regions import Branches, Loop, Tiles, While
-from probgrad.replay.lowering.lower_ops import Homes, put, reduce
+from probgrad.replay.lowering.lower_ops import Homes, put, reduce, works_by_columns
 from probgrad.replay.passes.pipeline import optimise
-from probgrad.replay.program.layout import Ref, Rounds, innermost, is_narrow, run_axis
+from probgrad.replay.program.layout import Ref, Rounds, innermost, run_axis
 
 if TYPE_CHECKING:
     from probgrad.replay.lowering.lower import Scope
@@ -137,4 +136,4 @@ def _needs_c_order(node: Node) -> bool:
     if node.op is reshape_op:  # unless it only adds or drops axes of size one
         before, after = ([size for size in value.shape if size != 1] for value in (*node.inputs, *node.outputs))
         return before != after
-    return isinstance(node.op, ArrayKernel) and not (node.op is scatter_add and is_narrow(node.inputs[0].shape))
+    return isinstance(node.op, ArrayKernel) and not works_by_columns(node)

@@ -11,6 +11,7 @@ from probgrad.autograd.kinds import ArrayKernel, Elementwise, View
 from probgrad.autograd.op import NO_PARAMS, Op, Params
 from probgrad.autograd.primitives import Reduction, broadcast_op, reshape_op, sum_op
 from probgrad.autograd.tensor import Shape
+from probgrad.ops.shape import crop_op
 from probgrad.replay.ir.graph import Graph, Node, Value, constant
 
 # Given a node whose inputs are already rewritten: what replaces its output or outputs, or None to keep it.
@@ -87,6 +88,14 @@ class Rewriter:
 
     def broadcast(self, x: Value, shape: Shape) -> Value:
         return x if x.shape == shape else self.emit(broadcast_op, (x,), shape, x.dtype, {"shape": shape})
+
+    def slice(self, x: Value, axis: int, index: int) -> Value:
+        """One position along an axis, which stays, with a size of one."""
+        if x.shape[axis] == 1:
+            return x
+        window = [(0, size, 1) for size in x.shape]
+        window[axis] = (index, 1, 1)
+        return self.emit(crop_op, (x,), tuple(size for _, size, _ in window), x.dtype, {"window": tuple(window)})
 
     def sum(self, x: Value, axes: tuple[int, ...]) -> Value:
         shape = tuple(size for axis, size in enumerate(x.shape) if axis not in axes)

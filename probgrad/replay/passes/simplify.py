@@ -6,6 +6,7 @@ sum of differences, since subtracting first is how users keep the digits of larg
 
 import math
 from collections.abc import Sequence
+from functools import partial, reduce
 from operator import itemgetter
 
 import numpy as np
@@ -23,6 +24,7 @@ from probgrad.replay.ir.graph import Graph, Node, Value
 from probgrad.replay.passes.rewrite import Rewriter, Rule, number
 
 LARGE = 64  # elements; below this an instruction costs the same whatever its size, so only their number counts
+_TINY_PRODUCT = 48  # multiplications
 
 
 def simplify(graph: Graph) -> Graph:
@@ -118,12 +120,19 @@ def _double_the_factor(r: Rewriter, node: Node) -> Value | None:
     return r.apply(term.op, r.apply(multiply, r.constant(2, a.dtype), factor), x) if factor.size < a.size else None
 
 
-def _outer_product(r: Rewriter, node: Node) -> Value | None:
-    """A column times a row is an elementwise product, which can then be fused with its neighbours."""
-    (a, b), gradient = node.inputs, node.params.get("gradient", NEITHER)
-    if a.shape[-1] != 1:
+def _product_by_entries(r: Rewriter, node: Node) -> Value | None:
+    """A matrix product is a sum of columns times rows, each an elementwise product that fuses with its neighbours.
+
+    That pays for a single such term, and for a long stack of tiny matrices, along which the kernels can then run.
+    """
+    (a, b), (out,), gradient = node.inputs, node.outputs, node.params.get("gradient", NEITHER)
+    (m, k), n = a.shape[-2:], b.shape[-1]
+    is_long_and_tiny = max(out.shape[:-2], default=0) >= LARGE and 0 < k <= 8 and m * k * n <= _TINY_PRODUCT
+    if k != 1 and not is_long_and_tiny:
         return None
-    return r.apply(multiply if gradient == NEITHER else chain, *((b, a) if gradient == RIGHT else (a, b)))
+    pairs = [(r.slice(a, -1, inner), r.slice(b, -2, inner)) for inner in range(k)]
+    op = multiply if gradient == NEITHER else chain
+    return reduce(partial(r.apply, add), [r.apply(op, *(pair[::-1] if gradient == RIGHT else pair)) for pair in pairs])
 
 
 def _as_scaled(r: Rewriter, value: Value) -> tuple[Op, tuple[Value, ...], Value] | None:
@@ -249,7 +258,7 @@ _BY_OP: list[tuple[Rule, tuple[Op, ...]]] = [
     (_absorb_negation, (add, subtract, negative)),
     (_divide_once, (divide,)),
     (_double_the_factor, (add,)),
-    (_outer_product, (matmul_op,)),
+    (_product_by_entries, (matmul_op,)),
     (_shorter_sum, (sum_op,)),
     (_scale_afterwards, (sum_op, reshape_op, multiply, chain, matmul_op, scatter_add)),
     (_join_windows, (add,)),

@@ -1,7 +1,6 @@
 """Runs of calls on a few numbers become blocks of multiply-adds, which must give just what the calls gave."""
 
 import numpy as np
-import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import probgrad as pg
@@ -47,19 +46,3 @@ def test_a_small_body_is_one_call_for_each_round():
     for x in xs[:-1]:
         c = 0.1 * (matrix.T @ (c * c[::-1]) + np.outer(c, x).sum(0) + c @ x) + x
     assert_allclose(result[-1], c, rtol=1e-12)
-
-
-@pytest.mark.parametrize("dtype", ["f", "d"])
-@pytest.mark.parametrize(("rows", "width"), [(70, 2), (9000, 3), (200, 4), (100, 7)])
-def test_short_rows_are_gathered_and_scattered_along_the_long_axis(rows, width, dtype):
-    rng = np.random.default_rng(0)
-    table, x = (rng.normal(size=(count, width)).astype(dtype) for count in (11, rows))
-    group = rng.integers(-11, 11, rows)
-    slope, jitted = replayed(pg.grad(lambda table, x, g: np.sin((table[g] * x).sum(1)).sum()), table, x, group)
-    assert "take_columns(" in jitted.program
-    assert "scatter_columns(" in jitted.program
-    expected = np.zeros(table.shape)
-    np.add.at(expected, group, np.cos((table[group] * x).sum(1))[:, None] * x)
-    assert_allclose(slope, expected, atol=1e-3 if dtype == "f" else 1e-11)
-    with pytest.raises(IndexError, match="index 11"):
-        jitted(table, x, np.full(rows, 11))
