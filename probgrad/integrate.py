@@ -76,7 +76,7 @@ def odeint(
     with inside("odeint"):
         solver = _Solver(slope, times, *_checked_tolerances(rtol, atol), max_steps)
         last, ys = scan(solver.advance_to, solver.start(state.initial), times)
-    require(solver.has_reached(last.now, times[-1]), lambda _: solver.explain(last))
+    require(~solver.is_short_of(last.now, times[-1]), lambda _: solver.explain(last))
     return state.parts(ys.astype(state.dtype))
 
 
@@ -168,6 +168,7 @@ class _Solver:
         self.first, self.end = times[0], stop_gradient(times[-1])
         span = self.end - stop_gradient(self.first)
         self.span, self.direction = abs(span), as_tensor(np.where(span < 0, -1.0, 1.0))
+        self.least_size = _EPSILON * (abs(self.end) + self.span)  # a smaller step may not change `t` at all
 
     def start(self, y: Tensor) -> _Progress:
         now = _Point(self.first, y, self.slope(y, self.first))
@@ -175,31 +176,31 @@ class _Solver:
         scale = self.atol + self.rtol * abs(y)
         extent, speed = (np.sqrt(np.mean(np.square(each / scale))) for each in (y, slope))
         size: Any = np.where((extent > 1e-5) & (speed > 1e-5), 0.01 * extent / speed, 0.0)  # that changes y by 1%
-        size = self.direction * np.clip(size, 1e-6 * self.span + 2 * self._least_size(self.first), self.span + 1e-300)
+        size = self.direction * np.maximum(
+            np.minimum(size, _RESTING_STEP * self.span), 1e-6 * self.span + 2 * self.least_size
+        )
         return _Progress(now, size, as_tensor(0), now, self.direction, np.zeros_like(y))
 
     def advance_to(self, progress: _Progress, time: Tensor) -> tuple[_Progress, Tensor]:
         """Step up to or past `time`, and interpolate there. Once stuck, it stays where it is."""
 
         def goes_on(progress: _Progress) -> Tensor:
-            can_move = (abs(progress.size) > self._least_size(progress.now.t)) & (progress.tries < self.max_steps)
-            return can_move & ~self.has_reached(progress.now, time)
+            can_move = (abs(progress.size) > self.least_size) & (progress.tries < self.max_steps)
+            return can_move & self.is_short_of(progress.now, time)
 
         progress = while_loop(goes_on, self._try_step, progress, max_steps=self.max_steps)
-        tries = np.where(self.has_reached(progress.now, time), 0, progress.tries)
+        tries = np.where(self.is_short_of(progress.now, time), progress.tries, 0)
         return progress._replace(tries=tries), _interpolate(progress, time)
 
-    def has_reached(self, now: _Point, time: Tensor) -> Tensor:
-        return self.direction * (time - now.t) <= 0
-
-    def _least_size(self, t: Tensor) -> Tensor:
-        """That of a step that would hardly change `t`."""
-        return _EPSILON * (abs(stop_gradient(t)) + _EPSILON * self.span)
+    def is_short_of(self, now: _Point, time: Tensor) -> Tensor:
+        return self.direction * (time - now.t) > 0
 
     def _try_step(self, progress: _Progress) -> _Progress:
         now = progress.now
-        remaining = (1 + 4 * _EPSILON) * (self.end - stop_gradient(now.t))  # `f` may have no meaning beyond the end
-        size = stop_gradient(np.where(abs(progress.size) < abs(remaining), progress.size, remaining))
+        start, size = stop_gradient((now.t, progress.size))
+        remaining = (1 + 4 * _EPSILON) * (self.end - start)  # `f` may have no meaning beyond the end
+        size = np.where(abs(size) < abs(remaining), size, remaining)
+        size = (start + size) - start  # exactly what `t` moves by, however large it is
         slopes = [now.slope]
         for fraction, weights in _STAGES:
             t, y = now.t + fraction * size, now.y + size * _weighted(weights, slopes)

@@ -91,3 +91,9 @@ def test_a_solution_that_blows_up_is_an_invalid_point():
 def test_mistakes_are_named(change, message):
     with pytest.raises(ValueError, match=message):
         odeint(**{"f": lambda y, t: -y, "y0": np.ones(2), "times": [0.0, 1.0]} | change)
+
+
+def test_times_far_from_zero_lose_no_accuracy():
+    elapsed = np.array([0.0, 1.0, 2.0])
+    ys = odeint(lambda y, t: -y, 1.0, 1.7e9 + elapsed, rtol=1e-11, atol=1e-11)
+    assert_allclose(ys, np.exp(-elapsed), rtol=1e-9)

@@ -12,7 +12,7 @@ from probgrad.autograd.op import Effect
 from probgrad.autograd.tensor import Tensor, as_tensor
 from probgrad.autograd.tree import flatten, flatten_like, unflatten
 from probgrad.replay.control.execute import run_region
-from probgrad.replay.control.split import may_be_differentiated
+from probgrad.replay.control.keeping import may_be_differentiated
 from probgrad.replay.control.tracing import Traced, inside, trace_body, with_shared_captures
 from probgrad.replay.ir.graph import Graph, constant
 from probgrad.replay.ir.recorder import Runs

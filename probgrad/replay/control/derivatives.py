@@ -10,8 +10,8 @@ from probgrad.autograd.tensor import Tensor
 from probgrad.autograd.transforms import vjp
 from probgrad.replay.control.cond import cond
 from probgrad.replay.control.execute import run_region
+from probgrad.replay.control.keeping import carry_that_is_read, worth_keeping
 from probgrad.replay.control.loop import counted, run_steps
-from probgrad.replay.control.split import carry_that_is_read, worth_keeping
 from probgrad.replay.control.tracing import can_recall, evaluate
 from probgrad.replay.ir.graph import Graph, Value
 from probgrad.replay.ir.regions import Branches, ControlFlow, Loop, While

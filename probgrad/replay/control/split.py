@@ -1,24 +1,22 @@
 """Taking out of a loop all that does not need to be done in order."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
 
-from probgrad.autograd.context import MODE
-from probgrad.autograd.kinds import Elementwise, View
+from probgrad.autograd.kinds import View
 from probgrad.autograd.op import Effect
 from probgrad.autograd.primitives import broadcast_to
-from probgrad.autograd.tensor import Tensor, is_taped, wrap
+from probgrad.autograd.tensor import Tensor, wrap
 from probgrad.ops.checks import REFUSALS
 from probgrad.ops.shape import concatenate
-from probgrad.replay.control.affine.coupled import solve_coupled
+from probgrad.replay.control.affine.coupled import Histories, solve_coupled
 from probgrad.replay.control.affine.entrywise import solve_entrywise
 from probgrad.replay.control.batching import folding_axis, run_batched
 from probgrad.replay.control.execute import RegionFailure, run_region
-from probgrad.replay.control.tracing import apply_node, can_recall
+from probgrad.replay.control.keeping import SMALL, may_be_differentiated, worth_keeping
+from probgrad.replay.control.tracing import apply_node
 from probgrad.replay.ir.graph import Graph, Node, Value
 from probgrad.replay.ir.regions import Loop
 
-SMALL = 64  # entries per step; stacking this many is always affordable
 LARGE = 512  # entries per step; a call on this many costs nothing beside the trips to memory that a stack takes
 
 
@@ -99,11 +97,10 @@ class Split:
     def _loop(self, nodes: list[Node], wanted: list[Value]) -> None:
         """Run the sequential part, stack the `wanted` values, and note the last carry."""
         loop, inputs = self._as_loop(nodes, self.news, wanted)
-        problem = (loop.body, *loop.groups(inputs), self.length, self.reverse)
-        if (outputs := solve_entrywise(*problem)) is not None:  # type: ignore[arg-type]
+        if (outputs := solve_entrywise(loop, inputs)) is not None:
             self.final.update(zip(self.news, outputs))
             self.stacked.update(zip(wanted, outputs[loop.carried :]))
-        elif all(map(self._can_batch, nodes)) and (solved := self._solve_coupled(loop, problem)):
+        elif all(map(self._can_batch, nodes)) and (solved := self._solve_coupled(loop, inputs)):
             finals, befores, afters = solved
             made = {value for node in nodes for value in node.outputs}
             self.final.update(zip(self.news, finals))
@@ -115,9 +112,9 @@ class Split:
         else:
             self.final.update(zip(self.news, self._run_region(loop, inputs)))
 
-    def _solve_coupled(self, loop: Loop, problem: Any) -> Any:
+    def _solve_coupled(self, loop: Loop, inputs: list[Tensor]) -> Histories | None:
         try:
-            return solve_coupled(*problem)
+            return solve_coupled(loop, inputs)
         except (*REFUSALS, IndexError) as error:
             raise _as_failure(error, loop.effect) from None
 
@@ -223,35 +220,3 @@ def _is_worth_stacking(node: Node, stacked: Sequence[bool]) -> bool:
     limit = max([SMALL, *(value.size for value, is_stacked in zip(node.inputs, stacked) if is_stacked)])
     shared = [value for value, is_stacked in zip(node.inputs, stacked) if not is_stacked]
     return all(value.size <= limit for value in (*node.outputs, *shared)) or folding_axis(node, stacked) is not None
-
-
-def may_be_differentiated(effect: Effect | None, inputs: Sequence[Tensor]) -> bool:
-    """Whether a region on these inputs should keep what its derivative will want.
-
-    Inside a body that is being traced nothing is taped yet. There only a region that draws keeps anything, since any
-    other can be run again.
-    """
-    mode = MODE.get()
-    if effect is Effect.DRAW and getattr(mode.recorder, "is_body", False):
-        return True
-    return mode.taping and any(map(is_taped, inputs))
-
-
-def carry_that_is_read(loop: Loop) -> list[Value]:
-    read = loop.body.readers()
-    return [old for old in loop.groups(loop.body.inputs)[1] if old in read]
-
-
-def worth_keeping(loop: Loop) -> list[Value]:
-    """The values of a body to stack for its derivative: the carry, the draws, and what is costly to compute again.
-
-    A program drops the stacks that the derivative turns out not to read.
-    """
-    nodes = [node for node in loop.body.nodes if can_recall(node) and _is_costly(node)]
-    return [*carry_that_is_read(loop), *(value for node in nodes for value in node.outputs)]
-
-
-def _is_costly(node: Node) -> bool:
-    if isinstance(node.op, Elementwise):  # a few entries a step are done faster afterwards, for all steps at once
-        return not node.op.linear and node.outputs[0].dtype.kind == "f" and node.outputs[0].size > SMALL
-    return True

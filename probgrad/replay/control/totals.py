@@ -11,12 +11,13 @@ from probgrad.autograd.primitives import add, broadcast_to, reshape, sum_leftmos
 from probgrad.autograd.tensor import Tensor, wrap
 from probgrad.ops.shape import moveaxis
 from probgrad.replay.analysis.axes import axes_of
-from probgrad.replay.control.split import SMALL
+from probgrad.replay.control.keeping import SMALL
 from probgrad.replay.control.tracing import apply_node
 from probgrad.replay.ir.graph import Graph, Node, Value
 from probgrad.replay.ir.regions import Loop
 
 _MOST_GROWTH = 4  # stacking a product's factors pays until they are this many times the size of the product
+_DEEPEST = 16  # additions and views through which a product is sought
 
 
 class Totals:
@@ -53,12 +54,12 @@ class Totals:
         self._stacks.update(zip(list(self._stacks), outputs[own_stacks:]))
         return [*outputs[: self._carried], *outputs[ys:own_stacks], *(recipe() for recipe in self._recipes)]
 
-    def _plan(self, value: Value) -> Callable[[], Tensor]:
+    def _plan(self, value: Value, depth: int = 0) -> Callable[[], Tensor]:
         """Note what the loop must give for the sum of `value`, and return how to make that sum afterwards."""
-        if self._may_stack and self._has_product(value):
+        if self._may_stack and depth < _DEEPEST and self._has_product(value):
             node = self._producers[value]
             if (axes := _summed_axes(node)) is None:
-                parts = [self._plan(each) for each in node.inputs]
+                parts = [self._plan(each, depth + 1) for each in node.inputs]
                 return lambda: apply_node(node, [part() for part in parts])[0]
             self._stacks.update(dict.fromkeys(node.inputs))
             return lambda: apply_node(node, [_merged(self._stacks[v], at) for v, at in zip(node.inputs, axes)])[0]  # type: ignore[arg-type]
@@ -70,13 +71,14 @@ class Totals:
 
     def _has_product(self, value: Value) -> bool:
         """Whether `value` is a product, or is made from one by additions and views, which a sum passes through."""
-        pending = [value]
+        pending, seen = [value], {value}
         while pending:
             node = self._producers.get(pending.pop())
             if node is not None and _summed_axes(node) is not None:
                 return True
             if node is not None and (node.op is add or (isinstance(node.op, View) and node.op.linear)):
-                pending += node.inputs
+                pending += set(node.inputs) - seen
+                seen.update(node.inputs)
         return False
 
 

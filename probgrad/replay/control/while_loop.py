@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from probgrad._kernels import SHAPES_ONLY
 from probgrad.autograd.context import Bookmark, current_generator
 from probgrad.autograd.convert import as_count, is_number_list
 from probgrad.autograd.tensor import Tensor, as_tensor, wrap
@@ -60,7 +61,7 @@ def while_loop(
             except RegionFailure:  # only the Python of the step that failed can say which check it was, and why
                 if bookmark.has_drawn:
                     bookmark.rewind()
-        while goes_on(carry)[0]:
+        while not SHAPES_ONLY.get() and goes_on(carry)[0]:  # on the made-up values of a dry trace it might not end
             carry = keeping_kinds(step, carry)(carry)
     return unflatten(structure, carry[:-1])
 

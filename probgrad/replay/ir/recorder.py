@@ -64,6 +64,7 @@ class Recorder:
         self.inputs: list[Value] = []
         self.nodes: list[Node] = []
         self.captured: dict[int, tuple[Tensor, Value]] = {}
+        # Views of outer tensors: the first of each kind with its source, and, by a view's id, that first with the view.
         self._views: dict[Any, tuple[Tensor, Tensor]] = {}
         self._first_of: dict[int, tuple[Tensor, Tensor]] = {}
         self.obstacle: Obstacle | None = None
@@ -162,7 +163,8 @@ class Recorder:
     def _note_view(self, op: Op, source: Tensor, params: Params, view: Tensor) -> None:
         """A body may index an outer tensor the same way many times. Capturing only the first gives one gradient."""
         source = self._first_of.get(id(source), (source,))[0]
-        first = self._views.setdefault((op, id(source), is_taped(view), *params.items()), (view, source))[0]
+        key = op, id(source), is_taped(view), MODE.get().frozen, *params.items()
+        first = self._views.setdefault(key, (view, source))[0]
         self._first_of[id(view)] = first, view  # holding the tensors keeps their ids from being reused
 
     def _note_draw(self) -> None:

@@ -122,7 +122,10 @@ class Workspace:
         self._scratch += [_aligned(self.assembly.scratch_bytes) for _ in range(wanted - len(self._scratch))]
 
         def rounds(thread: int, start: int, stop: int) -> int:
-            return self.executor.run_rounds(position, start, stop, address(self._scratch[thread]))
+            status = self.executor.run_rounds(position, start, stop, address(self._scratch[thread]))
+            if status == Status.INTERRUPTED and self.executor.error is not None:
+                raise self.executor.error  # so that no thread begins another piece
+            return status
 
         return next(filter(None, threads.share(count, wanted, rounds)), Status.OK)
 

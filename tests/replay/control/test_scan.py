@@ -286,3 +286,25 @@ def test_a_fault_in_a_batch_rule_is_not_hidden_by_running_in_python(monkeypatch)
     monkeypatch.setattr(REGISTRY["exp"], "batch", lambda *args: np.ones(2)[5])
     with pytest.raises(IndexError, match="index 5"):
         pg.scan(lambda c, x: (c, np.exp(x)), 0.0, np.ones(3))
+
+
+def test_a_view_under_no_grad_is_not_taken_for_the_same_view_with_a_gradient():
+    def outer(w, _):
+        def inner(c, _):
+            with pg.no_grad():
+                frozen = w[0]
+            return np.sin(c * frozen) + w[0], None
+
+        return w * scan(inner, 1.0, np.zeros(2))[0], None
+
+    slopes = []
+    for scan in (pg.scan, lambda f, init, xs: python_scan(lambda c, x: (f(c, x)[0], 0.0), init, xs)):
+        slopes.append(pg.grad(lambda w, scan=scan: scan(outer, w, np.zeros(2))[0].sum())(np.array([0.3, 0.7])))
+    assert_allclose(*slopes)
+
+
+def test_a_derivative_does_not_keep_a_large_value_of_a_small_loop():
+    grid = np.linspace(0, 1, 3000)
+    jitted = pg.jit(pg.grad(lambda w: pg.scan(lambda c, _: (np.exp(-c * grid).mean() + w, None), w, length=300)[0]))
+    jitted(0.5)
+    assert jitted._replayer.latest.machine.assembly.arena_bytes < 20 * grid.nbytes

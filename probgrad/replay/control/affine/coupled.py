@@ -7,7 +7,7 @@ carry. The body is followed entry by entry, which finds its matrix for all steps
 import math
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial, reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,22 +21,30 @@ from probgrad.ops.shape import concatenate, crop, stack
 from probgrad.replay.analysis.linearity import affine_values, destinations, linear_group, origins
 from probgrad.replay.control.affine.forms import OFFSET, Form, apply_to_forms
 from probgrad.replay.control.batching import run_batched
-from probgrad.replay.ir.graph import Graph, Node, Value
+from probgrad.replay.ir.graph import Node, Value
+from probgrad.replay.ir.regions import Loop
 
 _MOST_CARRIED = 8
 _MOST_COEFFICIENTS = 512  # each takes an op, and beyond this many the loop itself is cheaper
 
 
-def solve_coupled(
-    body: Graph, fixed: Sequence[Tensor], carry: Sequence[Tensor], xs: Sequence[Tensor], length: int, reverse: bool
-) -> tuple[list[Tensor], list[Tensor], list[Tensor]] | None:
-    """The last carry, and stacks of it before and after each step; or None if the loop is not of this kind."""
-    olds, news = body.inputs[len(fixed) :][: len(carry)], body.outputs[: len(carry)]
+class Histories(NamedTuple):
+    """For each part of the carry: its last value, and the stacks of its values before and after each step."""
+
+    last: list[Tensor]
+    before: list[Tensor]
+    after: list[Tensor]
+
+
+def solve_coupled(loop: Loop, operands: Sequence[Tensor]) -> Histories | None:
+    """The carry at every step, or None if the loop is not of this kind."""
+    body, length, reverse, carry = loop.body, loop.length, loop.reverse, loop.groups(operands)[1]
+    olds, news = loop.groups(body.inputs)[1], body.outputs[: loop.carried]
     affine = affine_values(body.nodes, olds)
     if affine is None or not _is_small(body.nodes, olds, affine):
         return None
     size = sum(old.size for old in olds)
-    forms = _Forms(olds, affine, dict(zip(body.inputs, [*fixed, *carry, *xs])), length)
+    forms = _Forms(olds, affine, dict(zip(body.inputs, operands)), length)
     for node in body.nodes:
         forms.follow(node)
     rows = [form for new in news for form in forms.of(new).flat]
@@ -48,7 +56,7 @@ def solve_coupled(
     offsets = stacked(row.get(OFFSET) for row in rows)
     start = concatenate([reshape(each, (each.size, 1)) for each in carry])
     history = coupled_recurrence(
-        links, concatenate([offsets, start] if reverse else [start, offsets], 1), reverse=bool(reverse)
+        links, concatenate([offsets, start] if reverse else [start, offsets], 1), reverse=reverse
     )
 
     firsts = np.cumsum([0, *(old.size for old in olds)]).tolist()
@@ -59,7 +67,7 @@ def solve_coupled(
         return [reshape(crop(window, 0, at, old.size).T, (*steps, *old.shape)) for old, at in zip(olds, firsts)]
 
     last, before, after = (0, 1, 0) if reverse else (length, 0, 1)
-    return carries(last, ()), carries(before, (length,)), carries(after, (length,))
+    return Histories(carries(last, ()), carries(before, (length,)), carries(after, (length,)))
 
 
 def _is_small(nodes: Sequence[Node], olds: Sequence[Value], affine: set[Value]) -> bool:

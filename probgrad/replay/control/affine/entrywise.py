@@ -11,15 +11,15 @@ from probgrad.ops.cumulative import recurrence
 from probgrad.ops.shape import concatenate, crop
 from probgrad.replay.analysis.linearity import affine_values, origins
 from probgrad.replay.control.affine.forms import OFFSET, Form, apply_to_forms
-from probgrad.replay.ir.graph import Graph, Node, Value
+from probgrad.replay.ir.graph import Node, Value
+from probgrad.replay.ir.regions import Loop
 
 _SLOPE = 0  # each entry depends on one carried number, its own
 
 
-def solve_entrywise(
-    body: Graph, fixed: Sequence[Tensor], carry: Sequence[Tensor], xs: Sequence[Tensor], length: int, reverse: bool
-) -> Sequence[Tensor] | None:
+def solve_entrywise(loop: Loop, operands: Sequence[Tensor]) -> Sequence[Tensor] | None:
     """The loop's outputs if its one carry obeys `new = slope * old + offset` entry by entry; otherwise None."""
+    body, length, reverse, (fixed, carry, xs) = loop.body, loop.length, loop.reverse, loop.groups(operands)
     old = body.inputs[len(fixed)] if len(carry) == 1 else None
     if old is None or old.dtype.kind != "f" or not {old, body.outputs[0]}.issuperset(body.outputs):
         return None
@@ -45,7 +45,7 @@ def solve_entrywise(
     start = reshape(carry[0], (1, old.size))
     links = concatenate([wrap(np.zeros((1, old.size), old.dtype)), slope])
     terms = concatenate([offset, start] if reverse else [start, offset])
-    history = recurrence(links[None], terms[None], reverse=bool(reverse))
+    history = recurrence(links[None], terms[None], reverse=reverse)
     starts = (1, 0) if reverse else (0, 1)
     before, after = (reshape(crop(history, 1, first, length), (length, *old.shape)) for first in starts)
     last = reshape(crop(history, 1, 0 if reverse else length, 1), old.shape)
