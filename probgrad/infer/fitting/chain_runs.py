@@ -78,8 +78,9 @@ def run_plan(
         runner, work.stage, chains.depth = Runner(work, chains), "warm-up", plan.depths[0]
         warm_up(runner, chains, plan.num_warmup, plan.tuning)
         work.stage, chains.depth = "sampling", plan.depths[1]
-        samples = Samples.of(runner.run(plan.num_samples, Storage(joint.dim, plan.thinning, max_bytes=np.inf)))
-    if not samples.mixed and not np.abs(chains.positions).max() < FAR_OUT:
+        storage = runner.run(plan.num_samples, Storage(joint.dim, plan.thinning, max_bytes=np.inf))
+        samples = Samples.of(storage, form.is_local)
+    if not samples.has_mixed() and not np.abs(chains.positions).max() < FAR_OUT:
         # Chains on an improper posterior drift for ever. The first stages of `fit` can tell, and raise its error.
         run_on(target, joint, options._replace(budget=Budget(), last_stage="gaussian"))
     return ChainRun(joint, target, samples, int(options.rng.integers(2**63)))

@@ -30,10 +30,13 @@ _Maps = dict[str, Callable[[Any], Conditional]]  # for each recentred site, from
 
 def best_form(joint: Joint, target: Target, point: Array) -> Form:
     """The form in which to start sampling `joint`, whose own density is `target`. It must be finite at `point`."""
-    if not isinstance(target, CompiledTarget):  # the density is computed elsewhere, from more rows than `joint` has
-        return Form(target, joint.constrain)
-    sites = find_scaled_sites(joint, point)
-    return Centring(joint, sites) if sites else Form(target, joint.constrain)
+    # Any other target is computed elsewhere, from more rows than `joint` has.
+    sites = find_scaled_sites(joint, point) if isinstance(target, CompiledTarget) else []
+    return Centring(joint, sites) if sites else Form(target, joint.constrain, _sizes(joint))
+
+
+def _sizes(joint: Joint) -> list[int]:
+    return [latent.start.size for latent in joint.latents]
 
 
 class Centring(Form):
@@ -50,7 +53,7 @@ class Centring(Form):
         self._programs: dict[str, Mapped] = {}
         settings = [each for site in sites for each in _settings(site, *np.zeros((3, *site.shape)))]
         target = CompiledTarget(self._model.log_density, joint.dim, joint.bound.model, quiet=True, shared=settings)
-        super().__init__(target, joint.constrain)
+        super().__init__(target, joint.constrain, _sizes(joint))
 
     def to_model(self, points: Array) -> Array:
         return self._map(self._model.own_coordinates, points)[0]
@@ -59,18 +62,13 @@ class Centring(Form):
         return self._map(self._model.scores, points)[0]
 
     def refitted(self, draws: Array) -> Centring:
-        """Match each entry's precision and slope to the pull of the rest of the model on it, over `draws`.
-
-        The precision is the spread of that pull over the spread of the entry. That is exact for a Gaussian likelihood
-        of the entry alone, even before the chains have converged.
-        """
+        """Match each entry's precision and slope to the pull of the rest of the model on it, over `draws`."""
         both = np.array(self._map(self._model.values_and_pulls, self.from_model(draws.reshape(-1, draws.shape[2]))))
         both = both.reshape(2, *draws.shape[:2], -1)
         values, pulls = both[:, np.isfinite(both).all(axis=(0, 2, 3))]
         if len(values) < 4:
             return self
-        precision = np.sqrt(pulls.var(axis=0).sum(axis=0) / values.var(axis=0).sum(axis=0))
-        figures = np.array([precision, values.mean(axis=(0, 1)), pulls.mean(axis=(0, 1))])
+        figures = np.array([_precision(values, pulls), values.mean(axis=(0, 1)), pulls.mean(axis=(0, 1))])
         if not np.isfinite(figures).all():
             return self
         parts = np.split(figures, starts([site.shape for site in self._sites])[1:-1], axis=1)
@@ -88,6 +86,20 @@ class Centring(Form):
         for result in results:
             result[invalid] = np.nan
         return results
+
+
+def _precision(values: Array, pulls: Array) -> Array:
+    """How fast each entry's pull falls as its value rises, given both as (iterations, chains, entries).
+
+    The ratio of their spreads is exact for a Gaussian likelihood of the entry alone, even before the chains converge.
+    But an entry that its prior holds still is pulled about by the others, which makes the ratio far too large. So it is
+    capped by the variance of the pull, which is the Fisher information that the others explain, plus the share of the
+    ratio that the entry's own value explains.
+    """
+    values, pulls = values - values.mean(axis=0), pulls - pulls.mean(axis=0)
+    of_values, of_pulls, of_both = (np.mean(each, axis=(0, 1)) for each in (values**2, pulls**2, values * pulls))
+    ratio = np.sqrt(of_pulls / of_values)
+    return np.fmin(ratio, of_pulls + ratio * of_both**2 / (of_values * of_pulls))
 
 
 def _settings(site: ScaledSite, precision: Array, mean: Array, pull: Array) -> tuple[Array, Array]:

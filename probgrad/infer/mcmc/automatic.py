@@ -25,7 +25,7 @@ TARGET_ACCEPTS = 0.85, 0.95, 0.99  # at first, and after each run that diverged
 RETUNING = 40  # iterations that settle the step size for another attempt
 SLOW_SHARE = 0.05  # chains with a smaller share of effective draws are worth a longer warm-up
 CHEAP = 4e9  # in the units of `Target.cost`: a second or two, which buys all the draws that were asked for
-AFFORDABLE = 2e10  # ... and what is worth spending on a site whose constraint gives it a long tail
+AFFORDABLE = 2e10  # ... and what is worth spending on more precision than the check demands
 SUSPECTS = 8
 
 
@@ -58,8 +58,8 @@ def run_chains(
         samples = _sample(runner, chains, num_draws, impatient=remedies_left > 0)
         if samples is None:
             break
-        best = min(samples, best or samples, key=lambda each: (not each.mixed, each.diverged, -each.ess.min()))
-        if (samples.mixed and not samples.diverged) or not remedies_left or work.exhausted:
+        best = min(samples, best or samples, key=lambda each: (not each.has_mixed(), each.diverged, -each.ess.min()))
+        if (samples.has_mixed() and not samples.diverged) or not remedies_left or work.exhausted:
             break
         # The failed run becomes a longer warm-up. Divergences call for shorter steps as well.
         if samples.diverged:
@@ -80,9 +80,11 @@ def _sample(runner: Runner, chains: NutsChains, num_draws: int, impatient: bool)
         spent, ess = work.gradients - before, samples.ess.min()
         if work.exhausted or (impatient and (samples.diverged or ess < min(SLOW_SHARE * samples.transitions, MIN_ESS))):
             return True
-        if not samples.mixed:
-            hopeless = spent * MIN_ESS > work.policy.hopeful_gradients * min(ess, MIN_ESS)
+        if not samples.has_mixed():
+            hopeless = spent > work.policy.hopeful_gradients * min(samples.adequacy().min(), 1)
             return hopeless and spent > work.policy.patient_gradients
+        if ess < MIN_ESS and spent * price < AFFORDABLE:
+            return False
         if samples.transitions < num_draws and spent * price < CHEAP:
             return False
         if spent > work.policy.patient_gradients:
@@ -94,8 +96,8 @@ def _sample(runner: Runner, chains: NutsChains, num_draws: int, impatient: bool)
     suspects, goal = np.arange(min(work.dim, SUSPECTS)), -(-FIRST_DRAWS // count)
     while len(runner.run(goal - storage.iterations, storage)):
         # Checking every coordinate of a large posterior can cost more than the draws, so the last worst go first.
-        if finished(Samples.of(storage, suspects)):
-            samples = Samples.of(storage)
+        if finished(Samples.of(storage, chains.form.is_local, suspects)):
+            samples = Samples.of(storage, chains.form.is_local)
             if finished(samples):
                 return samples
             suspects = samples.suspects(SUSPECTS)

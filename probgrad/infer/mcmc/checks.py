@@ -17,6 +17,10 @@ from probgrad.infer.mcmc.storage import Storage
 HIDDEN_MASS = 10
 MAX_HIDDEN_GAP = 0.1
 
+# The worst of thousands of estimates is low by chance alone, so the entries of a large site have marks of their own.
+MIN_LOCAL_ESS = 100
+MAX_LOCAL_RHAT = 1.1
+
 
 @dataclass(frozen=True)
 class Samples:
@@ -27,11 +31,14 @@ class Samples:
     ess: Array
     spread_errors: Array  # standard errors of the log standard deviations
     hidden_gaps: Array  # how far the mass behind the divergences could move the mean or the log standard deviation
+    is_local: np.ndarray  # whether it is one of a large site's many entries
     divergences: int
     transitions: int
 
     @classmethod
-    def of(cls, storage: Storage, coordinates: np.ndarray | None = None) -> Samples:
+    def of(
+        cls, storage: Storage, is_local: np.ndarray | bool = False, coordinates: np.ndarray | None = None
+    ) -> Samples:
         """Check all the coordinates, a few at a time, or only those given."""
         statistics = storage.statistics()
         diverging = statistics["diverging"]
@@ -41,7 +48,8 @@ class Samples:
         with np.errstate(all="ignore"):
             figures = [_figures(draws, at_border[storage.kept].ravel(), at_border.mean()) for draws in pieces]
         rhat, ess, errors, gaps = np.concatenate(figures, axis=1)
-        return cls(storage, rhat, ess, errors, gaps, int(diverging.sum()), diverging.size)
+        is_local = np.broadcast_to(is_local, storage.dim)[slice(None) if coordinates is None else coordinates]
+        return cls(storage, rhat, ess, errors, gaps, is_local, int(diverging.sum()), diverging.size)
 
     @property
     def draws(self) -> Array:
@@ -53,9 +61,18 @@ class Samples:
         """What the sampler reports to users for each of the `draws`: (iterations, chains), by name."""
         return {name: each[self.storage.kept] for name, each in self.storage.statistics().items() if name != "blocked"}
 
+    def adequacy(self, least_ess: float = MIN_ESS) -> Array:
+        """Each coordinate's ESS over the least that passes."""
+        return self.ess / np.where(self.is_local, min(MIN_LOCAL_ESS, least_ess), least_ess)
+
     @property
-    def mixed(self) -> bool:
-        return bool(self.rhat.max() < MAX_RHAT and self.ess.min() >= MIN_ESS)
+    def _disagree(self) -> np.ndarray:
+        return self.rhat >= np.where(self.is_local, MAX_LOCAL_RHAT, MAX_RHAT)
+
+    def has_mixed(self, least_ess: float = MIN_ESS) -> bool:
+        is_whole = len(self.ess) == self.storage.dim
+        typical_passes = not is_whole or np.median(self.ess) >= least_ess
+        return bool(typical_passes and not self._disagree.any() and self.adequacy(least_ess).min() >= 1)
 
     @property
     def diverged(self) -> bool:
@@ -64,15 +81,15 @@ class Samples:
 
     def suspects(self, count: int) -> np.ndarray:
         """The `count` worst coordinates by each figure."""
-        figures = -self.ess, self.rhat, self.spread_errors, self.hidden_gaps
+        figures = -self.adequacy(), -self.ess, self.rhat, self.spread_errors, self.hidden_gaps
         return np.unique([np.argsort(figure)[-count:] for figure in figures])
 
     def judge(self, least_ess: float = MIN_ESS) -> tuple[Diagnostics, int]:
         """The verdict, and the worst coordinate."""
         rhat, ess = float(self.rhat.max()), float(self.ess.min())
-        mixed = rhat < MAX_RHAT and ess >= least_ess
+        mixed = self.has_mixed(least_ess)
         diagnostics = Diagnostics("hmc", True, converged=mixed, ess=ess, rhat=rhat, divergences=self.divergences)
-        worst = int(self.rhat.argmax() if rhat >= MAX_RHAT else self.ess.argmin())
+        worst = int((self.rhat * self._disagree).argmax() if self._disagree.any() else self.adequacy().argmin())
         share = 100 * self.divergences / self.transitions
         diverged = f"{self.divergences:,} of {self.transitions:,} transitions ({share:.2g}%) diverged"
         if not mixed:
