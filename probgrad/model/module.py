@@ -38,8 +38,10 @@ def module(name: str, net: M) -> M:
         raise TypeError(f"module {name!r} needs a probgrad.nn.Module, not {type(net).__name__}.")
     values = {path: param(path, Member(net, value)) for path, value in net._own("_parameters", name).items()}
     current = net.with_parameters(values, name)
-    for path, layer, buffer in current._slots("_tracked", prefix=name):
-        layer._statistics = {**layer._statistics, buffer: _statistic(path, Member(net, getattr(layer, buffer)))}
+    buffers = net._own("_tracked", name)  # each under its first path, if a layer appears twice
+    for path, layer, attribute in current._slots("_tracked", prefix=name):
+        if path in buffers:
+            layer._statistics = {**layer._statistics, attribute: _statistic(path, Member(net, buffers[path]))}
     if (owner := _lasting_handler()) is not None:
         stand_in(net, current, owner, _is_open)
     return current

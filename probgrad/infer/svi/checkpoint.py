@@ -162,8 +162,8 @@ class Checkpoint(NamedTuple):
                 )
 
     def _check_parameters(self, declared: ParameterLayout) -> None:
-        saved_names = self.unconstrained.keys() | self.ties.keys()
-        extra = [name for name, each in declared.parameters.items() if not (name in saved_names or each.is_statistic)]
+        optimised = [name for name, each in declared.parameters.items() if not each.is_statistic]
+        extra = [name for name in optimised if name not in self.unconstrained]
         own_names = declared.parameters.keys() | declared.ties.keys()
         lacking = [name for name in [*self.unconstrained, *self.ties] if name not in own_names]
         causes = [f"it has no parameters {extra}"] if extra else []

@@ -162,6 +162,12 @@ def test_batch_norms_statistics_resume_from_a_file_and_are_optional_in_params(tm
     assert_allclose(out[0].std(0), 1, rtol=1e-4)
 
 
+def test_a_batch_norm_that_is_used_twice_tracks_both_inputs():
+    net = nn.Sequential(*[nn.BatchNorm1d(2, momentum=None)] * 2)
+    trained = net.with_parameters(svi_of(normalised(net), step_size=0.0).run(3, X).params, "f")
+    assert_allclose(trained[1].running_mean, X.mean(0) / 2)
+
+
 def test_batch_norm_in_a_scan_refuses_statistics_that_it_could_not_track():
     net = nn.BatchNorm1d(2)
 
