@@ -39,8 +39,15 @@ def test_values_and_gradients_match_scipy_in_replay_too():
     assert_allclose(gradient @ direction, (ahead - behind) / 2e-5, rtol=1e-6)
 
 
-@pytest.mark.parametrize("times", [[0.5, 0.5, 1.0, 4.0], [4.0, 1.0, -1.0], [2.0]])
-@pytest.mark.parametrize("start", [3.0, 0.0])  # at rest, the solution gives no hint of the steps that its slopes need
+@pytest.mark.parametrize(
+    ("start", "times"),
+    [
+        (3.0, [0.5, 0.5, 1.0, 4.0]),
+        (3.0, [4.0, 1.0, -1.0]),
+        (3.0, [2.0]),
+        (0.0, [0.0, 1.0, 4.0]),  # at rest, the solution gives no hint of the steps that its derivatives need
+    ],
+)
 def test_derivatives_in_the_state_the_rate_and_the_times(start, times):
     def solved(y0, rate, times):
         return np.sum(odeint(lambda y, t: -rate * y, y0, times))

@@ -6,7 +6,16 @@ import pytest
 
 from tests.stress.fuzz import KINDS, run_case
 
-COUNTS = {"arrays": 300, "indexing": 150, "layers": 150, "distributions": 60, "extents": 600, "steps": 40, "files": 60}
+COUNTS = {
+    "arrays": 300,
+    "indexing": 150,
+    "layers": 150,
+    "distributions": 60,
+    "extents": 600,
+    "flows": 5,
+    "steps": 40,
+    "files": 60,
+}
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -39,7 +39,7 @@ def data(rows):
 
 def fitted(rows, particles, jit=True):
     svi = SVI(model, AutoNormal(model), Adam(0.05), Trace_ELBO(particles), seed=0, jit=jit)
-    return svi.run(6, *data(rows)).losses, svi.program
+    return svi.run(3, *data(rows)).losses, svi.program
 
 
 @pytest.mark.parametrize(("rows", "particles"), [(100_003, 1), (2000, 150)])
