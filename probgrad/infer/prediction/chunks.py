@@ -52,7 +52,8 @@ class _FindRows(Handler):
 
 
 def _length(leaf: Any) -> int:
-    return len(leaf) if type(leaf) is list or len(getattr(leaf, "shape", ())) else 0
+    """The rows of an argument. A sparse matrix has a shape, but no `len`."""
+    return len(leaf) if type(leaf) is list else next(iter(getattr(leaf, "shape", ())), 0)
 
 
 def _heads(arrays: Sequence[Any]) -> list[Any]:
