@@ -14,6 +14,7 @@ import numpy as np
 from probgrad.autograd.primitives import broadcast_to
 from probgrad.autograd.tensor import Shape, Tensor, as_tensor
 from probgrad.distributions import core_of
+from probgrad.distributions.intermediates import made_from, origin_of
 from probgrad.inputs import MaskedTensor, as_data
 from probgrad.model.chains import MarkedAxes
 from probgrad.model.observations import ShapeError, kept_entries
@@ -160,8 +161,11 @@ class LoopSite:
         self.latest, self.support = step, support
         self.holes = {position: tensor for position, tensor in enumerate(tensors) if varies(tensor)}
         self.scale_varies = isinstance(step.scale, Tensor) and varies(step.scale)
+        # What a draw was made from cannot leave the loop, so a draw that is scored better from that is scored here.
+        is_own_draw = self.compute is None and step.fn.has_rsample and origin_of(step.value) is not None
         return {
             "value": step.value,
+            "score": step.log_prob() if is_own_draw else None,
             "tensors": tensors,
             "scale": step.scale if isinstance(step.scale, Tensor) else None,
             "missing": step.kwargs.get("missing"),
@@ -192,6 +196,8 @@ class LoopSite:
                 resolved = Stacked.resolved(fn, self.support, filled, site.fn.batch_shape)
                 site.fn = rewrapped(site.fn, lambda pending: resolved)
                 restore_prior(site)
+                if stacks["score"] is not None:
+                    made_from(resolved, site.value, time_into_batch(stacks["score"], rank - fn.event_dim))
             if self.scale_varies:
                 scale = time_into_batch(stacks["scale"], rank - fn.event_dim)
             if scale is not None:

@@ -12,6 +12,7 @@ from probgrad.autograd.primitives import broadcast_to, reshape
 from probgrad.autograd.tensor import Shape, Tensor, as_tensor
 from probgrad.distributions import Distribution, core_of
 from probgrad.distributions.constraints import Constraint
+from probgrad.distributions.intermediates import intermediates_of
 from probgrad.distributions.transforms import Transform
 from probgrad.replay import scan
 
@@ -116,6 +117,8 @@ class Stacked(Distribution):
         return scan(step, None, (list(self._stacks), rows), self.batch_shape[0])[1]
 
     def log_prob(self, value: Any) -> Tensor:
+        if scored_in_loop := intermediates_of(self, value):
+            return scored_in_loop[0]
         value, rank = as_tensor(value), len(self.shape())
         axis = value.ndim - rank
         if axis < 0 or value.shape[axis] != self.batch_shape[0]:

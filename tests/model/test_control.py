@@ -194,6 +194,23 @@ def test_a_plate_outside_widens_a_vector_carry():
         assert pg.scan(step, np.zeros(2), None, T)[1].shape == (T, 3, 2)
 
 
+def test_a_draw_that_has_saturated_is_scored_from_what_it_was_made_of():
+    def squashed(loc):
+        return dist.TransformedDistribution(dist.Normal(loc, 30.0), dist.transforms.TanhTransform())
+
+    def score(loc):
+        with handlers.trace() as sites, handlers.seed(rng_seed=0):
+            pg.scan(lambda last, _: (pg.sample("x", squashed(loc + 0 * last)), None), 0.0, None, T)
+        assert (abs(sites["x"].value) == 1).any()
+        return sites["x"].log_prob().sum()
+
+    def one_by_one(loc):
+        fn, rng = squashed(loc), np.random.default_rng(0)
+        return sum(fn.log_prob(fn.rsample(rng=rng)) for _ in range(T))
+
+    assert_allclose(pg.value_and_grad(score)(0.5), pg.value_and_grad(one_by_one)(0.5))
+
+
 def smoother(y):
     """A guide that can hold the exact posterior, which is a Markov chain too."""
     rows = pg.param("shift", np.zeros(T)), pg.param("slope", np.zeros(T))
