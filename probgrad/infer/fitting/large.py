@@ -19,6 +19,7 @@ from probgrad.infer.joint.flat import Joint
 from probgrad.infer.joint.structure import find_structure, first_point
 from probgrad.infer.nested.conditional import Structure
 from probgrad.infer.nested.driver import (
+    COSTLY,
     FEWEST_DRAWS,
     Answer,
     Found,
@@ -30,7 +31,6 @@ from probgrad.infer.nested.driver import (
 from probgrad.infer.results.posterior import Posterior
 from probgrad.infer.results.sites import SiteInfo
 
-COSTLY = 1e6  # numbers read by one density, from which the general stages would take many seconds
 MOST_WITHOUT_LOCALS = 1000  # coordinates of a costly density whose whole Hessian is measured
 FURTHER_STARTS = 1e9  # numbers that may be read in climbing from other starts
 # A subsampled model is scored on all its rows up to these sizes. Each value that has a row must fit in memory.

@@ -26,7 +26,9 @@ from probgrad.infer.stages.starts import finite_starts
 
 UNTESTED, WINDOW, MOST_WINDOWS = 3, 3, 20  # iterations with no Metropolis test; then windows that tune the length
 LOW_ACCEPTANCE, HIGH_ACCEPTANCE, POOR_ACCEPTANCE = 0.8, 0.95, 0.7  # lengthen; shorten; lengthen even while sampling
-BLOCK, FIRST_CHECK, MOST_ITERATIONS = 25, 125, 1500
+BLOCK, MOST_ITERATIONS = 25, 1500
+FIRST_CHECK, FIRST_COSTLY_CHECK = 250, 125  # iterations; a cheap density can afford more draws than it needs to pass
+COSTLY = 1e6  # numbers read by one density, from which the general stages would take many seconds
 FEWEST_DRAWS = 1000  # that are stored however large the posterior
 NUMBERS_AT_ONCE = 2**16  # in a block of draws, so that the work on it stays in the cache
 RIVAL = 10.0  # another mode matters unless its log mass is this much lower
@@ -120,7 +122,8 @@ def run_chains(whitening: Whitening, rng: np.random.Generator, count: int) -> An
     runner = Runner(work, chains)
     if not _tune(runner, chains):
         return None
-    storage, due = Storage(nested.dim, max_bytes=max(MAX_BYTES, 8 * FEWEST_DRAWS * nested.dim)), FIRST_CHECK
+    storage = Storage(nested.dim, max_bytes=max(MAX_BYTES, 8 * FEWEST_DRAWS * nested.dim))
+    due = FIRST_COSTLY_CHECK if work.target.cost >= COSTLY else FIRST_CHECK
     while True:
         recent = runner.run(BLOCK, storage).statistics()["accept_prob"][-BLOCK:]
         if recent.mean() < POOR_ACCEPTANCE:
