@@ -25,11 +25,13 @@ def model(school, hours, score=None):
     spread = pg.sample("spread", dist.HalfNormal(1.0).expand([2]).to_event(1))
     correlation = pg.sample("correlation", dist.LKJCholesky(2, 2.0))
     noise = pg.sample("noise", dist.HalfNormal(2.0))
-    with pg.plate("schools", len(pupils)):
+    schools = pg.groups("schools", school)
+    with schools:
         offset = pg.sample("offset", dist.Normal(0.0, 1.0).expand([2]).to_event(1))
         lines = pg.deterministic("lines", typical + spread * (offset @ correlation.T))
     with pg.plate("pupils", len(school)):
-        pg.sample("score", dist.Normal(lines[school, 0] + lines[school, 1] * hours, noise), obs=score)
+        own = lines[schools.index]
+        pg.sample("score", dist.Normal(own[:, 0] + own[:, 1] * hours, noise), obs=score)
 
 
 steps = 6000

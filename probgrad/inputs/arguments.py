@@ -48,6 +48,7 @@ class Arguments:
         self._leaves, self._structure = flatten((tuple(args), dict(kwargs)), is_leaf)
         self._questions = Questions(self._leaves)
         self._dressers: list[tuple[int, Callable[..., Any], slice]] = []  # a leaf's position, `dress` and arrays
+        self._opaque: list[Any] = []  # the leaves that are handed in as they are, until they have joined the key
         self.arrays: list[np.ndarray] = []
         self.weak: list[bool] = []  # whether each came from a Python float, and so adopts the precision that it meets
         self.strides: list[tuple[int, ...] | None] = []  # None for a dense array
@@ -55,7 +56,8 @@ class Arguments:
         for position, leaf in enumerate(self._leaves):
             parts = _parts(self._questions, position)
             if parts is None:
-                key.append(opaque_key(leaf))
+                key.append(None)
+                self._opaque.append(leaf)
                 continue
             key.append(parts.key)
             self._dressers.append(
@@ -67,7 +69,14 @@ class Arguments:
                 self.weak.append(type(leaf) is float or (type(leaf) is Tensor and leaf._weak))
                 self.strides.append(None if array.flags.c_contiguous else array.strides)
                 key.append((array.shape, array.dtype, self.strides[-1], self.weak[-1]))
-        self.key = tuple(key)
+        self._key = tuple(key)
+
+    @property
+    def key(self) -> tuple[Any, ...]:
+        """Arguments that are handed in as they are can be slow to read, so that waits until a key is needed."""
+        if self._opaque:
+            self._key, self._opaque = (*self._key, *map(opaque_key, self._opaque)), []
+        return self._key
 
     @property
     def tensors(self) -> list[Tensor]:

@@ -33,7 +33,10 @@ def factorise(data: Any) -> tuple[tuple[Label, ...], np.ndarray]:
         distinct, index = _factorise_objects(np.fromiter(data, object, len(data)))
     else:
         distinct, index = _factorise_array(np.asanyarray(data))
-    return tuple(map(plain_label, distinct)), np.asarray(index, np.int64)
+    distinct = distinct.tolist() if isinstance(distinct, np.ndarray) and distinct.dtype.kind in "iuU" else distinct
+    return tuple([each if type(each) in (str, int) else plain_label(each) for each in distinct]), np.asarray(
+        index, np.int64
+    )
 
 
 def _factorise_array(array: np.ndarray) -> tuple[Any, np.ndarray]:

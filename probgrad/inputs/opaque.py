@@ -1,8 +1,7 @@
 """Arguments that reach a model as they are, and how to tell whether two calls were given the same."""
 
 from collections import deque
-from collections.abc import Mapping
-from types import ModuleType
+from types import MappingProxyType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -45,7 +44,7 @@ def opaque_key(item: Any, depth: int = DEPTH) -> Any:
 
 def _contents(item: Any) -> list[Any]:
     kind = type(item)
-    if issubclass(kind, Mapping):
+    if issubclass(kind, (dict, MappingProxyType)):  # another mapping, such as an open .npz file, may read from a disk
         return [*item.keys(), *item.values()]
     if issubclass(kind, (list, tuple, set, deque, bytearray)):
         return list(item)

@@ -79,11 +79,17 @@ class regroup(Handler):
         if tuple(labels) != tuple(fitted):
             known = {label: position for position, label in enumerate(fitted)}
             self._positions[name] = np.array([known.get(label, MISSING) for label in labels], np.int64)
-            spelled = {str(label).strip().casefold(): label for label in fitted}
-            for label in (each for each in labels if each not in known):
-                if (similar := spelled.get(str(label).strip().casefold())) is not None:
-                    warn(f"Groups {name!r}: {label!r} is taken for a new group, though the fit has {similar!r}.")
-                    break
+            if unseen := [label for label in labels if label not in known]:
+                _warn_of_respelling(name, unseen, fitted)
+
+
+def _warn_of_respelling(name: str, unseen: Sequence[Label], fitted: Sequence[Label]) -> None:
+    """A label that differs from a fitted one only in case, spaces or type, as "7" from 7, was probably meant for it."""
+    spellings = {str(label).strip().casefold(): label for label in fitted}
+    for label in unseen:
+        if (similar := spellings.get(str(label).strip().casefold())) is not None:
+            warn(f"Groups {name!r}: {label!r} is taken for a new group, though the fit has {similar!r}.")
+            return
 
 
 def _regrouped(positions: Mapping[str, np.ndarray], site: Site, fitted: Tensor) -> Tensor:

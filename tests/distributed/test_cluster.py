@@ -153,6 +153,28 @@ def test_a_misnamed_plate_is_refused(client):
         fit(regression, *chunked(*data()[::2]), plate="data")
 
 
+def test_the_scheduler_keeps_the_workers_of_a_fit_and_only_those_are_asked(client):
+    scheduler, (ours, other) = client.cluster.scheduler, client.nthreads()
+    x, _, y = data()
+    with sharded(regression, client.persist(chunked(x, y, chunks=SIZE), workers=[ours]), {}, "rows", client) as joint:
+        joint.target.log_density(np.zeros((1, 3)))
+        (holder,) = client.who_has(joint.target.shards)[joint.target.shards[0].key]
+        assert joint.target._serving == {holder} and joint.target.cost > SIZE
+        assert scheduler.workers_to_close(n=2) == list({ours, other} - {holder})
+        logged = client.get_worker_logs()
+        joint.target.log_density(np.zeros((1, 3)))
+        assert client.get_worker_logs() == logged
+    assert not [name for name in scheduler.plugins if name.startswith("probgrad")]
+
+
+def test_an_xarray_is_sharded_only_if_dask_holds_its_values(client):
+    xarray, (x, _, y) = pytest.importorskip("xarray"), data()
+    with sharded(regression, [*chunked(x, y), xarray.DataArray(1.0)], {}, "rows", client) as joint:
+        assert len(joint.target.shards) == 4
+    with pytest.raises(TypeError, match=r"'y' is a DataArray.*its \.data"):
+        fit(regression, *chunked(x), xarray.DataArray(*chunked(y)), client=client)
+
+
 def test_a_fit_survives_losing_a_worker(client, monkeypatch):
     x, _, y = data()
     whole_round, rounds, lost = ShardedTarget._round, [], []

@@ -27,12 +27,7 @@ def log_evidence(fitted: FittedModel, rng: np.random.Generator) -> Evidence:
         )
     diagnostics, data = fitted.posterior.diagnostics, fitted.training
     if math.isnan(diagnostics.log_evidence) and data is not None and data.refit is not None:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            again = data.refit(
-                lambda *args, **kwargs: fitted.model(*args, **kwargs), *data.args, seed=rng, **data.kwargs
-            )
-        diagnostics = again.diagnostics
+        diagnostics = data.refit_quietly(fitted.model, rng).diagnostics
     if math.isnan(diagnostics.log_evidence):
         raise ValueError(f"This fit has no estimate of the evidence. {diagnostics}")
     if not diagnostics.quantiles_reliable:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -86,6 +86,9 @@ class _Term:
     entries: np.ndarray  # the flat positions of those that score data
     weights: np.ndarray  # of those entries
 
+    def entry_name(self, position: int) -> str:
+        return entry_name(self.name, np.unravel_index(self.entries[position], self.shape))
+
     def reader(self, entries: np.ndarray) -> Read:
         def read(sites: Trace, given: Values) -> dict[str, Tensor]:
             terms = read_log_likelihood(sites, given)[self.name]
@@ -119,29 +122,48 @@ def cross_validate(
             with suppress(FitError):  # without this row, the posterior is improper
                 pointwise[row], is_sound = _by_refitting(fitted, data, terms[owners[row]], positions[row], rng)
                 refitted.append(row)
-            doubtful += [] if is_sound else [row]
+            if not is_sound:
+                doubtful.append(row)
             bar.advance(1)
 
     names = [name for term in terms for name in term.sites]
-    notes = [f"Refitted without each of {len(refitted)} whose k-hat is near {limit:.2f} or above."] if refitted else []
-    notes += [] if refitted or doubtful else [f"Every k-hat is at most {limit:.2f}, so nothing was refitted."]
+    notes = []
+    if refitted:
+        notes.append(f"Refits were made for {len(refitted)} of them, whose k-hat is near {limit:.2f} or above.")
+    elif not doubtful:
+        notes.append(f"Every k-hat is at most {limit:.2f}, so nothing was refitted.")
     if others := [name for name, each in observed.items() if each.is_factor and name not in names]:
         notes.append(f"The factors {others} count as part of the prior. To score one as data, name it in sites=.")
     complaints = [] if fitted.posterior.diagnostics.quantiles_reliable else [str(fitted.posterior.diagnostics)]
     if doubtful:
-        term = terms[owners[doubtful[0]]]
-        worst = entry_name(term.name, np.unravel_index(term.entries[positions[doubtful[0]]], term.shape))
-        advice = "Raise max_refits." if data.refit else "Only a fit made in this process by probgrad.fit can refit."
-        advice = advice if len(chosen) < len(suspects) else "Their refits were unreliable, or too far from the fit."
-        complaints.append(f"{len(doubtful)} of the estimates cannot be trusted, such as that of {worst}. {advice}")
+        example = terms[owners[doubtful[0]]].entry_name(positions[doubtful[0]])
+        advice = _advice(can_refit=data.refit is not None, is_over_budget=doubtful[0] not in chosen)
+        complaints.append(f"{len(doubtful)} of the estimates cannot be trusted, such as that of {example}. {advice}")
     if complaints:
         warnings.warn(printable(" ".join(complaints)), FitWarning, stacklevel=3)
-    values = None
-    if not any(observed[name].is_factor for name in names):
-        values = np.concatenate([observed[name].value[observed[name].kept].ravel() for name in names], dtype=float)
-    indices = [np.sort(np.array(each, np.intp)) for each in (refitted, doubtful)]
-    p_loo = float(in_sample.sum() - pointwise.sum())
-    return Loo(pointwise, khat, indices[0], indices[1], p_loo, tuple(names), values, (*notes, *complaints))
+    return Loo(
+        pointwise=pointwise,
+        khat=khat,
+        refitted=np.sort(np.array(refitted, np.intp)),
+        doubtful=np.sort(np.array(doubtful, np.intp)),
+        p_loo=float(in_sample.sum() - pointwise.sum()),
+        sites=tuple(names),
+        _data=_values([observed[name] for name in names]),
+        _notes=(*notes, *complaints),
+    )
+
+
+def _advice(can_refit: bool, is_over_budget: bool) -> str:
+    if not can_refit:
+        return "A fit that was loaded or distributed cannot refit them."
+    return "Raise max_refits." if is_over_budget else "Their refits were unreliable, or too far from the fit."
+
+
+def _values(sites: list[Observed]) -> np.ndarray | None:
+    """All the unmasked data as one vector, or None if a factor hides some of them."""
+    if any(site.is_factor for site in sites):
+        return None
+    return np.concatenate([site.value[site.kept].ravel() for site in sites], dtype=np.float64)
 
 
 def _terms(
@@ -232,12 +254,7 @@ def _by_refitting(
 ) -> tuple[float, bool]:
     """The log density of one entry under a fit to all the others, and whether it can be trusted."""
     without = _LeaveOut(term, term.entries[position])(fitted.model)
-    refit: Callable[..., Any] = data.refit  # type: ignore[assignment]
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # its verdict is read below, and any other warning was given by the first fit
-        fit = refit(
-            lambda *args, **kwargs: without(*args, **kwargs), *data.args, seed=rng, progress=False, **data.kwargs
-        )
+    fit = data.refit_quietly(without, rng)
     training = data._replace(guide=fit._fitted.training.guide)
     other = FittedModel(fitted.model, fit._fitted.posterior, training)
 
@@ -247,7 +264,8 @@ def _by_refitting(
 
     left_out = log_densities(other, training)
     value = _log_mean_exp(left_out)
-    estimates = [(np.exp(left_out - value).std() / math.sqrt(len(left_out)) * 3, value)]  # it understates its error
+    error = np.exp(left_out - value).std() / math.sqrt(len(left_out))
+    estimates = [(3 * error, value)]  # a mean that a few draws dominate has a far larger error than it shows
     if term.weights[position] == 1 and not any(info.role == "param" for info in fitted.posterior.sites.values()):
         # The density is then the ratio of the two fits' normalising constants, which has two better estimates.
         whole, part = fitted.posterior.diagnostics, fit.diagnostics
@@ -259,17 +277,17 @@ def _by_refitting(
     return float(value), fit.diagnostics.quantiles_reliable and error <= MAX_REFIT_ERROR
 
 
-def _bridge(left_out: np.ndarray, kept_in: np.ndarray) -> tuple[float, float]:
+def _bridge(left_out: np.ndarray, included: np.ndarray) -> tuple[float, float]:
     """The standard error and value of a row's log predictive density, by Bennett's (1976) acceptance ratio.
 
     Its arguments are the row's log densities at draws from the posteriors without it and with it. Unlike their mean
     under the first alone, this stays accurate when the row is far narrower than its prediction.
     """
-    logs = np.concatenate([left_out, kept_in]) + math.log(len(kept_in) / len(left_out))
+    logs = np.concatenate([left_out, included]) + math.log(len(included) / len(left_out))
     low, high = logs[np.isfinite(logs)].min() - 20, logs.max() + 20
     for _ in range(60):
         value = (low + high) / 2
-        chances = (1 + np.tanh((logs - value) / 2)) / 2  # that each draw is one of `kept_in`
-        low, high = (value, high) if chances.sum() > len(kept_in) else (low, value)
+        chances = (1 + np.tanh((logs - value) / 2)) / 2  # that each draw is one of `included`
+        low, high = (value, high) if chances.sum() > len(included) else (low, value)
     overlap = max(float(chances @ (1 - chances)), 1e-300)
-    return math.sqrt(max(1 / overlap - 1 / len(left_out) - 1 / len(kept_in), 0)), value
+    return math.sqrt(max(1 / overlap - 1 / len(left_out) - 1 / len(included), 0)), value

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
+import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -46,6 +47,17 @@ class Training(NamedTuple):
     guide: Model | None = None  # draws the latents of a subsampled plate, which are too many to store
     is_remote: bool = False  # the data are Dask arrays, to be fetched only when that is asked for
     refit: Callable[..., Any] | None = None  # `probgrad.fit` with this fit's options, which lies in a later layer
+
+    def refit_quietly(self, model: Model, rng: np.random.Generator) -> Any:
+        """A fit of `model` to these data. The caller reads its verdict, and the first fit gave any other warning."""
+
+        def unnamed(*args: Any, **kwargs: Any) -> Any:  # so that no parameter of the model clashes with our keywords
+            return model(*args, **kwargs)
+
+        assert self.refit is not None
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return self.refit(unnamed, *self.args, seed=rng, progress=False, **self.kwargs)
 
     def snapshot(self) -> Training:
         """The same, safe from later edits to the caller's containers, frames and arrays, but for very large ones."""

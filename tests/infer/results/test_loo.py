@@ -43,7 +43,11 @@ def test_loo_refits_the_row_of_extreme_leverage(fit, monkeypatch):
     found, exact = fit.loo(seed=0), exact_loo(X, Y)
     assert_allclose(found.pointwise, exact, atol=0.05)
     assert_allclose([found.elpd, found.se], [exact.sum(), exact.std(ddof=1) * 30**0.5], atol=0.15)
-    assert list(found.refitted) == [0] and found.khat[0] > 0.7 > found.khat[1:].max() and "Refitted" in str(found)
+    assert (
+        list(found.refitted) == [0]
+        and found.khat[0] > 0.7 > found.khat[1:].max()
+        and "Refits were made for 1" in str(found)
+    )
     with pytest.warns(pg.FitWarning, match=r"1 of the estimates.*y\[0\].*max_refits"):
         assert list(fit.loo(max_refits=0).doubtful) == [0]
 
