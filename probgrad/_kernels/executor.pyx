@@ -84,30 +84,46 @@ cdef inline Frame new_frame(void* executor, void* slots, bint threaded) noexcept
     return Frame(<void**>slots, dims, executor, threaded, WORK_BETWEEN_LOOKS, 0)
 
 
-cdef int execute(const Instruction* at, const Instruction* end, Frame* frame) noexcept nogil:
+cdef inline int execute(const Instruction* start, const Instruction* end, Frame* frame) noexcept nogil:
+    cdef Plan once = Plan(1, ALL_ROUNDS, False, 0, 0)
+    return repeat(start, end, frame, &once, 1)
+
+
+cdef int repeat(
+    const Instruction* start, const Instruction* end, Frame* frame, const Plan* plan, Py_ssize_t count,
+) noexcept nogil:
+    """Run instructions [start, end) `count` times, and put the pointers that moved back where they were."""
     cdef void** slots = frame.slots
     cdef const Py_ssize_t* dims = frame.dims
-    cdef int status
-    while at < end:
-        if <size_t>at.entry > CALLBACK:
-            status = (<Entry>at.entry)(slots + at.slot, dims + at.dim)
-        elif at.entry == LOOP:
-            status = loop(at, frame)
-            at += at.span
-        elif at.entry == EXIT:
-            status = EXITED if ((<char*>slots[at.slot])[0] != 0) == dims[at.dim] else OK
-        else:
-            status = call_back(frame.executor, dims[at.dim], slots + at.slot)
-        if status != OK:
-            return status
-        at += 1
-    return OK
+    cdef const Instruction* at
+    cdef Py_ssize_t done = 0
+    cdef int status = OK
+    while done < count and status == OK:
+        at = start
+        while at < end and status == OK:
+            if <size_t>at.entry > CALLBACK:
+                status = (<Entry>at.entry)(slots + at.slot, dims + at.dim)
+            elif at.entry == LOOP:
+                status = loop(at, frame)
+                at += at.span
+            elif at.entry == EXIT:
+                status = EXITED if ((<char*>slots[at.slot])[0] != 0) == dims[at.dim] else OK
+            else:
+                status = call_back(frame.executor, dims[at.dim], slots + at.slot)
+            at += 1
+        advance(slots, plan, 1)
+        done += 1
+        frame.work_left -= plan.work
+        if frame.work_left < 0 and status == OK:
+            status = look_up(frame)
+    advance(slots, plan, -done)
+    return OK if status == EXITED else status
 
 
 cdef inline void advance(void** slots, const Plan* plan, Py_ssize_t times) noexcept nogil:
     cdef const Py_ssize_t* pairs = <const Py_ssize_t*>(plan + 1)
-    cdef Py_ssize_t k
-    for k in range(plan.moving):
+    cdef Py_ssize_t k, moving = plan.moving
+    for k in range(moving):
         slots[pairs[2 * k]] = <char*>slots[pairs[2 * k]] + times * pairs[2 * k + 1]
 
 
@@ -125,19 +141,12 @@ cdef int loop(const Instruction* at, Frame* frame) noexcept nogil:
 
 cdef inline int rounds(const Instruction* at, Frame* frame, Py_ssize_t first, Py_ssize_t count) noexcept nogil:
     cdef const Plan* plan = <const Plan*>(frame.dims + at.dim)
-    cdef Py_ssize_t done = 0
-    cdef int status = OK
-    if first:
-        advance(frame.slots, plan, first)
-    while done < count and status == OK:
-        status = execute(at + 1, at + 1 + at.span, frame)
-        advance(frame.slots, plan, 1)
-        done += 1
-        frame.work_left -= plan.work
-        if frame.work_left < 0 and status == OK:
-            status = look_up(frame)
-    advance(frame.slots, plan, -first - done)
-    return OK if status == EXITED else status
+    if first == 0:
+        return repeat(at + 1, at + 1 + at.span, frame, plan, count)
+    advance(frame.slots, plan, first)
+    cdef int status = repeat(at + 1, at + 1 + at.span, frame, plan, count)
+    advance(frame.slots, plan, -first)
+    return status
 
 
 cdef int look_up(Frame* frame) noexcept nogil:
