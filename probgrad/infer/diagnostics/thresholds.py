@@ -19,7 +19,7 @@ MAX_DIVERGENT = 0.02  # share of the transitions
 MAX_POOL_GAP = 0.1  # between the importance draws and the pool
 MAX_MIXING_GAP = 0.1  # between the two groups of particles, and between two spans of sweeps
 MAX_MEMORY = 0.2  # a correlation with the first sweep, below which the particles may stop early
-MAX_CHAINS_GAP = 0.2  # between chains and a population that did not mix
+MAX_CHAINS_GAP = 0.2  # between chains and the pool, or a population that did not mix
 
 # Tails, as weighted draws show them.
 REMOTE = 4000**0.5  # standard deviations: one draw in 4,000 that lay this far out would hold all the variance

@@ -22,7 +22,7 @@ from probgrad.infer.fitting.staged import explained
 from probgrad.infer.fitting.tuning import Optimum, TunedSVI
 from probgrad.infer.joint.blame import naming_sites
 from probgrad.infer.joint.compiled import CompiledTarget
-from probgrad.infer.joint.flat import BoundModel, Joint, summed_log_density
+from probgrad.infer.joint.flat import BoundModel, Joint, angles_in, summed_log_density
 from probgrad.infer.joint.initialization import init_to_feasible, init_to_median
 from probgrad.infer.joint.latents import find_latents
 from probgrad.infer.prediction.completion import complete
@@ -198,7 +198,9 @@ def by_guide(bound: BoundModel, guide: Model, sites: Trace, optimum: Optimum, op
         diagnostics = replace(diagnostics, second_opinion="none")
     draws = {name: array[rows] for name, array in draws.items()}
     draws = complete(bound, sites, draws, count, worth_storing(infos, count))
-    diagnostics = check_tails(diagnostics, draws, draws.keys() - set(names), options.worth)
+    angles = angles_in(sites)
+    on_a_line = {name: array for name, array in draws.items() if name not in angles}
+    diagnostics = check_tails(diagnostics, on_a_line, draws.keys() - set(names), options.worth)
     return Posterior(draws, (1, count), infos, optimum.params, diagnostics, -optimum.losses)
 
 

@@ -13,7 +13,7 @@ from probgrad.infer.diagnostics.thresholds import MAX_DISAGREEMENT, MAX_LOOSE_DI
 from probgrad.infer.diagnostics.verdict import RAISE_MAX_STEPS, Diagnostics
 from probgrad.infer.fitting.options import Options
 from probgrad.infer.fitting.staged import run_on
-from probgrad.infer.joint.flat import Joint
+from probgrad.infer.joint.flat import Joint, angles_in
 
 ADVICE = {
     "svi": "Leave out guide=, or constrain the sites so that one mode remains.",
@@ -40,8 +40,8 @@ def check_draws(diagnostics: Diagnostics, joint: Joint, target: Target, draws: D
     diagnostics = replace(diagnostics, **{field: getattr(witness, field) for field in kept})
 
     if witness.quantiles_reliable or witness.ess >= MIN_WITNESS_ESS:
-        latents = joint.constrain(result.draws)
-        theirs, ours = as_columns(latents), as_columns({name: draws[name] for name in latents})
+        latents, draws = (_comparable(joint, each) for each in (joint.constrain(result.draws), draws))
+        theirs, ours = as_columns(latents), as_columns(draws)
         heavy = np.repeat(
             [name in witness.heavy_tailed for name in latents], [each[0].size for each in latents.values()]
         )
@@ -57,3 +57,11 @@ def check_draws(diagnostics: Diagnostics, joint: Joint, target: Target, draws: D
     for site in witness.heavy_tailed:
         diagnostics = diagnostics.with_heavy_tail(site, witness.worst_site)
     return diagnostics
+
+
+def _comparable(joint: Joint, draws: Draws) -> Draws:
+    """The draws of the continuous latents, with each angle as a point on the circle."""
+    angles = angles_in(joint.sites)
+    return {latent.name: draws[latent.name] for latent in joint.latents} | {
+        name: np.stack([np.cos(draws[name]), np.sin(draws[name])], axis=-1) for name in angles
+    }

@@ -18,7 +18,7 @@ from probgrad.infer.diagnostics.verdict import (
 )
 from probgrad.infer.fitting.options import Options
 from probgrad.infer.joint.centring import best_form
-from probgrad.infer.joint.flat import Joint, no_starting_point
+from probgrad.infer.joint.flat import Joint, angles_in, no_starting_point
 from probgrad.infer.joint.prior import prior_of
 from probgrad.infer.prediction.completion import complete
 from probgrad.infer.results.posterior import Posterior
@@ -26,6 +26,7 @@ from probgrad.infer.results.sites import SiteInfo, describe_sites, worth_storing
 from probgrad.infer.stages.driver import Result, run_stages
 from probgrad.infer.stages.failures import ImproperPosteriorError, NoStartingPointError
 
+LONG_RUN_NUMBERS = 2**21  # up to which all the draws of the chains are checked, and not only those to be stored
 SIMPLIFY = "If the posterior has several modes, constrain the sites so that one remains; otherwise try tighter priors."
 ADVICE: dict[Cause, str] = {
     "": "",
@@ -54,9 +55,14 @@ def by_stages(
         diagnostics = Diagnostics("exact", True, log_evidence=evidence, log_evidence_se=0.0)
         return in_sites(joint, {}, (1, options.num_draws), diagnostics, np.empty(0), options, infos)
     result = run_on(target, joint, options)
-    posterior = at_points(
-        joint, _thinned(result.chains, options.num_draws), result.diagnostics, result.trace, options, infos
-    )
+    diagnostics, usual = result.diagnostics, options.budget.policy.batch_size
+    if diagnostics.stage == "hmc" and usual < len(result.draws) <= LONG_RUN_NUMBERS // joint.dim:
+        # A long run shows a tail that the draws which are stored may not.
+        latents = {
+            name: each for name, each in joint.constrain(result.draws).items() if name not in angles_in(joint.sites)
+        }
+        diagnostics = check_tails(diagnostics, latents, (), len(result.draws) / usual)
+    posterior = at_points(joint, _thinned(result.chains, options.num_draws), diagnostics, result.trace, options, infos)
     statistics = {name: _thinned(each, options.num_draws).ravel() for name, each in result.statistics.items()}
     return posterior._replace(sample_stats=statistics)
 
@@ -109,7 +115,7 @@ def in_sites(
     draws = complete(joint.bound, joint.sites, latents, count, worth_storing(infos, count))
     # Weighted draws from far out have judged the tails of the latents already, and better than these draws can.
     is_pooled = diagnostics.stage == "importance" and joint.dim <= options.budget.policy.max_cauchy_dim
-    judged = latents.keys() if is_pooled or diagnostics.stage == "mixture" else ()
+    judged = latents.keys() if is_pooled or diagnostics.stage == "mixture" else angles_in(joint.sites)
     unseen = {name: array for name, array in draws.items() if name not in judged}
     diagnostics = check_tails(diagnostics, unseen, draws.keys() - latents.keys(), options.worth)
     diagnostics = replace(diagnostics, advice=diagnostics.advice or _advice(diagnostics, options))

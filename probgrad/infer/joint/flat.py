@@ -12,6 +12,7 @@ import numpy as np
 
 from probgrad.autograd.context import Bookmark, current_generator
 from probgrad.autograd.tensor import Tensor, wrap
+from probgrad.distributions import constraints
 from probgrad.infer.arrays import Draws, entry_name
 from probgrad.infer.density.work import FAR_FAULTS
 from probgrad.infer.diagnostics.thresholds import MAX_ROUNDED
@@ -61,6 +62,12 @@ class BoundModel:
         """What sums out the marked sites that have no `values`, if `sites`, from an ordinary run, has any."""
         marked = any(site.is_latent and is_enumerated(site) and name not in values for name, site in sites.items())
         return Enumeration(self, (), {}, values) if marked else None
+
+
+def angles_in(sites: Trace) -> set[str]:
+    """The sites on a circle. Their values jump at the seam, so their moments and tails mean nothing."""
+    latents = (site for site in sites.values() if site.is_latent)
+    return {site.name for site in latents if constraints.entrywise(site.fn.support) is constraints.circular}
 
 
 def summed_log_density(sites: Trace, enumeration: Enumeration | None) -> Tensor:

@@ -18,7 +18,7 @@ from probgrad.infer.density.prior import Prior
 from probgrad.infer.density.work import FAR_FAULTS, forgiving
 from probgrad.infer.diagnostics.columns import site_at
 from probgrad.infer.joint.edges import log_prob_of_coordinates
-from probgrad.infer.joint.flat import Joint
+from probgrad.infer.joint.flat import Joint, angles_in
 from probgrad.infer.joint.latents import constrain, is_identity
 from probgrad.model.density import total
 from probgrad.model.handlers import Trace, trace
@@ -55,8 +55,11 @@ class ModelPrior(Prior):
         super().__init__(joint.dim)
         self.joint = joint
         sizes = [latent.start.size for latent in joint.latents]
-        self._drawn = [latent.name for latent in joint.latents if _can_draw(joint.sites[latent.name].fn)]
-        self._constrained = [latent.name for latent in joint.latents if not is_identity(latent.transform)]
+        # An angle's two coordinates describe it better than its value does, and a draw of it would not give both.
+        angles = angles_in(joint.sites)
+        latents = [latent for latent in joint.latents if latent.name not in angles]
+        self._drawn = [latent.name for latent in latents if _can_draw(joint.sites[latent.name].fn)]
+        self._constrained = [latent.name for latent in latents if not is_identity(latent.transform)]
         self._example = {name: joint.sites[name].value.numpy()[None] for name in self._constrained}
         self._width = 1 + sum(each.size for each in self._example.values())
         self.flat = np.repeat([latent.name not in self._drawn for latent in joint.latents], sizes)

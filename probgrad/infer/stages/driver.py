@@ -13,7 +13,7 @@ from probgrad.infer.density.prior import Prior
 from probgrad.infer.density.target import Target
 from probgrad.infer.density.work import Budget, Spent, Work
 from probgrad.infer.diagnostics import thresholds
-from probgrad.infer.diagnostics.moments import Moments, WeightedDraws
+from probgrad.infer.diagnostics.moments import Moments, WeightedDraws, squashed
 from probgrad.infer.diagnostics.verdict import Diagnostics, check_weights
 from probgrad.infer.mcmc.automatic import run_chains
 from probgrad.infer.mcmc.forms import Form
@@ -163,7 +163,9 @@ class _Ladder:
         if modes.symmetry is not None:
             diagnostics = replace(diagnostics, notes=modes.symmetry.describe(self.prior.name_of(modes.symmetry.column)))
         has_labels = modes.symmetry is not None and modes.symmetry.kind == "labels"
-        if not searched and (has_labels or len(modes.fits) >= self.policy.max_modes):
+        # Chains start in each of the modes, so they are not called mixed unless those are one mode after all.
+        is_unsure = not searched and diagnostics.stage != "hmc"
+        if is_unsure and (has_labels or len(modes.fits) >= self.policy.max_modes):
             diagnostics = diagnostics.failed("missed_mass", "the posterior may have more modes than were found")
         if has_labels and not diagnostics.quantiles_reliable:
             diagnostics = replace(diagnostics, cause="switched_labels")
@@ -258,12 +260,7 @@ class _Ladder:
         if samples is None:
             return None
         diagnostics = replace(self._named(*samples.judge()), khat=self.batch.weights.khat)
-        if census is not None:
-            gaps = census.gaps_from(self.prior.evaluate(samples.draws.reshape(-1, work.dim))[1])
-            if gaps.max() > thresholds.MAX_CHAINS_GAP:
-                reason = f"the chains and the particles differ by {gaps.max():.2f} standard deviations"
-                diagnostics = diagnostics.failed("missed_mass", reason, worst_site=self._widest(gaps))
-            diagnostics = self._with_tails(diagnostics, census.heavy)
+        diagnostics = self._against_others(diagnostics, samples.draws.reshape(-1, work.dim))
         # Chains give no evidence of their own, but weights too uneven for moments can still give one number.
         source = census or self.batch
         is_sound = (
@@ -274,6 +271,23 @@ class _Ladder:
         return Answer(
             samples.draws.swapaxes(0, 1), diagnostics, {name: each.T for name, each in samples.statistics.items()}
         )
+
+    def _against_others(self, diagnostics: Diagnostics, points: Array) -> Diagnostics:
+        """Chains must show whatever mass the population found or, failing that, the pool of a batch that passed."""
+        if self.census is not None:
+            diagnostics = self._with_tails(diagnostics, self.census.heavy)
+            features, others, heavy = self.census.states.features, self.census.weighted, self.census.heavy
+        elif self.modes.prior_draws is not None and self.batch.weights.passed:
+            features, others = self._pool.draws.features, WeightedDraws(self._pool.draws.features, self._pool.weights)
+            heavy = others.kurtosis > thresholds.LONG_TAILED
+        else:
+            return diagnostics
+        own = self.prior.evaluate(points)[1]
+        gaps = Moments.of(squashed(features, heavy, own), others.shares).gaps(Moments.of(squashed(own, heavy, own)))
+        if gaps.max() <= thresholds.MAX_CHAINS_GAP:
+            return diagnostics
+        reason = f"the chains differ by {gaps.max():.2f} standard deviations from draws that were made in another way"
+        return diagnostics.failed("missed_mass", reason, worst_site=self._widest(gaps))
 
     def _widest(self, gaps: Array) -> str:
         return self.prior.name_of(int(gaps.argmax()))

@@ -9,7 +9,7 @@ from probgrad.infer.density.prior import Prior
 from probgrad.infer.density.work import Work
 from probgrad.infer.diagnostics.moments import Moments
 from probgrad.infer.diagnostics.symmetry import Symmetry, find_symmetry
-from probgrad.infer.stages.climbers import find_strays
+from probgrad.infer.stages.climbers import explore
 from probgrad.infer.stages.failures import reject_improper
 from probgrad.infer.stages.fixed_draws import GaussianFit, fit_gaussians
 from probgrad.infer.stages.mean_field import as_candidate, fit_mean_fields, with_correlations
@@ -50,10 +50,13 @@ def find_modes(work: Work, rng: np.random.Generator, prior: Prior | None) -> Mod
     draws = Reference(work, prior).draw(rng)
     fits, peaks = _from_starts(work, rng, finite_starts(work, rng, draws.likeliest(work.policy.prior_starts)))
     work.stage = "screen"
+    centre = fits[0].gaussian.mean[None]
+    if np.isfinite(work.log_density(centre)[0]) and not np.isfinite(prior.evaluate(centre)[0][0]):
+        return Modes(fits)  # the prior cannot be scored by itself
     if prior.flat.any():
         draws = Reference(work, prior, fits[0].gaussian).draw(rng)
-    strays = find_strays(work, rng, draws, fits[0].gaussian)
-    is_rugged = peaks >= RUGGED or (len(strays) > 0 and work.exhausted)
+    strays, ripples = explore(work, rng, draws, fits[0].gaussian)
+    is_rugged = max(peaks, 1) + ripples >= RUGGED or (len(strays) > 0 and work.exhausted)
     if len(strays) and not work.exhausted:
         best, candidates = fits[0], find_candidates(work, rng, strays)
         heights = work.log_density(np.vstack([best.gaussian.mean, strays]))
@@ -75,7 +78,8 @@ def _from_starts(work: Work, rng: np.random.Generator, starts: Array) -> tuple[l
 
 def _proper(work: Work, rng: np.random.Generator, fits: list[GaussianFit]) -> list[GaussianFit]:
     if not work.exhausted:
-        reject_improper(work, rng, fits[0].gaussian)
+        with work.far_afield():
+            reject_improper(work, rng, fits[0].gaussian)
     return fits
 
 

@@ -40,4 +40,4 @@ def pool_draws(work: Work, rng: np.random.Generator, batch: Batch, prior_draws: 
         np.nan_to_num(sources, nan=-np.inf) + np.log(np.divide(counts, sum(counts)))[:, None]
     )
     evidence = Evidence.of(np.r_[log_ratios, np.full(sum(counts) - len(draws), -np.inf)])
-    return Pool(draws, np.exp(log_ratios - log_ratios.max(initial=-np.inf)), np.nan_to_num(near.features), evidence)
+    return Pool(draws, np.exp(log_ratios - log_ratios.max(initial=-np.inf)), near.features, evidence)

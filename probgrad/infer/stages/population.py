@@ -45,11 +45,6 @@ class Census:
     def mixed(self) -> bool:
         return bool(self.gaps.max() <= thresholds.MAX_MIXING_GAP)
 
-    def gaps_from(self, features: Array) -> Array:
-        """From equally weighted draws with these `features`. Heavy-tailed ones are compared by their quantiles."""
-        ours, theirs = (squashed(each, self.heavy, features) for each in (self.states.features, features))
-        return Moments.of(ours, self.weighted.shares).gaps(Moments.of(theirs))
-
 
 def run_population(work: Work, rng: np.random.Generator, pool: Pool, prior_draws: PriorDraws) -> Census | None:
     """The last census that was taken, or None if the steps ran out before the first."""
@@ -69,14 +64,16 @@ def run_population(work: Work, rng: np.random.Generator, pool: Pool, prior_draws
     moments = Moments.of(np.vstack([each.draws.features for each in sources]), np.concatenate(masses))
     particles = Scored.joined([each.resampled(rng, moments, count) for each, count in zip(sources, groups)])
 
-    history, census = [Scored.joined([particles])], None
-    while len(history) <= CHECKS[-1] and work.step():
+    first, census = particles.copy(), None
+    history: list[Scored] = []
+    for sweeps in range(1, CHECKS[-1] + 1):
+        if not work.step():
+            break
         sweeper.sweep(particles, groups, partial(_log_target, 1.0, moments))
-        history.append(Scored.joined([particles]))
-        if (sweeps := len(history) - 1) in CHECKS:
-            jumps = np.concatenate(sweeper.jump_ratios[-sweeps:])
-            census = _take_census(work, rng, history[-(sweeps // 2) :], moments, size, jumps)
-            if _is_final(census, sweeps, history[0], particles) or work.values - began > allowance:
+        history = [*history, particles.copy()][-((sweeps + 1) // 2) :]
+        if sweeps in CHECKS:
+            census = _take_census(work, rng, history, moments, size, np.concatenate(sweeper.jump_ratios[-sweeps:]))
+            if _is_final(census, sweeps, first, particles) or work.values - began > allowance:
                 break
     return census
 

@@ -13,6 +13,7 @@ from probgrad.infer.stages.importance import log_standard
 
 FLAT_DOF = 3.0
 FLAT_WIDTH = 100.0  # posterior standard deviations; a tenth of this can cut a long ridge short
+LARGEST_FEATURE = 1e150  # so that squares stay finite
 FEWEST_VALID = 200  # draws, short of which more are tried
 
 
@@ -34,6 +35,9 @@ class Scored:
     def __setitem__(self, rows: np.ndarray, other: "Scored") -> None:
         for array, new in zip(vars(self).values(), vars(other).values()):
             array[rows] = new
+
+    def copy(self) -> "Scored":
+        return Scored.joined([self])
 
     @classmethod
     def joined(cls, parts: Sequence["Scored"]) -> "Scored":
@@ -69,8 +73,8 @@ class Reference:
         priors, features = self.prior.evaluate(points)
         squares = np.square((points[:, self.prior.flat] - self.centre) / self.scale)
         priors = priors + log_standard(squares, 1, FLAT_DOF).sum(axis=1) - np.log(self.scale).sum()
-        valid = np.isfinite(priors + np.einsum("ij,ij->i", features, features))
-        return Scored(points, np.where(valid, values, -np.inf), priors, features)
+        values = np.where(np.isfinite(priors), values, -np.inf)
+        return Scored(points, values, priors, np.nan_to_num(features.clip(-LARGEST_FEATURE, LARGEST_FEATURE), copy=False))
 
     def draw(self, rng: np.random.Generator) -> "PriorDraws":
         """As many scored draws as the policy affords, or more if few of those are valid."""

@@ -27,7 +27,8 @@ class Candidate(NamedTuple):
 def finite_starts(work: Work, rng: np.random.Generator, likely: Array | None = None) -> Array:
     """Points with a finite value and gradient: the origin, draws from Uniform(-2, 2), and any `likely` prior draws."""
     likely = np.empty((0, work.dim)) if likely is None else likely
-    likely = likely[np.isfinite(work.value_and_grad(likely)[0])]
+    with work.far_afield():
+        likely = likely[np.isfinite(work.value_and_grad(likely)[0])]
     count = work.policy.num_starts - len(likely) // 2
     pairs = mirrored(rng.uniform(-2, 2, (count // 2, work.dim)))  # in opposite pairs, as modes often differ by a sign
     points = np.vstack([np.zeros(work.dim), pairs])[:count]
@@ -47,7 +48,8 @@ def finite_starts(work: Work, rng: np.random.Generator, likely: Array | None = N
 
 def find_candidates(work: Work, rng: np.random.Generator, starts: Array) -> list[Candidate]:
     """One candidate per distinct run, best first."""
-    ascents = maximise_each(work, work.value_and_grad, starts, 200, 1e-4)
+    with work.far_afield():
+        ascents = maximise_each(work, work.value_and_grad, starts, 200, 1e-4)
     z = mirrored(rng.standard_normal((8, work.dim)))
     surprise = 0.5 * (np.sum(z**2, axis=1) - work.dim)  # -log q, less its mean: it cancels most of a score's noise
     peaks: list[DenseGaussian] = []
