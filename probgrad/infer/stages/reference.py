@@ -74,7 +74,9 @@ class Reference:
         squares = np.square((points[:, self.prior.flat] - self.centre) / self.scale)
         priors = priors + log_standard(squares, 1, FLAT_DOF).sum(axis=1) - np.log(self.scale).sum()
         values = np.where(np.isfinite(priors), values, -np.inf)
-        return Scored(points, values, priors, np.nan_to_num(features.clip(-LARGEST_FEATURE, LARGEST_FEATURE), copy=False))
+        return Scored(
+            points, values, priors, np.nan_to_num(features.clip(-LARGEST_FEATURE, LARGEST_FEATURE), copy=False)
+        )
 
     def draw(self, rng: np.random.Generator) -> "PriorDraws":
         """As many scored draws as the policy affords, or more if few of those are valid."""
