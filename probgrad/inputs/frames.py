@@ -135,6 +135,9 @@ class Labelled(StandIn, Tensor):
     def values(self) -> Tensor:
         return alias(self, None)
 
+    def _unlabelled(self) -> Tensor:
+        return self.values
+
     def to_numpy(self, dtype: Any = None, copy: bool = False, **options: Any) -> Any:
         if options:
             return self._origin.real().to_numpy(**options, **({} if dtype is None else {"dtype": dtype}))
@@ -245,7 +248,7 @@ class Labelled(StandIn, Tensor):
         return self._arithmetic(operator.matmul if ufunc is np.matmul else ufunc, *inputs)
 
     def _arithmetic(self, function: Callable[..., Any], *operands: Any) -> Any:
-        if any(map(_may_be_latent, operands)):
+        if any(map(may_be_latent, operands)):
             return function(*map(_plain, operands))
         operands = tuple(_dress(each) if has_labels(each) else each for each in operands)
         labelled = [each for each in operands if isinstance(each, Labelled)]
@@ -281,7 +284,7 @@ class Named(Labelled):
     def _statistic(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
         has_axis = self.ndim == 1 or args or "axis" in kwargs
         is_the_same = name in ("all", "any") and self.dtype == bool and has_axis
-        if not is_the_same and not any(map(_may_be_latent, args)):
+        if not is_the_same and not any(map(may_be_latent, args)):
             with suppress(TypeError, ValueError):  # arguments that only NumPy takes, such as keepdims
                 with recording(None):
                     answer = self._ask(name)(*args, **kwargs)
@@ -385,7 +388,7 @@ def _is_labelled(x: Any) -> bool:
     return isinstance(x, Labelled) or has_labels(x)
 
 
-def _may_be_latent(x: Any) -> bool:
+def may_be_latent(x: Any) -> bool:
     """Any plain tensor may be, except one that stands for a Python float."""
     return isinstance(x, Tensor) and not isinstance(x, Labelled) and (x.ndim > 0 or not x._weak or is_taped(x))
 

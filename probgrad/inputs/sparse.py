@@ -12,8 +12,8 @@ import numpy as np
 
 from probgrad.autograd.context import MODE
 from probgrad.autograd.convert import to_array
-from probgrad.autograd.tensor import Shape, Tensor, as_tensor, is_taped, wrap
-from probgrad.inputs.frames import undress
+from probgrad.autograd.tensor import Shape, Tensor, as_tensor, wrap
+from probgrad.inputs.frames import may_be_latent, undress
 from probgrad.inputs.parts import Parts
 from probgrad.ops.indexing import scatter_add
 from probgrad.ops.logic import where
@@ -66,7 +66,10 @@ class Sparse(Tensor):
         return f"<{self._kind.__name__} of shape {self._shape}, as a tensor>"
 
     def __getattribute__(self, name: str) -> Any:
-        return getattr(self._real(), name) if name in _SCIPYS_OWN else object.__getattribute__(self, name)
+        if name not in _SCIPYS_OWN:
+            return object.__getattribute__(self, name)
+        # The dense form of a minibatch gives the same answers, except that the old classes always keep two axes.
+        return getattr(self.toarray() if self._is_by_row and not self._is_old_class else self._real(), name)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__") or not (hasattr(self._kind, name) or name in ("data", "indices", "indptr")):
@@ -77,6 +80,11 @@ class Sparse(Tensor):
     def _is_by_row(self) -> bool:
         """Whether `values` has a row of its own for each row of the matrix, as that of a minibatch has."""
         return self._values.ndim == 2
+
+    @property
+    def _is_old_class(self) -> bool:
+        """Whether it is a `csr_matrix` or the like, and not a `csr_array`."""
+        return issubclass(self._kind, sys.modules["scipy.sparse"].spmatrix)
 
     def toarray(self) -> Tensor:
         recorder = MODE.get().recorder  # spelling it out is done by ops, which each new recording must contain
@@ -99,6 +107,15 @@ class Sparse(Tensor):
         rows = np.broadcast_to(self._rows(), self._values.shape).ravel()
         flat = self._values.ravel(), self._columns.ravel, rows
         return Sparse(self._shape[::-1], *flat, self._kind, lambda: self._real().T)  # type: ignore[arg-type]
+
+    def transpose(self, *axes: Any) -> Tensor:
+        return super().transpose(*axes) if axes else self.T
+
+    def reshape(self, *shape: Any, **options: Any) -> Tensor:
+        stays_sparse = np.size(shape) == 2 and not self._is_by_row
+        return (
+            as_sparse(self._real().reshape(*shape, **options)) if stays_sparse else super().reshape(*shape, **options)
+        )
 
     def __matmul__(self, other: Any) -> Any:
         if isinstance(other, Sparse) or is_sparse(other):
@@ -132,20 +149,29 @@ class Sparse(Tensor):
             return self @ inputs[1] if inputs[0] is self else self.__rmatmul__(inputs[0])
         return super().__array_ufunc__(ufunc, method, *inputs, **kwargs)
 
-    def _by_scipy(self, name: str, other: Any) -> Any:
-        answer = getattr(self._real(), name)(other._real() if isinstance(other, Sparse) else undress(other))
+    def _by_scipy(self, name: str, *others: Any) -> Any:
+        answer = getattr(self._real(), name)(
+            *[each._real() if isinstance(each, Sparse) else undress(each) for each in others]
+        )
         return as_sparse(answer) if is_sparse(answer) else answer
 
-    def _arithmetic(self, name: str, other: Any) -> Any:
-        """SciPy keeps the result sparse where it can, so it answers unless `other` may be a latent."""
-        is_matrix = issubclass(self._kind, sys.modules["scipy.sparse"].spmatrix)
-        if is_matrix and name in ("__mul__", "__rmul__") and np.ndim(other):  # the old classes mean a product by *
-            return self @ other if name == "__mul__" else self.__rmatmul__(other)
-        if type(other) is Tensor and not (other._weak and not is_taped(other)):
-            return getattr(self.toarray(), name)(other)
-        if self._is_by_row:
-            return getattr(self.toarray(), name)(other)
-        return self._by_scipy(name, other)
+    def _arithmetic(self, name: str, *others: Any) -> Any:
+        """SciPy keeps a result sparse where it can, so it answers unless this is a minibatch or meets a latent."""
+        if name in ("__mul__", "__rmul__") and self._is_old_class and np.ndim(others[0]):  # there * is a product
+            return self @ others[0] if name == "__mul__" else self.__rmatmul__(others[0])
+        if not (self._is_by_row or any(may_be_latent(each) for each in others if not isinstance(each, Sparse))):
+            return self._by_scipy(name, *others)
+        if name in ("__mul__", "__rmul__", "__truediv__") and not np.ndim(others[0]) and not may_be_latent(others[0]):
+            values = getattr(self._values, name)(*others)
+            return Sparse(
+                self._shape,
+                values,
+                self._rows,
+                self._columns,
+                self._kind,
+                lambda: self._by_scipy(name, *others)._real(),
+            )
+        return getattr(self.toarray(), name)(*others)
 
     def __getitem__(self, key: Any) -> Any:
         if self._is_by_row:
@@ -154,8 +180,24 @@ class Sparse(Tensor):
         return as_sparse(answer) if is_sparse(answer) else answer
 
 
-for _name in ("add", "radd", "sub", "rsub", "mul", "rmul", "truediv", "gt", "lt", "ne"):
-    setattr(Sparse, f"__{_name}__", lambda self, other, name=f"__{_name}__": self._arithmetic(name, other))
+for _name in (
+    "add",
+    "radd",
+    "sub",
+    "rsub",
+    "mul",
+    "rmul",
+    "truediv",
+    "pow",
+    "neg",
+    "abs",
+    "gt",
+    "ge",
+    "lt",
+    "le",
+    "ne",
+):
+    setattr(Sparse, f"__{_name}__", lambda self, *others, name=f"__{_name}__": self._arithmetic(name, *others))
 
 
 class _Compressed(Sparse):

@@ -29,6 +29,7 @@ W, ROWS = RNG.normal(size=(4, 4)), np.array([5, 0, -2, 5])
         lambda x, w, rows: x[rows] @ w,
         lambda x, w, rows: x[rows, :].T @ w + np.log1p(x[rows]),
         lambda x, w, rows: (2 * x / 3).dot(w) + np.asarray(x.sum(axis=0)).ravel(),
+        lambda x, w, rows: (x[rows] / 3) @ w - (-x + x.transpose().T).reshape(4, 9) @ np.ones((9, 4)),
     ],
 )
 def test_products_and_their_gradients_are_those_of_the_dense_matrix(kind, product):
