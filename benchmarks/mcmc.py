@@ -25,7 +25,7 @@ from pathlib import Path
 
 import numpy as np
 
-DRAWS, SHORT_DRAWS = 1000, 300  # of warm-up, and as many again after it
+DRAWS, SHORT_DRAWS = 1000, 200  # of warm-up, and as many again after it
 IN_PYMC = ("regression", "varying_slopes", "item_response", "diamonds", "radon_mn_centered", "irt_2pl")
 
 

@@ -32,11 +32,24 @@ def best_form(joint: Joint, target: Target, point: Array) -> Form:
     """The form in which to start sampling `joint`, whose own density is `target`. It must be finite at `point`."""
     # Any other target is computed elsewhere, from more rows than `joint` has.
     sites = find_scaled_sites(joint, point) if isinstance(target, CompiledTarget) else []
-    return Centring(joint, sites) if sites else Form(target, joint.constrain, _sizes(joint))
+    if any(site.multiplier is None for site in sites):
+        return Centring(joint, sites)
+    return _NonCentred(target, joint, sites) if sites else Form(target, joint.constrain, _sizes(joint))
 
 
 def _sizes(joint: Joint) -> list[int]:
     return [latent.start.size for latent in joint.latents]
+
+
+class _NonCentred(Form):
+    """A model that is written as `Centring` starts. It needs no new programs until it is first refitted."""
+
+    def __init__(self, target: Target, joint: Joint, sites: Sequence[ScaledSite]) -> None:
+        super().__init__(target, joint.constrain, _sizes(joint))
+        self._joint, self._sites = joint, sites
+
+    def refitted(self, draws: Array) -> Centring:
+        return Centring(self._joint, self._sites).refitted(draws)
 
 
 class Centring(Form):

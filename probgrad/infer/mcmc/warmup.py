@@ -1,5 +1,6 @@
 """The warm-up: windows of growing length, after each of which the chains get a better form, metric and step size."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,7 +17,9 @@ LAST_SHARE = 0.12  # of the warm-up, which only settles the step size
 LAST_LEAST = 20  # iterations
 FIRST_DEPTH = 5  # of the first window's orbits. Until there is a metric, many short orbits teach more than one long one
 REMEMBERED = 0.6  # the share of the draws so far that an update uses: the latest
-FORM_DRAWS = 128
+FORM_DRAWS = 128  # that a form is fitted to
+FAIR_TRIAL = 60  # iterations, after which long orbits are not just the want of a metric
+SHORT_ORBIT = 12  # gradients
 
 
 @dataclass(frozen=True)
@@ -55,13 +58,16 @@ def warm_up(runner: Runner, chains: NutsChains, iterations: int, tuning: Tuning)
 def adapt(chains: NutsChains, path: Storage, start: int, tuning: Tuning) -> None:
     """Fit the form and then the metric to the draws in `path` from iteration `start` on."""
     count = max(draws_wanted(path.dim) // path.chains, 4)
-    learn_from(chains, path.read(iterations=path.spread(count, start)), tuning)
+    # Leaving the posterior's own form takes new programs, which are not worth recording while the orbits are short.
+    is_slow = path.iterations >= FAIR_TRIAL and path.statistics()["num_steps"][path.kept][start:].mean() > SHORT_ORBIT
+    reform = is_slow or chains.form.target is not chains.work.target
+    learn_from(chains, path.read(iterations=path.spread(count, start)), tuning, reform)
 
 
-def learn_from(chains: NutsChains, draws: Array, tuning: Tuning) -> None:
+def learn_from(chains: NutsChains, draws: Array, tuning: Tuning, reform: bool = True) -> None:
     """Fit the form and then the metric to `draws` (iterations, chains, D), in the posterior's own coordinates."""
-    form = chains.form.refitted(draws[:: -(-draws.shape[0] * draws.shape[1] // FORM_DRAWS)])
-    if form is not chains.form:
+    few = draws[:: math.ceil(draws.shape[0] * draws.shape[1] / FORM_DRAWS)]
+    if reform and (form := chains.form.refitted(few)) is not chains.form:
         chains.change_form(form)
     points = chains.form.from_model(draws.reshape(-1, draws.shape[2]))
     values, gradients = chains.evaluate(chains.form, points)

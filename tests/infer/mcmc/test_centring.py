@@ -11,6 +11,7 @@ from probgrad.infer import MCMC, NUTS
 from probgrad.infer.joint.centring import Centring, best_form
 from probgrad.infer.joint.compiled import CompiledTarget
 from probgrad.infer.joint.flat import BoundModel, Joint
+from probgrad.infer.mcmc.forms import Form
 
 TRIANGLE = np.array([[1.0, 0.0], [0.6, 0.8]])
 PRIORS = {
@@ -61,10 +62,9 @@ MODELS = {name: hierarchy(prior) for name, prior in PRIORS.items()} | {
 @pytest.mark.parametrize("name", MODELS)
 def test_a_form_is_the_same_posterior(name):
     form, own = form_of(MODELS[name])
-    assert isinstance(form, Centring)
     rng, dim = np.random.default_rng(0), own.dim
     form, v = form.refitted(rng.normal(size=(20, 1, dim))), rng.normal(size=(1, dim))
-    assert all(np.all(each) for each in form.target.shared)
+    assert isinstance(form, Centring) and all(np.all(each) for each in form.target.shared)
     x, steps = form.to_model(v), 1e-6 * np.eye(dim)
     assert_allclose(form.from_model(x), v, atol=1e-10)
     jacobian = (form.to_model(v + steps) - form.to_model(v - steps)) / 2e-6
@@ -113,7 +113,7 @@ class Clipped(dist.Normal):
     ],
 )
 def test_other_sites_are_left_as_written(model):
-    assert not isinstance(form_of(model)[0], Centring)
+    assert type(form_of(model)[0]) is Form
 
 
 @pytest.mark.parametrize(("spread", "is_centred"), [(1.1, True), (30.0, False)])
