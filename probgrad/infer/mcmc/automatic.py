@@ -23,7 +23,7 @@ FIRST_DRAWS = 1000  # before the first check
 GROWTH = 1.4  # of the draws, from one check to the next
 TARGET_ACCEPTS = 0.85, 0.95, 0.99  # at first, and after each run that diverged
 RETUNING = 40  # iterations that settle the step size for another attempt
-SLOW_SHARE = 0.05  # chains with a smaller share of effective draws are worth a longer warm-up
+SLOW_START = 0.1  # chains that have less than this share of the ESS that they need are worth a longer warm-up
 CHEAP = 4e9  # in the units of `Target.cost`: a second or two, which buys all the draws that were asked for
 AFFORDABLE = 2e10  # ... and what is worth spending on more precision than the check demands
 SUSPECTS = 8
@@ -77,13 +77,12 @@ def _sample(runner: Runner, chains: NutsChains, num_draws: int, impatient: bool)
     before, price = work.gradients, step_cost(work.dim, chains.form.target.cost)
 
     def finished(samples: Samples) -> bool:
-        spent, ess = work.gradients - before, samples.ess.min()
-        if work.exhausted or (impatient and (samples.diverged or ess < min(SLOW_SHARE * samples.transitions, MIN_ESS))):
+        spent, progress = work.gradients - before, min(samples.adequacy().min(), 1)
+        if work.exhausted or (impatient and (samples.diverged or progress < SLOW_START)):
             return True
         if not samples.has_mixed():
-            hopeless = spent > work.policy.hopeful_gradients * min(samples.adequacy().min(), 1)
-            return hopeless and spent > work.policy.patient_gradients
-        if ess < MIN_ESS and spent * price < AFFORDABLE:
+            return spent > max(work.policy.patient_gradients, progress * work.policy.hopeful_gradients)
+        if samples.ess.min() < MIN_ESS and spent * price < AFFORDABLE:
             return False
         if samples.transitions < num_draws and spent * price < CHEAP:
             return False
@@ -93,10 +92,10 @@ def _sample(runner: Runner, chains: NutsChains, num_draws: int, impatient: bool)
             return False
         return spent * price > AFFORDABLE or _site_spread_error(chains.form, storage) <= SPREAD_ERROR_GOAL
 
-    suspects, goal = np.arange(min(work.dim, SUSPECTS)), -(-FIRST_DRAWS // count)
+    suspects, goal = None, -(-FIRST_DRAWS // count)
     while len(runner.run(goal - storage.iterations, storage)):
         # Checking every coordinate of a large posterior can cost more than the draws, so the last worst go first.
-        if finished(Samples.of(storage, chains.form.is_local, suspects)):
+        if suspects is None or finished(Samples.of(storage, chains.form.is_local, suspects)):
             samples = Samples.of(storage, chains.form.is_local)
             if finished(samples):
                 return samples
