@@ -169,6 +169,10 @@ class Tensor:
         """The same values, through which no gradient flows."""
         return TABLE["stop_gradient"](self)
 
+    def _unlabelled(self) -> Tensor:
+        """The same values by position alone. A stand-in for a frame or a series drops its labels."""
+        return self
+
     def numpy(self) -> np.ndarray:
         """A copy of the values."""
         return np.array(self._escape("t.numpy()"), order="C")
@@ -387,7 +391,7 @@ def as_float(value: Any) -> Tensor:
     elif type(value) in (int, bool):
         return wrap(np.array(float(value)), True)
     else:
-        tensor = as_tensor(value)
+        tensor = as_tensor(value)._unlabelled()
     if tensor._array.dtype.kind != "f":
         tensor = tensor.astype(np.float64)
         tensor._weak = True

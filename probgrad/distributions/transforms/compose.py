@@ -100,8 +100,12 @@ class ComposeTransform(Transform):
         stages = [as_float(x)]
         for step in self._steps[:-1]:
             stages.append(step(stages[-1]))
-        terms = [step.log_abs_det_jacobian(*ends) for step, *ends in zip(self._steps, stages, [*stages[1:], y])]
-        return self._total(terms, self._event_dim)
+        return self.log_jacobian_along([*stages, y], self._event_dim)
+
+    def log_jacobian_along(self, stages: Sequence[Tensor], event_dim: int) -> Tensor:
+        """The log-Jacobian, given the value before and after every part, for inputs with `event_dim` event axes."""
+        terms = [step.log_abs_det_jacobian(*ends) for step, *ends in zip(self._steps, stages, stages[1:])]
+        return self._total(terms, event_dim)
 
     def call_with_log_jacobian(self, x: Any) -> tuple[Tensor, Tensor]:
         terms = []
