@@ -10,6 +10,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import probgrad as pg
+import probgrad.distributions as dist
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -80,6 +81,14 @@ def test_a_float_argument_does_not_turn_a_column_into_an_array():
 def test_a_result_from_polars_text_meets_a_latent(indicator):
     slope = pg.jit(lambda df, w: pg.grad(lambda w: (indicator(df) * w).sum())(w))
     assert_array_equal(slope(POLARS, np.ones(4)), [1, 0, 1, 0])
+
+
+def test_a_distribution_pairs_its_parameters_and_its_value_by_position():
+    def score(loc, value):
+        return dist.MultivariateNormal(loc, np.diag([1.0, 2, 3, 4])).log_prob(value)
+
+    expected = score(np.sort(COLUMNS["x"]), np.array(COLUMNS["z"]))
+    assert_allclose(replayed(lambda df: score(df.x.sort_values(), df.z), PANDAS), expected)
 
 
 def test_rows_that_an_array_picks_are_paired_by_position():
