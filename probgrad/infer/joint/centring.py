@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -22,6 +23,7 @@ from probgrad.infer.joint.hierarchy import ScaledSite, find_scaled_sites
 from probgrad.infer.joint.latents import Latent
 from probgrad.infer.mcmc.forms import Form
 from probgrad.model.site import Site
+from probgrad.ops.checks import REFUSALS
 from probgrad.ops.packing import pack, starts
 from probgrad.replay import Mapped
 
@@ -93,8 +95,10 @@ class Centring(Form):
     def _map(self, function: Callable[..., list[Tensor]], points: Array) -> list[Array]:
         """`function(point, *settings)` at each row of `points`, and NaN where the model refuses a point."""
         name, settings = function.__name__, self.target.shared
-        if name not in self._programs:
-            self._programs[name] = Mapped(function, [points[0]], quiet=True, shared=settings)
+        for point in points if name not in self._programs else ():
+            with suppress(*REFUSALS):
+                self._programs[name] = Mapped(function, [point], quiet=True, shared=settings)
+                break
         results, invalid = self._programs[name](points, shared=settings, tolerant=True)
         for result in results:
             result[invalid] = np.nan

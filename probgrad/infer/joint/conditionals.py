@@ -15,7 +15,6 @@ import numpy as np
 
 from probgrad import distributions as dist
 from probgrad.autograd.tensor import Shape, Tensor
-from probgrad.distributions import constraints
 from probgrad.infer.arrays import Array
 from probgrad.linalg import solve_triangular
 from probgrad.replay import scan
@@ -146,13 +145,10 @@ def _discounted_sums(memory: Any, terms: Any) -> Any:
     return np.moveaxis(scan(step, np.zeros(terms.shape[:-1]), np.moveaxis(terms, -1, 0))[1], 0, -1)
 
 
-def conditional_for(family: Any) -> type[Conditional] | None:
-    """The kind of map for a family, if it has one. A user's subclass may mean anything by `loc` and `scale`."""
-    if type(family) is not getattr(dist, type(family).__name__, None):
-        return None
-    if isinstance(family, dist.MultivariateNormal):
-        return Correlated
-    if isinstance(family, dist.GaussianRandomWalk):
-        return Walk
-    on_the_line = family.support is constraints.real or isinstance(family, dist.LogNormal)
-    return Entrywise if on_the_line and {"loc", "scale"} <= family.arg_constraints.keys() else None
+# By exact class, since a subclass may mean anything by `loc` and `scale`.
+CONDITIONALS: dict[type, type[Conditional]] = {
+    **dict.fromkeys([dist.Normal, dist.LogNormal, dist.StudentT, dist.Cauchy, dist.Laplace], Entrywise),
+    **dict.fromkeys([dist.Logistic, dist.Gumbel, dist.AsymmetricLaplace], Entrywise),
+    dist.MultivariateNormal: Correlated,
+    dist.GaussianRandomWalk: Walk,
+}

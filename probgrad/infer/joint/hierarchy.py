@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from probgrad.autograd.expressions import Step, restated, steps_to
-from probgrad.autograd.kinds import View
+from probgrad.autograd.kinds import Elementwise, View
 from probgrad.autograd.tensor import Shape, Tensor
 from probgrad.distributions import constraints
 from probgrad.distributions.distribution import ExpandedDistribution, Independent
 from probgrad.infer.arrays import Array
-from probgrad.infer.joint.conditionals import Conditional, Entrywise, conditional_for
+from probgrad.infer.joint.conditionals import CONDITIONALS, Conditional, Entrywise
 from probgrad.infer.joint.flat import Joint, Place
 from probgrad.model.site import Site
 from probgrad.ops.arithmetic import divide, multiply
@@ -48,7 +48,7 @@ def find_scaled_sites(joint: Joint, point: Array) -> list[ScaledSite]:
         sites, _ = joint.run(Tensor(point), lambda _, latents: Place(leaves, latents))
         for latent in joint.latents:
             family = _plain_family(sites[latent.name], latent.shape)
-            if latent.start.size and (kind := conditional_for(family)):
+            if latent.start.size and (kind := CONDITIONALS.get(type(family))):
                 scale = kind.scale_of(family)
                 site = ScaledSite(latent.name, kind, latent.shape, scale.shape)
                 if scale.requires_grad:
@@ -77,7 +77,7 @@ def find_scaled_sites(joint: Joint, point: Array) -> list[ScaledSite]:
 
 
 def _plain_family(site: Site, shape: Shape) -> Any:
-    """The family of a site that is neither masked nor scaled, or else something that has no `Conditional`."""
+    """The family of a site that is neither masked nor scaled, or else None."""
     # A summed-out site among the parameters widens the distribution, and no one map would serve all its values.
     if site.scale is not None or site.fn.shape() != shape:
         return None
@@ -103,6 +103,9 @@ def _multiplier(leaves: dict[str, Tensor], name: str, users: Mapping[int, list[S
         else:
             break
         value = step.result
-    inputs = {id(each) for step in steps_to([product]) for each in step.inputs}
+    steps = steps_to([product])
+    if not all(isinstance(step.op, (Elementwise, View)) or step.op is take_rows for step in steps):
+        return None  # it would be computed twice, and may be dear
+    inputs = {id(each) for step in steps for each in step.inputs}
     used = {other: leaf for other, leaf in leaves.items() if id(leaf) in inputs}
     return Multiplier(product, used) if used else None

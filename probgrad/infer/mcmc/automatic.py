@@ -48,7 +48,8 @@ def run_chains(
     if chains.form.target is work.target:
         chains.set_metric(as_metric(shape))
     else:  # the shape describes other coordinates, so only its draws can be carried over
-        learn_from(chains, shape.at(rng.standard_normal((draws_wanted(work.dim), 1, work.dim))), Tuning())
+        draws = shape.at(rng.standard_normal((draws_wanted(work.dim), work.dim)))
+        learn_from(chains, np.vstack([starts[0], draws])[:, None], Tuning())  # so that one at least is valid
     runner, accepts = Runner(work, chains), list(TARGET_ACCEPTS)
     iterations = min(WARM_UP[0] + WARM_UP[1] // len(starts), work.budget.left / 2)
     warm_up(runner, chains, int(iterations), Tuning(accepts[0]))

@@ -19,6 +19,7 @@ PRIORS = {
     "scalar": lambda mu, tau: dist.Normal(mu, tau),
     "student": lambda mu, tau: dist.StudentT(3 + tau, mu, tau * np.array([1.0, 2.0])),
     "laplace": lambda mu, tau: dist.Laplace(mu, tau).expand([2]),
+    "skewed": lambda mu, tau: dist.AsymmetricLaplace(mu, tau, 2.0),
     "log-normal": lambda mu, tau: dist.LogNormal(mu, tau).expand([2]),
     "correlated": lambda mu, tau: dist.MultivariateNormal(mu + np.zeros(2), scale_tril=tau * TRIANGLE),
     "correlated groups": lambda mu, tau: dist.MultivariateNormal(mu + np.zeros(2), tau + np.eye(2)).expand([3]),
