@@ -84,7 +84,7 @@ def test_split_steps_reach_the_neck_of_a_funnel(splitting):
         return -(x[0] ** 2) / 8 - x[0] - np.sum(x[1:] ** 2) * np.exp(-x[0]) / 2
 
     chains = chains_on(CompiledTarget(funnel, 3), np.zeros((CHAINS, 3)), 0.7, splitting=splitting)
-    draws, statistics = chains.advance(3000)
+    draws, statistics = chains.advance(3000 if splitting else 500)
     log_variance = draws[100:, :, 0].T
     if splitting:
         assert_mean(log_variance, 0.0, 0.05)

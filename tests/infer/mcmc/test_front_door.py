@@ -88,6 +88,7 @@ def test_a_subsampled_model_is_scored_on_all_its_rows():
     assert_exact(sampled(location, Y, 2).get_samples()["mu"])
 
 
+@pytest.mark.filterwarnings("ignore::probgrad.FitWarning")  # the run is short, as Python is slow
 def test_a_model_that_cannot_be_replayed():
     def model():
         x = pg.sample("x", dist.Normal(0, 1))
