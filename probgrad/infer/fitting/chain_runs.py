@@ -30,7 +30,7 @@ from probgrad.infer.prediction.completion import complete
 from probgrad.infer.results.posterior import Posterior
 from probgrad.model.plate import all_rows
 
-FAR_OUT = 100  # chains that have not mixed, and end with a coordinate beyond this, may be running away
+DRIFTING_ESS, FAR_OUT = 25, 100  # a coordinate with a smaller ESS, which ends farther out, may be running away
 ADVICE = {
     "mixing": "Draw for longer. If the posterior has several modes, constrain the sites so that one remains.",
     "divergences": "Raise target_accept_prob, or try tighter priors. Replace a hard edge by a constrained site.",
@@ -80,7 +80,7 @@ def run_plan(
         work.stage, chains.depth = "sampling", plan.depths[1]
         storage = runner.run(plan.num_samples, Storage(joint.dim, plan.thinning, max_bytes=np.inf))
         samples = Samples.of(storage, form.is_local)
-    if not samples.has_mixed() and not np.abs(chains.positions).max() < FAR_OUT:
+    if ((samples.ess < DRIFTING_ESS) & (np.abs(chains.positions).max(axis=0) > FAR_OUT)).any():
         # Chains on an improper posterior drift for ever. The first stages of `fit` can tell, and raise its error.
         run_on(target, joint, options._replace(budget=Budget(), last_stage="gaussian"))
     return ChainRun(joint, target, samples, int(options.rng.integers(2**63)))
