@@ -9,7 +9,7 @@ from probgrad.autograd.tensor import Tensor, wrap
 from probgrad.infer.joint.flat import Joint
 from probgrad.inputs import Arguments
 from probgrad.model.density import trace_log_density
-from probgrad.model.handlers import substitute
+from probgrad.infer.joint.latents import constrain
 from probgrad.model.isolation import isolated
 from probgrad.model.site import warn
 from probgrad.ops.checks import deferred_checks
@@ -23,7 +23,7 @@ def warn_of_unobserved_data(joint: Joint) -> None:
     if any(site.is_observed for site in joint.sites.values()):
         return
     arguments = Arguments(joint.bound.args, joint.bound.kwargs)
-    values = {name: site.value for name, site in joint.sites.items() if site.is_latent or site.type == "plate"}
+    point = joint.split(wrap(np.random.default_rng(0).uniform(-1, 1, joint.dim)))  # a zero could hide an argument
 
     def density(changed: np.ndarray | None) -> float:
         def make(array: np.ndarray, weak: bool) -> Tensor:
@@ -32,7 +32,7 @@ def warn_of_unobserved_data(joint: Joint) -> None:
         with isolated(seed=0), deferred_checks():
             args, kwargs = arguments.wrapped(make)
             return float(
-                trace_log_density(replace(joint.bound, args=args, kwargs=kwargs).trace(substitute(data=values)))
+                trace_log_density(replace(joint.bound, args=args, kwargs=kwargs).trace(constrain(point)))
             )
 
     last = joint.sites[joint.latents[-1].name] if joint.latents else None  # where the likelihood would be

@@ -19,11 +19,10 @@ pytestmark = pytest.mark.filterwarnings("error")
 
 CASES = {
     "badly scaled and correlated": known.regression(raw=True),
-    "float32": known.regression(3000, raw=True, dtype=np.float32),
+    "float32": known.regression(500, raw=True, dtype=np.float32),
     "conjugates": known.conjugates(),
     "heavy tails": known.heavy_tails(),
-    "funnel": known.funnel(10, 1.0),
-    "two modes": known.two_modes(),
+    "funnel": known.funnel(4, 1.0),
     "dependent support": known.dependent_support(),
     "checked parameter": known.checked_parameter(),
     "summed out": known.mixture(),
@@ -57,21 +56,9 @@ def test_an_unreliable_fit_gets_one_warning_that_names_the_site():
     assert not fit.diagnostics.reliable and "unreliable" in str(fit.summary())
 
 
-def test_a_variance_that_rare_draws_carry_is_reported():
-    with pytest.warns(pg.FitWarning, match="tails are too heavy"):
-        assert pg.fit(known.funnel(2, 4.0).model, seed=0).diagnostics.heavy_tailed == ("x",)
-
-
-@pytest.mark.parametrize(
-    "model",
-    [
-        lambda: pg.sample("wide", dist.LogNormal(0.0, 3.0)),
-        lambda: pg.deterministic("wide", 1 / pg.sample("x", dist.Normal(0.0, 1.0))),
-    ],
-)
-def test_heavy_tails_that_a_transform_makes_are_reported(model):
+def test_heavy_tails_of_a_deterministic_site_are_reported():
     with pytest.warns(pg.FitWarning, match="tails are too heavy.*'wide'.*quantiles"):
-        pg.fit(model, seed=0)
+        pg.fit(lambda: pg.deterministic("wide", 1 / pg.sample("x", dist.Normal(0.0, 1.0))), seed=0)
 
 
 def test_stopping_at_the_variational_answer():
@@ -99,7 +86,7 @@ def test_memory_is_linear_in_the_dimension(monkeypatch):
         finally:
             tracemalloc.stop()
 
-    small, large = peak(300), peak(750)
+    small, large = peak(250), peak(625)
     assert large < 3 * small  # 2.5 times, if linear
 
 

@@ -11,6 +11,7 @@ from probgrad.infer.density.lbfgs import MEMORY, _InverseHessian, maximise_each
 from probgrad.infer.density.work import Work
 from probgrad.infer.stages.importance import NORMAL, Mixture
 from probgrad.infer.stages.starts import laplace
+from probgrad.infer.stages.student_mixture import DOF, StudentMixture
 from tests.infer import known_targets as known
 
 
@@ -87,3 +88,15 @@ def test_curvature_whitens_a_hierarchy_with_a_raw_predictor(rng):
     assert np.linalg.cond(exact.factor / exact.sd[:, None]) > 300
     assert np.linalg.cond(found.whiten(exact.factor.T)) < 2.5
     assert len(found.stretches) < 10
+
+
+def test_the_populations_mixture_against_scipy_and_its_nudges_leave_it_unchanged(rng):
+    means, scales = np.array([[0.0, 0.0], [3.0, 1.0]]), np.array([np.eye(2), [[0.2, 0.1], [0.1, 0.3]]])
+    mixture = StudentMixture(means, scales, np.array([0.3, 0.7]))
+    points = mixture.sample(rng, 20_000)
+    parts = [stats.multivariate_t(mean, scale, df=DOF).pdf(points.T) for mean, scale in zip(means, scales)]
+    assert_allclose(mixture.weigh(mixture.distances(points))[0], np.log(mixture.weights @ parts), atol=1e-5)
+    for _ in range(5):
+        points = mixture.nudge(rng, points, mixture.distances(points), np.full(20_000, 0.6))
+    first = stats.kstest(points[0], lambda x: 0.3 * stats.t.cdf(x, DOF) + 0.7 * stats.t.cdf(x, DOF, 3, 0.2**0.5))
+    assert first.pvalue > 0.001
