@@ -12,7 +12,6 @@ from probgrad.infer.fitting.large import by_nesting, on_all_rows
 from probgrad.infer.fitting.options import Options, fitting
 from probgrad.infer.fitting.staged import by_stages
 from probgrad.infer.fitting.tuning import Optimum
-from probgrad.infer.fitting.unobserved import warn_of_unobserved_data
 from probgrad.infer.joint.audit import audit
 from probgrad.infer.joint.compiled import CompiledTarget
 from probgrad.infer.joint.flat import BoundModel, Joint
@@ -75,7 +74,6 @@ def _automatically(bound: BoundModel, options: Options) -> tuple[Posterior, Mode
     has_params = any(site.type == "param" for site in joint.sites.values())
     if not (has_params or any(site.is_latent and site.value.size for site in joint.sites.values())):
         raise ValueError("fit found nothing to infer: the model has no latent site and no parameter.")
-    warn_of_unobserved_data(joint)
     whole = guided.without_subsampling(bound, joint.sites, options.budget.policy)
     if whole is None:
         if not has_params and (posterior := on_all_rows(joint, options)):

@@ -127,16 +127,6 @@ def test_a_model_may_raise_far_from_its_posterior():
     assert_allclose(pg.fit(model, np.zeros(3000), seed=0).sample()["x"].mean(), 2.0, atol=0.02)
 
 
-def test_data_that_nothing_observes_are_reported():
-    def model(x, y=None):
-        pg.sample("y", dist.Normal(pg.sample("w", dist.Normal(0.0, 1.0)) * x, 1.0))
-
-    x = np.arange(3.0)
-    assert pg.fit(model, x, seed=0).diagnostics.reliable
-    with pytest.warns(UserWarning, match="site 'y'.*obs="):
-        pg.fit(model, x, 2 * x, seed=0)
-
-
 @pytest.mark.parametrize("num_draws", [10**6, 10**8])
 def test_too_many_draws_are_refused_before_any_work(num_draws):
     with pytest.raises(ValueError, match="limit"):
