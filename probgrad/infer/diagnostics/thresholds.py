@@ -25,6 +25,7 @@ MAX_CHAINS_GAP = 0.2  # between chains and the pool, or a population that did no
 REMOTE = 4000**0.5  # standard deviations: one draw in 4,000 that lay this far out would hold all the variance
 MAX_REMOTE = 0.08  # the share of a variance that lies farther out
 SURELY_REMOTE = 0.2
+MAX_CHAINS_KURTOSIS = 20.0  # above which chains on a small posterior are not taken at their word
 LONG_TAILED = 50.0  # a kurtosis, above which the population does not stop early
 MAX_THINNING_GAP = 0.15  # between the weighted states of the population and the draws that stand for them
 

@@ -36,6 +36,10 @@ class Answer(NamedTuple):
     diagnostics: Diagnostics  # with no advice
     statistics: Draws = {}  # of each transition of the chains: (chains, length)
 
+    @property
+    def points(self) -> Array:
+        return self.draws.reshape(-1, self.draws.shape[-1])
+
 
 @dataclass(frozen=True)
 class Result:
@@ -144,7 +148,7 @@ class _Ladder:
         chained = None
         if not has_population or (only_shape and prefers_chains):
             chained = self._by_chains()
-            if not has_population or (chained is not None and chained.diagnostics.quantiles_reliable):
+            if not has_population or (chained is not None and self._can_stand_alone(chained)):
                 return chained or weighted or self._by_importance()
 
         swept = self._by_population()
@@ -152,7 +156,10 @@ class _Ladder:
             return chained or weighted or self._by_importance()
         if swept.diagnostics.quantiles_reliable:
             return swept
-        chained = chained or self._by_chains()
+        if chained is None:
+            chained = self._by_chains()
+        else:
+            chained = chained._replace(diagnostics=self._against_others(chained.diagnostics, chained.points))
         # Chains cannot weigh one mode against another, but they are the better guess at a single one.
         return chained if chained is not None and (one_mode or chained.diagnostics.quantiles_reliable) else swept
 
@@ -180,6 +187,13 @@ class _Ladder:
         return replace(
             diagnostics, second_opinion="none" if modes.prior_draws is None else "light" if is_light else "full"
         )
+
+    def _can_stand_alone(self, chained: Answer) -> bool:
+        """Chains seldom enter a tail that narrows, so a small posterior with a long tail gets the population too."""
+        if not chained.diagnostics.quantiles_reliable or self.work.dim > self.policy.max_population_first_dim:
+            return chained.diagnostics.quantiles_reliable
+        features = self.prior.evaluate(chained.points)[1]
+        return WeightedDraws(features, np.ones(len(features))).kurtosis.max() <= thresholds.MAX_CHAINS_KURTOSIS
 
     @property
     def _can_search(self) -> bool:
