@@ -97,15 +97,15 @@ class ComposeTransform(Transform):
         return y
 
     def log_abs_det_jacobian(self, x: Any, y: Any) -> Tensor:
-        stages = [as_float(x)]
-        for step in self._steps[:-1]:
-            stages.append(step(stages[-1]))
-        return self.log_jacobian_along([*stages, y], self._event_dim)
+        return self.log_jacobian_along([x, y], self._event_dim)
 
     def log_jacobian_along(self, stages: Sequence[Tensor], event_dim: int) -> Tensor:
-        """The log-Jacobian, given the value before and after every part, for inputs with `event_dim` event axes."""
-        terms = [step.log_abs_det_jacobian(*ends) for step, *ends in zip(self._steps, stages, stages[1:])]
-        return self._total(terms, event_dim)
+        """The log-Jacobian from the first of `stages` to the last, for inputs with `event_dim` event axes."""
+        values = [as_float(stages[0])]
+        for step in self._steps[:-1]:
+            values.append(step(values[-1]))
+        ends = zip(self._steps, values, [*values[1:], stages[-1]])
+        return self._total([step.log_abs_det_jacobian(x, y) for step, x, y in ends], event_dim)
 
     def call_with_log_jacobian(self, x: Any) -> tuple[Tensor, Tensor]:
         terms = []
