@@ -13,7 +13,7 @@ demo: $(VENV)/.examples
 	$(BIN)/python examples/breast_cancer.py
 
 test: $(VENV)/.test
-	$(BIN)/python -m pytest -q
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q -n auto
 
 docs: $(VENV)/.built
 	$(BIN)/python docs/make_api.py
