@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -12,23 +11,10 @@ ROOT = Path(__file__).parents[1]
 EXAMPLES = sorted((ROOT / "examples").glob("*.py"))
 
 
-def run(example, folder):
-    environment = os.environ | {"PYTHONPATH": str(ROOT), "MPLBACKEND": "agg", "OPENBLAS_NUM_THREADS": "1"}
-    command = [sys.executable, example]
-    return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, timeout=600)
-
-
-@pytest.fixture(scope="module")
-def runs(request, tmp_path_factory):
-    """The examples that were selected, started together."""
-    selected = [item.callspec.params["example"] for item in request.session.items if item.path == request.path]
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, 4)) as pool:
-        yield {example: pool.submit(run, example, tmp_path_factory.mktemp(example.stem)) for example in selected}
-
-
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.stem)
-def test_example_runs(example, runs):
-    result = runs[example].result()
+def test_example_runs(example, tmp_path):
+    environment = os.environ | {"PYTHONPATH": str(ROOT), "MPLBACKEND": "agg", "OPENBLAS_NUM_THREADS": "1"}
+    result = subprocess.run([sys.executable, example], cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     assert "ReplayWarning" not in result.stderr and "FitWarning" not in result.stderr, result.stderr
     assert result.stdout

@@ -55,9 +55,14 @@ class Sparse(Tensor):
     _node: Any = property(lambda self: self.toarray()._node)
     shape: Any = property(lambda self: self._shape)
     ndim: Any = property(lambda self: 2)
-    size: Any = property(lambda self: math.prod(self._shape))
     dtype: Any = property(lambda self: self._values.dtype)
     __class__: Any = property(lambda self: self._kind)  # for `scipy.sparse.issparse`
+
+    @property
+    def size(self) -> int:  # type: ignore[override]
+        """SciPy counts the stored entries, and a model may rely on that. Our own ops need the count of them all."""
+        is_ours = sys._getframe(2).f_globals.get("__name__", "").startswith("probgrad.")  # past __getattribute__
+        return math.prod(self._shape) if is_ours or self._is_by_row else self._real().size
 
     def __len__(self) -> int:
         return self._shape[0]

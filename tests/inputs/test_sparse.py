@@ -78,3 +78,9 @@ def test_a_large_matrix_is_never_made_dense():
         tracemalloc.stop()
     with pytest.raises(ValueError, match=r"sparse matrix of shape \(100000, 5000\) dense"):
         pg.jit(np.exp)(x)
+
+
+def test_size_counts_the_stored_entries_as_scipys_does():
+    found = pg.jit(lambda x, w: (x.size * w, np.ravel(x * w)))(sparse.eye_array(3, format="csr"), 2.0)
+    assert_allclose(found[0], 6.0)
+    assert_allclose(found[1], 2 * np.eye(3).ravel())
