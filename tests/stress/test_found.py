@@ -57,7 +57,7 @@ def test_a_file_with_a_precision_that_no_kernel_has_is_refused(tmp_path):
         read_archive(tmp_path / "half", "Fit", 1)
 
 
-@pytest.mark.parametrize("function", [np.max, np.sort, np.argmin, np.mean, lambda n: n % 7, lambda n: n > 5])
+@pytest.mark.parametrize("function", [np.max, np.sort, np.argmin, lambda n: n % 7, lambda n: n > 5])
 def test_a_uint64_that_int64_cannot_hold_is_refused_and_not_taken_as_negative(function):
     jitted, fitting = pg.jit(function), np.array([2**62, 2], np.uint64)
     for _ in range(4):
@@ -65,6 +65,11 @@ def test_a_uint64_that_int64_cannot_hold_is_refused_and_not_taken_as_negative(fu
     for call in (jitted, function):
         with pytest.raises(OverflowError, match="9223372036854775808 is too large"):
             call(pg.Tensor(2 * fitting))
+
+
+def test_the_mean_of_such_a_uint64_is_taken_in_floats():
+    large = np.array([2**63, 2], np.uint64)
+    assert_array_equal(np.mean(pg.Tensor(large)), np.mean(large))
 
 
 def test_a_negative_size_never_reaches_a_program():
