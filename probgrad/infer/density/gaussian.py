@@ -74,7 +74,7 @@ class DenseGaussian(Gaussian):
     @cached_property
     def _inverse(self) -> Array:
         # The rows are scaled to equal size first, so that the coordinates' units do not decide the pivots.
-        size = np.abs(self.factor).max(axis=1)
+        size = np.abs(self.factor).max(axis=1, initial=0.0)
         try:
             return np.linalg.inv(self.factor / size[:, None]) / size
         except np.linalg.LinAlgError:  # a fit to a flat ridge can grow until its factor is singular to rounding

@@ -99,14 +99,18 @@ def _links(graph: Graph, locals_: np.ndarray, is_hub: np.ndarray) -> tuple[csr_a
 
 
 def _held_gradients(graph: Graph, sums: Sequence[Value], example: Array) -> HeldGradients:
-    """Run the gradient's graph twice: at the base for its `sums`, and at each point with those in their place."""
-    stand_ins = {value: value.like() for value in sums}
+    """Run the gradient's graph twice: at the base for its `sums`, and at each point with those in their place.
+
+    Conditions are held too. With a sum held, a test that some values add up to zero would otherwise fail.
+    """
+    held = [*sums, *(value for node in graph.live()[0] for value in node.outputs if value.dtype.kind != "f")]
+    stand_ins = {value: value.like() for value in held}
     nodes = [node._replace(inputs=tuple(stand_ins.get(each, each) for each in node.inputs)) for node in graph.nodes]
-    to_sums = Graph(graph.inputs, graph.nodes, sums)
-    given_sums = Graph([*graph.inputs, *stand_ins.values()], nodes, graph.outputs)
+    to_held = Graph(graph.inputs, graph.nodes, held)
+    given_held = Graph([*graph.inputs, *stand_ins.values()], nodes, graph.outputs)
 
     def gradient(point: Tensor, base: Tensor) -> list[Tensor]:
-        return evaluate(given_sums, [point, *evaluate(to_sums, [base])])
+        return evaluate(given_held, [point, *evaluate(to_held, [base])])
 
     mapped = Mapped(gradient, [example], quiet=True, shared=[example])
     return lambda points, base: np.nan_to_num(mapped(points, shared=[base], tolerant=True)[0][0])

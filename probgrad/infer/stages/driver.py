@@ -145,8 +145,10 @@ class _Ladder:
             return weighted or self._by_importance()
         has_population = self.modes.prior_draws is not None and work.dim <= policy.max_mixture_dim and weights.ess > 0
         prefers_chains = work.dim > policy.max_population_first_dim or policy.is_costly(work.cost)
+        # In many dimensions a second fit is often just a funnel's neck, which chains cross and particles do not.
+        may_be_a_neck = not one_mode and weighted is None and work.dim > policy.max_population_first_dim
         chained = None
-        if not has_population or (only_shape and prefers_chains):
+        if not has_population or may_be_a_neck or (only_shape and prefers_chains):
             chained = self._by_chains()
             if not has_population or (chained is not None and self._can_stand_alone(chained)):
                 return chained or weighted or self._by_importance()
@@ -189,7 +191,10 @@ class _Ladder:
         )
 
     def _can_stand_alone(self, chained: Answer) -> bool:
-        """Chains seldom enter a tail that narrows, so a small posterior with a long tail gets the population too."""
+        """Whether the chains need no population: they visited every fit, and have no long tail that may narrow."""
+        means, points = np.array([fit.gaussian.mean for fit in self.modes.fits]), chained.points
+        if not ((points.min(axis=0) <= means[1:]) & (means[1:] <= points.max(axis=0))).all():
+            return False
         if not chained.diagnostics.quantiles_reliable or self.work.dim > self.policy.max_population_first_dim:
             return chained.diagnostics.quantiles_reliable
         features = self.prior.evaluate(chained.points)[1]

@@ -171,3 +171,22 @@ def test_further_starts_find_a_rival_mode():
     work, structure = Work(CompiledTarget(joint.log_density, 1)), Structure.all_global(1)
     assert driver.find_mode(work, np.random.default_rng(0), structure) is not None
     assert driver.find_mode(work, np.random.default_rng(0), structure, further_gradients=10_000) is None
+
+
+@pytest.mark.parametrize("draw", [driver.draw_by_quadrature, driver.run_chains])
+def test_a_model_may_have_no_globals(draw):
+    def model():
+        with pg.plate("groups", 80):
+            pg.sample("y", dist.Poisson(pg.sample("rate", dist.Gamma(3.0, 1.0))), obs=SUCCESSES[:80])
+
+    draws, shapes = draws_of(draw(mode_of(model), np.random.default_rng(2), 1000)), 3.0 + SUCCESSES[None, :80]
+    assert_moments(draws, np.ones(1), special.digamma(shapes) - np.log(2), special.polygamma(1, shapes))
+
+
+def test_effects_that_sum_to_zero_are_drawn_directly():
+    def model():
+        pg.sample("y", dist.Normal(pg.sample("u", dist.ZeroSumNormal(2.0, (120,))), 1).to_event(1), obs=SERIES)
+
+    free = draws_of(driver.draw_directly(mode_of(model), np.random.default_rng(2), 1000))
+    draws = dist.biject_to(constraints.zero_sum(1))(free).numpy()
+    assert_moments(draws, np.ones(1), 0.8 * (SERIES - SERIES.mean())[None], 0.8 * (1 - 1 / 120))
