@@ -19,6 +19,7 @@ from probgrad.infer.stages.starts import find_candidates, finite_starts
 RUGGED = 4  # distinct peaks, however low: among so many, a higher one is easily missed
 RIVAL = 25.0  # a single stray this far below the best mode is no sign of another that matters
 SYMMETRY_DRAWS = 200
+SAME_MASS = 0.7  # the most by which the ELBOs of one mode and its mirror image differ
 
 
 @dataclass(frozen=True)
@@ -88,4 +89,9 @@ def _symmetry(rng: np.random.Generator, prior: Prior, fits: list[GaussianFit]) -
         return None
     z = rng.standard_normal((SYMMETRY_DRAWS, len(prior.flat)))
     best, *others = (Moments.of(prior.evaluate(fit.gaussian.at(z))[1]) for fit in fits)
-    return next(filter(None, (find_symmetry(best, other, prior.reported) for other in others)), None)
+    for fit, other in zip(fits[1:], others):
+        found = find_symmetry(best, other, prior.reported)
+        # Mirror images of unequal mass are two answers, and a constraint on the sign would throw one away.
+        if found and (found.kind == "labels" or abs(fit.elbo - fits[0].elbo) < SAME_MASS):
+            return found
+    return None
