@@ -13,7 +13,7 @@ demo: $(VENV)/.examples
 	$(BIN)/python examples/breast_cancer.py
 
 test: $(VENV)/.test
-	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q -n auto
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q -n auto --dist worksteal
 
 docs: $(VENV)/.built
 	$(BIN)/python docs/make_api.py
