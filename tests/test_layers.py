@@ -92,7 +92,7 @@ def part_of(package, module):
 @pytest.mark.parametrize("package", LAYERS)
 def test_each_part_has_a_layer_and_imports_only_from_those_before_it(package):
     rank = {name: position for position, row in enumerate(LAYERS[package]) for name in row.split()}
-    assert {part_of(package, module) for module in SOURCES} - {None} <= set(rank)
+    assert {part_of(package, module) for module in SOURCES} - {None} == set(rank)
     for module in SOURCES:
         if own := part_of(package, module):
             for other in {part_of(package, each) for each in imports(module)} - {None, own}:

@@ -29,7 +29,7 @@ LOW_ACCEPTANCE, HIGH_ACCEPTANCE, POOR_ACCEPTANCE = 0.8, 0.95, 0.7  # lengthen; s
 BLOCK, MOST_ITERATIONS = 25, 1500
 FIRST_CHECK, FIRST_COSTLY_CHECK = 250, 125  # iterations; a cheap density can afford more draws than it needs to pass
 COSTLY = 1e6  # numbers read by one density, from which the general stages would take many seconds
-FEWEST_DRAWS = 1000  # that are stored however large the posterior
+FEWEST_DRAWS = 800  # that are stored however large the posterior
 NUMBERS_AT_ONCE = 2**16  # in a block of draws, so that the work on it stays in the cache
 RIVAL = 10.0  # another mode matters unless its log mass is this much lower
 
