@@ -47,7 +47,7 @@ LAYERS = {
         "spellings sequences",
     ],
     "probgrad.infer": [
-        "arrays archive progress keywords reparam policy",
+        "arrays archive progress keywords reparam",
         "diagnostics",
         "density",
         "mcmc",
