@@ -1,6 +1,8 @@
 """The ops behind `probgrad.linalg`, on stacks of matrices of one floating dtype."""
 
+import math
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -51,9 +53,11 @@ def fails(problem: str) -> Callable[..., Exception]:
     return failure
 
 
+@cache
 def _definite(n: int, *batch: int) -> np.ndarray:
     """A well-conditioned matrix for the tests, whose lower triangle is that of a positive definite one."""
-    return 2 * np.eye(n) + np.random.default_rng(n).uniform(-1, 1, (*batch, n, n)) / max(n, 1)
+    scattered = np.arange(math.prod(batch) * n * n).reshape(*batch, n, n) ** 2 % 101 / 50.5 - 1
+    return 2 * np.eye(n) + scattered / max(n, 1)
 
 
 def identity_like(a: Tensor) -> Tensor:
