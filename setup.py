@@ -83,6 +83,13 @@ def cimported(path):
     return direct.union(*map(cimported, direct))
 
 
+def headers(path):
+    """The .h files of ours that a source includes, itself or through others."""
+    texts = [each.read_text("utf-8") for each in (path, *cimported(path))]
+    direct = {header for header in KERNELS.glob("*.h") if any(f'"{header.name}"' in text for text in texts)} - {path}
+    return direct.union(*map(headers, direct))
+
+
 def translate(modules, jobs, **options):
     """Cython to C. Returns the modules with the C files as their sources."""
     return cythonize(modules, nthreads=jobs, include_path=["."], compiler_directives=DIRECTIVES, quiet=True, **options)
@@ -98,7 +105,8 @@ def family_module(family):
 
 
 def family_variants(family):
-    options = {"depends": [str(GENERATED / f"{family.name}.c"), *map(str, KERNELS.glob("*.h"))]}
+    included = headers(KERNELS / "families" / f"{family.name}.pyx") | headers(KERNELS / "types.pxd")
+    options = {"depends": [str(GENERATED / f"{family.name}.c"), *map(str, included)]}
     if family.draws:
         options["library_dirs"] = [str(NUMPY / "random/lib"), str(NUMPY / "_core/lib")]
         options["libraries"] = ["npyrandom", "npymath"]
@@ -114,8 +122,8 @@ class BuildKernels(build_ext):
         self.parallel = self.parallel or os.cpu_count()
         translate([family_module(family) for family in families], self.parallel)
         for module, translated in zip(runtime, translate(runtime, self.parallel, build_dir=str(GENERATED))):
+            module.depends = [*map(str, headers(Path(module.sources[0])))]
             module.sources = translated.sources
-            module.depends = [*map(str, KERNELS.glob("*.h"))]
         # Largest first, so that no core is left compiling a long file alone at the end.
         self.extensions.sort(key=lambda module: -os.path.getsize(module.sources[0]))
         super().run()

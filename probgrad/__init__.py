@@ -10,24 +10,6 @@ from probgrad.autograd.primitives import sum_leftmost
 from probgrad.autograd.tensor import Tensor
 from probgrad.autograd.transforms import grad, jvp, stop_gradient, value_and_grad, vjp
 
-_LAZY = {
-    "autograd.checking": ("gradcheck",),
-    "autograd.function": ("Function",),
-    "autograd.jacobians": ("hessian", "hvp", "jacobian"),
-    "infer.assessment": ("calibrate", "compare"),
-    "infer.fitting": ("Fit", "FitError", "FitWarning", "fit", "load"),
-    "model.control": ("scan",),
-    "model.density": ("log_density",),
-    "model.groups": ("groups",),
-    "model.module": ("module",),
-    "model.plate": ("plate", "plate_stack", "subsample"),
-    "model.primitives": ("deterministic", "factor", "param", "sample"),
-    "model.rendering": ("render_model",),
-    "model.vindex": ("Vindex",),
-    "replay": ("ReplayWarning", "cond", "get_num_threads", "jit", "set_num_threads", "vmap", "while_loop"),
-}
-_SUBMODULES = ("distributed", "distributions", "handlers", "infer", "integrate", "nn", "optim")
-
 if TYPE_CHECKING:
     from probgrad import distributed, distributions, handlers, infer, integrate, nn, optim  # noqa: F401
     from probgrad.autograd.checking import gradcheck
@@ -45,7 +27,7 @@ if TYPE_CHECKING:
     from probgrad.model.vindex import Vindex
     from probgrad.replay import ReplayWarning, cond, get_num_threads, jit, set_num_threads, vmap, while_loop
 else:
-    __getattr__, __dir__ = _on_first_use(__name__, _LAZY, _SUBMODULES)
+    __getattr__, __dir__ = _on_first_use(__name__)
 
 __version__ = "0.2.0.dev0"
 __all__ = [

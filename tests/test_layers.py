@@ -113,10 +113,19 @@ def test_no_modules_import_each_other():
     assert set(order) == set(SOURCES)  # a cycle raises, and the error lists its modules
 
 
+def loaded_by(code):
+    command = [sys.executable, "-c", f"{code}; import sys; print(*sys.modules)"]
+    return set(subprocess.run(command, capture_output=True, text=True, check=True, cwd=ROOT.parent).stdout.split())
+
+
 def test_importing_loads_no_heavy_library():
-    code = "import sys, probgrad, probgrad.infer, probgrad.nn; print(*{name.split('.')[0] for name in sys.modules})"
-    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True, cwd=ROOT.parent)
-    assert not {"scipy", "matplotlib", "pandas", "polars", "tqdm", "dask"} & set(loaded.stdout.split())
+    loaded = loaded_by("from probgrad import fit; from probgrad.infer import *; from probgrad.nn import *")
+    assert not {"scipy", "matplotlib", "pandas", "polars", "tqdm", "dask"} & loaded
+
+
+def test_a_script_loads_only_the_parts_that_it_uses():
+    loaded = loaded_by("from probgrad.infer import SVI; from probgrad.infer.autoguide import AutoNormal")
+    assert not {"probgrad.nn.layers", "probgrad.infer.stages", "probgrad.distributions.spellings"} & loaded
 
 
 def test_an_unbuilt_source_tree_says_how_to_build(tmp_path):

@@ -23,76 +23,9 @@ from probgrad.distributions.positive.lifetimes import Exponential, Pareto, Weibu
 from probgrad.distributions.positive.log_normal import LogNormal
 from probgrad.distributions.real.location_scale import Cauchy, Gumbel, Laplace, Logistic, Normal
 from probgrad.distributions.real.student_t import StudentT
-from probgrad.distributions.spellings import (
-    BernoulliLogits,
-    BernoulliProbs,
-    BinomialLogits,
-    BinomialProbs,
-    CategoricalLogits,
-    CategoricalProbs,
-    GeometricLogits,
-    GeometricProbs,
-    HurdleLogits,
-    HurdleProbs,
-    LeftTruncatedDistribution,
-    Mixture,
-    MultinomialLogits,
-    MultinomialProbs,
-    NegativeBinomialLogits,
-    NegativeBinomialProbs,
-    RelaxedBernoulliLogits,
-    RightTruncatedDistribution,
-    TruncatedCauchy,
-    TruncatedGamma,
-    TwoSidedTruncatedDistribution,
-    ZeroInflatedLogits,
-    ZeroInflatedProbs,
-)
 from probgrad.distributions.transforms import biject_to
 
 # The rarer families load when they are first used. A name that is not in `__all__` is for our other packages.
-_LAZY = {
-    "bounded.kumaraswamy": ("Kumaraswamy",),
-    "bounded.log_uniform": ("LogUniform",),
-    "bounded.truncated_normal": ("TruncatedNormal",),
-    "bounded.von_mises": ("VonMises",),
-    "combinators.censored": ("IntervalCensoredDistribution", "LeftCensoredDistribution", "RightCensoredDistribution"),
-    "combinators.folded": ("FoldedDistribution",),
-    "combinators.hurdle": (
-        "HurdleDistribution",
-        "HurdleGamma",
-        "HurdleLogNormal",
-        "HurdleNegativeBinomial2",
-        "HurdlePoisson",
-    ),
-    "combinators.mixture": ("MixtureGeneral", "MixtureSameFamily"),
-    "combinators.relaxed": ("RelaxedBernoulli",),
-    "combinators.truncated": ("TruncatedDistribution",),
-    "combinators.zero_inflated": ("ZeroInflatedDistribution", "ZeroInflatedNegativeBinomial2", "ZeroInflatedPoisson"),
-    "counts.conjugate": ("BetaBinomial", "GammaPoisson"),
-    "counts.uniform": ("DiscreteUniform",),
-    "multivariate.car": ("CAR",),
-    "multivariate.dirichlet_multinomial": ("DirichletMultinomial",),
-    "multivariate.lkj": ("LKJ", "LKJCholesky"),
-    "multivariate.matrix_normal": ("MatrixNormal",),
-    "multivariate.multinomial": ("Multinomial", "OneHotCategorical"),
-    "multivariate.pathwise_mixtures": (
-        "GaussianScaleMixture",
-        "MixtureOfDiagNormals",
-        "MixtureOfDiagNormalsSharedCovariance",
-    ),
-    "multivariate.pathwise_normals": ("AVFMultivariateNormal", "OMTMultivariateNormal", "SelfScoringAVF"),
-    "multivariate.student_t": ("MultivariateStudentT",),
-    "multivariate.wishart": ("InverseWishart", "InverseWishartCholesky", "Wishart", "WishartCholesky"),
-    "multivariate.zero_sum": ("ZeroSumNormal",),
-    "positive.gompertz": ("Gompertz",),
-    "real.asymmetric_laplace": ("AsymmetricLaplace", "AsymmetricLaplaceQuantile"),
-    "sequences.discrete_hmm": ("DiscreteHMM",),
-    "sequences.filters": ("chain_draw", "chain_log_total"),
-    "sequences.gaussian_hmm": ("GaussianHMM",),
-    "sequences.random_walk": ("GaussianRandomWalk",),
-}
-
 if TYPE_CHECKING:
     from probgrad.distributions.bounded.kumaraswamy import Kumaraswamy
     from probgrad.distributions.bounded.log_uniform import LogUniform
@@ -148,8 +81,33 @@ if TYPE_CHECKING:
     from probgrad.distributions.sequences.filters import chain_log_total as chain_log_total
     from probgrad.distributions.sequences.gaussian_hmm import GaussianHMM
     from probgrad.distributions.sequences.random_walk import GaussianRandomWalk
+    from probgrad.distributions.spellings import (
+        BernoulliLogits,
+        BernoulliProbs,
+        BinomialLogits,
+        BinomialProbs,
+        CategoricalLogits,
+        CategoricalProbs,
+        GeometricLogits,
+        GeometricProbs,
+        HurdleLogits,
+        HurdleProbs,
+        LeftTruncatedDistribution,
+        Mixture,
+        MultinomialLogits,
+        MultinomialProbs,
+        NegativeBinomialLogits,
+        NegativeBinomialProbs,
+        RelaxedBernoulliLogits,
+        RightTruncatedDistribution,
+        TruncatedCauchy,
+        TruncatedGamma,
+        TwoSidedTruncatedDistribution,
+        ZeroInflatedLogits,
+        ZeroInflatedProbs,
+    )
 else:
-    __getattr__, __dir__ = _on_first_use(__name__, _LAZY)
+    __getattr__, __dir__ = _on_first_use(__name__)
 
 __all__ = [
     "CAR",

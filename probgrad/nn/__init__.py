@@ -1,80 +1,87 @@
 """Neural networks, under PyTorch's names."""
 
-from probgrad.nn import functional
-from probgrad.nn.autoregressive import AutoregressiveNN, BlockNeuralAutoregressiveNN
-from probgrad.nn.batch_norm import BatchNorm1d, BatchNorm2d, BatchNorm3d, calibrated
-from probgrad.nn.containers import ModuleDict, ModuleList, ParameterDict, ParameterList, Sequential
-from probgrad.nn.layers import (
-    Conv1d,
-    Conv2d,
-    Conv3d,
-    ConvTranspose1d,
-    ConvTranspose2d,
-    ConvTranspose3d,
-    Embedding,
-    LayerNorm,
-    Linear,
-    PReLU,
-)
-from probgrad.nn.module import Module, Parameter
-from probgrad.nn.recurrent import GRU, LSTM, RNN, GRUCell, LSTMCell, RNNCell
-from probgrad.nn.stateless import (
-    ELU,
-    GELU,
-    GLU,
-    AvgPool1d,
-    AvgPool2d,
-    AvgPool3d,
-    BCELoss,
-    BCEWithLogitsLoss,
-    ConstantPad1d,
-    ConstantPad2d,
-    ConstantPad3d,
-    CrossEntropyLoss,
-    Dropout,
-    Flatten,
-    Fold,
-    Hardshrink,
-    Hardtanh,
-    Identity,
-    KLDivLoss,
-    L1Loss,
-    LeakyReLU,
-    LogSigmoid,
-    LogSoftmax,
-    MaxPool1d,
-    MaxPool2d,
-    MaxPool3d,
-    MaxUnpool1d,
-    MaxUnpool2d,
-    MaxUnpool3d,
-    MSELoss,
-    MultiLabelMarginLoss,
-    MultiMarginLoss,
-    NLLLoss,
-    ReflectionPad1d,
-    ReflectionPad2d,
-    ReflectionPad3d,
-    ReLU,
-    ReplicationPad1d,
-    ReplicationPad2d,
-    ReplicationPad3d,
-    RReLU,
-    Sigmoid,
-    SiLU,
-    SmoothL1Loss,
-    SoftMarginLoss,
-    Softmax,
-    Softplus,
-    Softshrink,
-    Tanh,
-    Threshold,
-    Unflatten,
-    Unfold,
-    ZeroPad1d,
-    ZeroPad2d,
-    ZeroPad3d,
-)
+from typing import TYPE_CHECKING
+
+from probgrad._lazy import on_first_use as _on_first_use
+
+if TYPE_CHECKING:
+    from probgrad.nn import functional
+    from probgrad.nn.autoregressive import AutoregressiveNN, BlockNeuralAutoregressiveNN
+    from probgrad.nn.batch_norm import BatchNorm1d, BatchNorm2d, BatchNorm3d, calibrated
+    from probgrad.nn.containers import ModuleDict, ModuleList, ParameterDict, ParameterList, Sequential
+    from probgrad.nn.layers import (
+        Conv1d,
+        Conv2d,
+        Conv3d,
+        ConvTranspose1d,
+        ConvTranspose2d,
+        ConvTranspose3d,
+        Embedding,
+        LayerNorm,
+        Linear,
+        PReLU,
+    )
+    from probgrad.nn.module import Module, Parameter
+    from probgrad.nn.recurrent import GRU, LSTM, RNN, GRUCell, LSTMCell, RNNCell
+    from probgrad.nn.stateless import (
+        ELU,
+        GELU,
+        GLU,
+        AvgPool1d,
+        AvgPool2d,
+        AvgPool3d,
+        BCELoss,
+        BCEWithLogitsLoss,
+        ConstantPad1d,
+        ConstantPad2d,
+        ConstantPad3d,
+        CrossEntropyLoss,
+        Dropout,
+        Flatten,
+        Fold,
+        Hardshrink,
+        Hardtanh,
+        Identity,
+        KLDivLoss,
+        L1Loss,
+        LeakyReLU,
+        LogSigmoid,
+        LogSoftmax,
+        MaxPool1d,
+        MaxPool2d,
+        MaxPool3d,
+        MaxUnpool1d,
+        MaxUnpool2d,
+        MaxUnpool3d,
+        MSELoss,
+        MultiLabelMarginLoss,
+        MultiMarginLoss,
+        NLLLoss,
+        ReflectionPad1d,
+        ReflectionPad2d,
+        ReflectionPad3d,
+        ReLU,
+        ReplicationPad1d,
+        ReplicationPad2d,
+        ReplicationPad3d,
+        RReLU,
+        Sigmoid,
+        SiLU,
+        SmoothL1Loss,
+        SoftMarginLoss,
+        Softmax,
+        Softplus,
+        Softshrink,
+        Tanh,
+        Threshold,
+        Unflatten,
+        Unfold,
+        ZeroPad1d,
+        ZeroPad2d,
+        ZeroPad3d,
+    )
+else:
+    __getattr__, __dir__ = _on_first_use(__name__)
 
 __all__ = [
     "ELU",

@@ -28,8 +28,6 @@ from probgrad.distributions.transforms.structured import (
     ZeroSumTransform,
 )
 
-_LAZY = {"flows": ("BlockNeuralAutoregressiveTransform", "InverseAutoregressiveTransform", "PermuteTransform")}
-
 if TYPE_CHECKING:
     from probgrad.distributions.transforms.flows import (
         BlockNeuralAutoregressiveTransform,
@@ -37,7 +35,7 @@ if TYPE_CHECKING:
         PermuteTransform,
     )
 else:
-    __getattr__, __dir__ = _on_first_use(__name__, _LAZY)
+    __getattr__, __dir__ = _on_first_use(__name__)
 
 __all__ = [
     "AffineTransform",

@@ -1,61 +1,68 @@
 """Activations, losses and layers as plain functions, with PyTorch's names, arguments and defaults."""
 
-from probgrad.nn.functional.activations import (
-    elu,
-    gelu,
-    glu,
-    hardshrink,
-    hardtanh,
-    leaky_relu,
-    log_softmax,
-    logsigmoid,
-    prelu,
-    relu,
-    rrelu,
-    sigmoid,
-    silu,
-    softmax,
-    softplus,
-    softshrink,
-    tanh,
-    threshold,
-)
-from probgrad.nn.functional.convolution import (
-    conv1d,
-    conv2d,
-    conv3d,
-    conv_transpose1d,
-    conv_transpose2d,
-    conv_transpose3d,
-    fold,
-    unfold,
-)
-from probgrad.nn.functional.layers import dropout, embedding, linear, pad
-from probgrad.nn.functional.losses import (
-    binary_cross_entropy,
-    binary_cross_entropy_with_logits,
-    cross_entropy,
-    kl_div,
-    l1_loss,
-    mse_loss,
-    multi_margin_loss,
-    multilabel_margin_loss,
-    nll_loss,
-    smooth_l1_loss,
-    soft_margin_loss,
-)
-from probgrad.nn.functional.normalisation import batch_norm, layer_norm
-from probgrad.nn.functional.pooling import (
-    avg_pool1d,
-    avg_pool2d,
-    avg_pool3d,
-    max_pool1d,
-    max_pool2d,
-    max_pool3d,
-    max_unpool1d,
-    max_unpool2d,
-    max_unpool3d,
-)
+from typing import TYPE_CHECKING
+
+from probgrad._lazy import on_first_use as _on_first_use
+
+if TYPE_CHECKING:
+    from probgrad.nn.functional.activations import (
+        elu,
+        gelu,
+        glu,
+        hardshrink,
+        hardtanh,
+        leaky_relu,
+        log_softmax,
+        logsigmoid,
+        prelu,
+        relu,
+        rrelu,
+        sigmoid,
+        silu,
+        softmax,
+        softplus,
+        softshrink,
+        tanh,
+        threshold,
+    )
+    from probgrad.nn.functional.convolution import (
+        conv1d,
+        conv2d,
+        conv3d,
+        conv_transpose1d,
+        conv_transpose2d,
+        conv_transpose3d,
+        fold,
+        unfold,
+    )
+    from probgrad.nn.functional.layers import dropout, embedding, linear, pad
+    from probgrad.nn.functional.losses import (
+        binary_cross_entropy,
+        binary_cross_entropy_with_logits,
+        cross_entropy,
+        kl_div,
+        l1_loss,
+        mse_loss,
+        multi_margin_loss,
+        multilabel_margin_loss,
+        nll_loss,
+        smooth_l1_loss,
+        soft_margin_loss,
+    )
+    from probgrad.nn.functional.normalisation import batch_norm, layer_norm
+    from probgrad.nn.functional.pooling import (
+        avg_pool1d,
+        avg_pool2d,
+        avg_pool3d,
+        max_pool1d,
+        max_pool2d,
+        max_pool3d,
+        max_unpool1d,
+        max_unpool2d,
+        max_unpool3d,
+    )
+else:
+    __getattr__, __dir__ = _on_first_use(__name__)
 
 __all__ = [
     "avg_pool1d",
