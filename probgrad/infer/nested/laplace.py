@@ -22,6 +22,7 @@ MOST_STIFFENING = 1.5  # of any local's log scale in one step
 MOST_DOUBLINGS = 4
 FLATTEST = 1e-10  # a curvature of the globals, each in its own units
 FINAL_PAIRS = 4  # of draws of the locals, over which the last curvature is averaged
+PROBE = 0.5  # standard deviations, over which the marginal's gradient is differenced
 
 
 def nested_laplace(nested: Nested, rng: np.random.Generator, start: Array) -> tuple[Whitening, list[float]] | None:
@@ -59,6 +60,8 @@ def nested_laplace(nested: Nested, rng: np.random.Generator, start: Array) -> tu
         return None
     if nested.num_locals:
         spread, is_concave = _spread(nested, rng, peak, slopes, steps, FINAL_PAIRS)
+        if not is_concave:
+            spread, is_concave = _measured_spread(nested, peak, slopes, steps, spread)
     if peak.factor.is_damped or not is_concave:
         return None
     whitening = Whitening(nested, peak, slopes, spread)
@@ -94,7 +97,22 @@ def _spread(
         difference = np.mean(differences, axis=0) if count else np.empty((0, 0))
     else:
         difference = peak.gradient - nested.value_and_grad(centre + np.diag(steps))[1]
-    curvature = np.nan_to_num(difference / steps[:, None])
+    return _with_curvature(centre, difference / steps[:, None])
+
+
+def _measured_spread(
+    nested: Nested, peak: Peak, slopes: Slopes, steps: Array, rough: DenseGaussian
+) -> tuple[DenseGaussian, bool]:
+    """`_spread` without its noise, which can hide the slight curvature of a poorly determined scale."""
+    shifts = rough.colour(PROBE * np.eye(nested.num_globals))
+    shifts /= np.abs(shifts @ slopes.stiffness).max(axis=1, keepdims=True).clip(min=1.0)
+    gradients = [nested.slopes(climb_at(nested, peak, slopes, shift), steps).marginal for shift in mirrored(shifts)]
+    ahead, behind = np.split(np.array(gradients), 2)
+    return _with_curvature(rough.mean, np.linalg.solve(shifts, (behind - ahead) / 2))
+
+
+def _with_curvature(centre: Array, curvature: Array) -> tuple[DenseGaussian, bool]:
+    curvature = np.nan_to_num(curvature)
     units = np.sqrt(np.abs(curvature.diagonal()))
     units[units < 1e-50] = 1.0
     values, axes = np.linalg.eigh(np.clip((curvature + curvature.T) / 2 / units / units[:, None], -1e50, 1e50))

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from probgrad.infer.arrays import Array
-from probgrad.infer.density.gaussian import DenseGaussian, Gaussian
+from probgrad.infer.density.gaussian import DenseGaussian
 from probgrad.infer.diagnostics.psis import systematic
 from probgrad.infer.stages.importance import log_sum_exp
 from probgrad.infer.stages.student_mixture import StudentMixture, fit_mixture
@@ -18,14 +18,26 @@ DRAWS_PER_GLOBAL = 40  # in each round
 MOST_ROUNDS = 10
 AMPLE_SHARE = 0.6  # of a round's draws that are effective, at which the fit is good enough
 MOST_COMPONENTS = 8
+TAIL_SHARE, TAIL_WIDTH = 0.25, 4.0
 POINTS = 1000  # resampled, to which a mixture is fitted
 
 
 class Proposal:
-    """A `StudentMixture` in the coordinates that `frame` whitens. Points are rows."""
+    """A `StudentMixture` in the coordinates that `frame` whitens. Points are rows.
 
-    def __init__(self, frame: Gaussian, mixture: StudentMixture) -> None:
-        self.frame, self.mixture = frame, mixture
+    The log of a scale that may be zero has a far longer tail than its curvature or a few draws suggest, and a chain
+    that gets there stays. So each global also has a component that is stretched along it.
+    """
+
+    def __init__(self, frame: DenseGaussian, body: StudentMixture) -> None:
+        axes, dim = frame.factor / frame.sd[:, None], body.dim
+        tails = np.eye(dim) + (TAIL_WIDTH**2 - 1) * axes[:, :, None] * axes[:, None, :]
+        self.frame = frame
+        self.mixture = StudentMixture(
+            np.vstack([body.means, np.zeros((dim, dim))]),
+            np.vstack([body.scales, tails]),
+            np.r_[(1 - TAIL_SHARE) * body.weights, np.full(dim, TAIL_SHARE / dim)],
+        )
 
     @classmethod
     def fitted_to(cls, rng: np.random.Generator, points: Array, effective: float) -> Proposal:
@@ -46,7 +58,7 @@ class Proposal:
 
 
 def fit_proposal(
-    rng: np.random.Generator, laplace: Gaussian, log_marginal: Callable[[Array], float]
+    rng: np.random.Generator, laplace: DenseGaussian, log_marginal: Callable[[Array], float]
 ) -> tuple[Proposal, Array, float]:
     """The proposal, equally weighted draws from the marginal, and their effective number.
 
