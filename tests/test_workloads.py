@@ -35,7 +35,7 @@ CEILINGS = {
     "topics": (219, 4840, "product"),
     "conv_vae": (135, 7270, "product"),
     "kalman": (111, 26560, "block"),
-    "egarch": (63, 10560, "exp_of_one"),
+    "egarch": (63, 10560, "block"),
     "recurrent": (145, 48410, "product"),
     "bnn": (94, 2120, "tanh_and_slope"),
     "sparse_gp": (165, 8020, "solve_triangular"),

@@ -12,7 +12,6 @@ from probgrad.autograd.kinds import ArrayKernel, Elementwise, Rewired
 from probgrad.autograd.op import Op
 from probgrad.autograd.primitives import Reduction, reinterpret, sum_op
 from probgrad.ops.checks import Check
-from probgrad.ops.elementary import exp, log
 from probgrad.ops.indexing import scatter_add, take_rows
 from probgrad.ops.packing import pack_op, starts, unpack_op
 from probgrad.ops.products import LEFT, NEITHER, RIGHT, matmul_op, product_kernel
@@ -39,8 +38,6 @@ from probgrad.replay.program.layout import (
 Homes = Sequence[Ref | None]
 Rule = Callable[[Emitter, Node, Sequence[Ref], Homes], Sequence[Ref]]
 
-_OF_ONE = {exp: kernel("fused.exp_of_one"), log: kernel("fused.log_of_one")}
-
 
 def _dense_outputs(e: Emitter, node: Node, homes: Homes) -> list[Ref]:
     return [home or e.new(value.shape, value.dtype) for value, home in zip(node.outputs, homes)]
@@ -60,8 +57,7 @@ def _elementwise(e: Emitter, node: Node, inputs: Sequence[Ref], homes: Homes) ->
         homes = [None] * len(homes)  # it is quicker to run along the long axis, and to copy afterwards
     order = None if any(homes) else elementwise_order(node.outputs[0].shape, inputs)
     outputs = [home or e.new(value.shape, value.dtype, order) for value, home in zip(node.outputs, homes)]
-    is_waited_on = e.in_a_loop and outputs[0].size == 1 and outputs[0].dtype == np.float64
-    e.elementwise(_OF_ONE.get(node.op, node.op.kernel) if is_waited_on else node.op.kernel, inputs, outputs)
+    e.elementwise(node.op.kernel, inputs, outputs)
     return outputs
 
 
