@@ -5,21 +5,27 @@ from typing import Any
 
 import numpy as np
 
+from probgrad.autograd.context import MODE, taping
+from probgrad.autograd.kinds import INT64
 from probgrad.autograd.primitives import broadcast_to
-from probgrad.autograd.tensor import Tensor, as_float
+from probgrad.autograd.tensor import Shape, Tensor, as_float, as_tensor
 from probgrad.distributions import constraints
 from probgrad.distributions.bounded.truncated_normal import TruncatedNormal
 from probgrad.distributions.combinators.base import OnScalarBase
 from probgrad.distributions.counts.base import enumerate_interval
-from probgrad.distributions.distribution import Distribution
+from probgrad.distributions.distribution import Distribution, core_of
 from probgrad.distributions.inversion import ByLogTails
 from probgrad.distributions.parameters import require_ordered
 from probgrad.distributions.real.location_scale import Normal
-from probgrad.distributions.tails import log_mass_between, log_tails_at_bound
+from probgrad.distributions.tails import Tails, log_mass_between, log_tails_at_bound
 from probgrad.ops.arithmetic import maximum, minimum
 from probgrad.ops.checks import InvalidValueError, peek, require
+from probgrad.ops.elementary import log, log1p
 from probgrad.ops.logic import where
+from probgrad.ops.random import standard_uniform
 from probgrad.ops.rounding import ceil
+
+REJECTION_ROUNDS = 16  # of draws from the base, which together cost less than one search for a quantile
 
 
 def _inner(bound: Any, other: Any, on_tensors: Any, on_floats: Any) -> Any:
@@ -100,6 +106,35 @@ class TruncatedDistribution(OnScalarBase, ByLogTails):
         return where(
             (x < first) | (log_below == -math.inf), first, where((x > last) | (log_above == -math.inf), last, x)
         )
+
+    def draw(self, sample_shape: Shape) -> Tensor:
+        family = type(core_of(self.base_dist))
+        needs_search = family._quantile is Tails._quantile
+        if not needs_search or family.draw is Distribution.draw or (MODE.get().taping and self.has_rsample):
+            return super().draw(sample_shape)
+        with taping(False):
+            return self._by_rejection(sample_shape)
+
+    def _by_rejection(self, sample_shape: Shape) -> Tensor:
+        """For each entry the first draw of the base that lies inside, or a quantile if none does in a few rounds."""
+        from probgrad.replay import cond, while_loop  # a script that makes no such draw need not load it
+
+        dtype = INT64 if self.is_discrete else self.dtype
+
+        def is_inside(x: Tensor) -> Any:
+            return (x >= self.low) & (x <= self.high)
+
+        def redrawn(state: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
+            x, rounds = state
+            return where(is_inside(x), x, self._draw_base(sample_shape).astype(dtype)), rounds + 1
+
+        def with_quantiles(x: Tensor) -> Tensor:
+            level = where(is_inside(x), 0.0, standard_uniform(x.shape))  # a level of zero needs no search
+            return where(is_inside(x), x, self._quantile(log(level), log1p(-level)).astype(dtype))
+
+        first = self._draw_base(sample_shape).astype(dtype), as_tensor(1)
+        x, _ = while_loop(lambda state: (state[1] < REJECTION_ROUNDS) & ~is_inside(state[0]).all(), redrawn, first)
+        return cond(is_inside(x).all(), lambda x: x, with_quantiles, x)
 
     def enumerate_support(self, expand: bool = True) -> Tensor:
         return enumerate_interval(self, expand)

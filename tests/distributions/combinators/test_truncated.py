@@ -74,3 +74,13 @@ def test_a_searched_draw_replays_with_its_gradient():
     expected = [(seeded(draws, x + h) - seeded(draws, x - h)) / 2e-5 for h in 1e-5 * np.eye(2)]
     assert_allclose([seeded(step, x) for _ in range(3)][-1], expected, rtol=1e-6)
     assert "python:" not in step.program
+
+
+@pytest.mark.parametrize(
+    ("base", "reference"), [(dist.Gamma(2.0), stats.gamma(2.0)), (dist.Poisson(3.0), stats.poisson(3.0))]
+)
+def test_draws_are_exact_whether_the_base_reaches_the_bound_always_seldom_or_never(base, reference):
+    low = np.array([0.5, 5.5, 20.5])
+    draws = dist.TruncatedDistribution(base, low).sample((3000,), rng=0).numpy()
+    for step in (0, 0.5, 1, 2):
+        assert_allclose((draws > low + step).mean(0), reference.sf(low + step) / reference.sf(low), atol=0.035)
