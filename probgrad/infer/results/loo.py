@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ import numpy as np
 from probgrad.autograd.tensor import Tensor
 from probgrad.infer.arrays import Draws, entry_name, printable
 from probgrad.infer.diagnostics.psis import smooth_columns
-from probgrad.infer.diagnostics.thresholds import MAX_KHAT
+from probgrad.infer.diagnostics.thresholds import AMPLE_SHARE, MAX_KHAT
 from probgrad.infer.diagnostics.verdict import FitError, FitWarning
 from probgrad.infer.keywords import check_site_names
 from probgrad.infer.prediction.predictive import read_log_likelihood
@@ -27,6 +28,8 @@ from probgrad.model.handlers import Trace
 from probgrad.model.site import Handler, Site
 
 NUMBERS_AT_ONCE = 2**25  # log densities that are held in memory
+# A term with more log densities than this is screened first, at as many draws as make `SCREENED_NUMBERS` of them.
+SCREENED_FROM, SCREENED_NUMBERS, LEAST_SCREENED_DRAWS = 2**27, 2**29, 500
 # k-hat has a standard error of about 0.15, so a row that the posterior hangs on can pass by luck. A borderline one is
 # refitted too if the variance of its log density is this high. It is 0.5 for a row that alone decides a coefficient.
 BORDERLINE_KHAT, INFLUENTIAL = 0.5, 0.4
@@ -40,6 +43,7 @@ class Loo:
     Attributes:
         pointwise: The log predictive density of each unmasked observation, site after site, as one vector.
         khat: The Pareto shape of each one's importance weights. Above 0.7 or so, those cannot be trusted.
+            On large data it is NaN where the weights were so even that they needed no smoothing.
         refitted: The positions in `pointwise` that come from a refit without that observation.
         doubtful: The positions that needed a refit and did not get one, or whose refit cannot be trusted.
         p_loo: The effective number of parameters.
@@ -130,8 +134,10 @@ def cross_validate(
     notes = []
     if refitted:
         notes.append(f"Refits were made for {len(refitted)} of them, whose k-hat is near {limit:.2f} or above.")
-    elif not doubtful:
+    elif not (doubtful or np.isnan(khat).any()):
         notes.append(f"Every k-hat is at most {limit:.2f}, so nothing was refitted.")
+    if screened := int(np.isnan(khat).sum()):
+        notes.append(f"The weights of {screened:,} of them were so even that they needed no smoothing or k-hat.")
     if others := [name for name, each in observed.items() if each.is_factor and name not in names]:
         notes.append(f"The factors {others} count as part of the prior. To score one as data, name it in sites=.")
     complaints = [] if fitted.posterior.diagnostics.quantiles_reliable else [str(fitted.posterior.diagnostics)]
@@ -194,16 +200,57 @@ def _terms(
 
 def _by_importance(fitted: FittedModel, data: Training, term: _Term) -> np.ndarray:
     """For each entry: its log density given the others, its k-hat, its log density given all, and its variance."""
-    width = max(NUMBERS_AT_ONCE // fitted.posterior.num_draws, 1)
-    blocks = []
-    for start in range(0, len(term.entries), width):
-        block = slice(start, start + width)
+    count, num_draws = len(term.entries), fitted.posterior.num_draws
+    figures = _screen(fitted, data, term) if count * num_draws > SCREENED_FROM else np.full((4, count), np.nan)
+    for block in _in_runs(np.flatnonzero(np.isnan(figures[0])), NUMBERS_AT_ONCE // num_draws):
         log_densities = fitted.run(data, None, term.reader(term.entries[block]), marked="summed")[term.name]
-        weights = term.weights[block]
-        blocks += [
-            _smooth(log_densities[:, at : at + 256], weights[at : at + 256]) for at in range(0, len(weights), 256)
-        ]
-    return np.hstack(blocks)
+        for part in _in_runs(np.arange(len(block)), 256):
+            figures[:, block[part]] = _smooth(log_densities[:, part], term.weights[block[part]])
+    return figures
+
+
+def _in_runs(positions: np.ndarray, length: int) -> Iterator[np.ndarray]:
+    length = max(length, 1)
+    return (positions[start : start + length] for start in range(0, len(positions), length))
+
+
+def _screen(fitted: FittedModel, data: Training, term: _Term) -> np.ndarray:
+    """The figures of `_by_importance` from plain weights, with no k-hat, and NaN for an entry that needs smoothing.
+
+    Smoothing needs all of an entry's draws at once, and so a run of the whole model for each block of entries. Plain
+    weights need only sums, and among many rows few have enough influence to make their weights uneven.
+    """
+    count, num_draws = len(term.entries), fitted.posterior.num_draws
+    used = min(max(SCREENED_NUMBERS // count, LEAST_SCREENED_DRAWS), num_draws)
+    sums, first = np.zeros((6, count)), None
+    with np.errstate(all="ignore"):
+        for rows in _in_runs(np.arange(used) * num_draws // used, NUMBERS_AT_ONCE // count):
+            log_densities = fitted.run(data, rows, term.reader(term.entries), marked="summed")[term.name]
+            first = log_densities[0].astype(np.float64) if first is None else first
+            width = max(2**15 // len(rows), 64)  # so that a tile stays in the cache
+            for tile in (slice(start, start + width) for start in range(0, count, width)):
+                sums[:, tile] += _weight_sums(log_densities[:, tile] - first[tile], term.weights[tile])
+        mean, square, density, weight, weight_square, weighted_density = sums / used
+        variance = square - mean**2
+        figures = [first + np.log(weighted_density / weight), np.full(count, np.nan), first + np.log(density), variance]
+        is_even = (weight**2 / weight_square >= AMPLE_SHARE) & (variance * term.weights**2 < INFLUENTIAL)
+    return np.where(is_even, figures, np.nan)
+
+
+def _weight_sums(logs: np.ndarray, weights: np.ndarray) -> list[np.ndarray]:
+    """Over the draws: the log densities and their squares, the densities, the importance weights and their squares,
+    and the weighted densities."""
+    densities = np.exp(logs)
+    importance = 1 / densities if (weights == 1).all() else np.exp(-weights * logs)
+    dot = partial(np.einsum, "ij,ij->j")
+    return [
+        logs.sum(axis=0),
+        dot(logs, logs),
+        densities.sum(axis=0),
+        importance.sum(axis=0),
+        dot(importance, importance),
+        dot(importance, densities),
+    ]
 
 
 def _smooth(log_densities: np.ndarray, weights: np.ndarray) -> np.ndarray:

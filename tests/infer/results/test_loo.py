@@ -97,3 +97,11 @@ def test_compare_ranks_by_paired_differences_and_refuses_other_data():
     assert_allclose(frame[["elpd_diff", "se_diff"]], [[0, 0], [gaps.sum(), gaps.std(ddof=1) * 29**0.5]], atol=0.2)
     with pytest.raises(ValueError, match="'one' and 'reversed' are of different data"):
         compare({"one": fits["one"], "reversed": pg.fit(linear, x[::-1], y[::-1], seed=0)})
+
+
+def test_screening_leaves_only_the_influential_rows_to_be_smoothed(fit, monkeypatch):
+    monkeypatch.setattr(loo, "SCREENED_FROM", 0)
+    monkeypatch.setattr(loo, "NUMBERS_AT_ONCE", 2**15)
+    result = fit.loo(seed=0)
+    assert result.khat[0] > 0.7 and np.isnan(result.khat).sum() > 20
+    assert_allclose(result.pointwise, exact_loo(X, Y), atol=0.1)
