@@ -82,7 +82,7 @@ def render_model(
     graph.edges((ids[parent], ids[name]) for name in parents for parent in parents[name] if parent in ids)
     if filename is not None:
         path = Path(filename)
-        path.write_bytes(graph.pipe(format=path.suffix.removeprefix(".") or "pdf"))
+        path.write_bytes(graph.pipe(format=path.suffix.removeprefix(".").lower() or "pdf"))
     return graph
 
 

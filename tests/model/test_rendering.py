@@ -1,6 +1,7 @@
 """Which sites depend on which, and the picture of that."""
 
 import re
+import shutil
 
 import numpy as np
 import pytest
@@ -54,3 +55,20 @@ def test_the_graph_has_the_sites_plates_and_arrows():
 def test_names_stay_text(name, label):
     pytest.importorskip("graphviz")
     assert f"[label={label} " in pg.render_model(lambda: pg.sample(name, dist.Normal(0, 1))).source
+
+
+@pytest.mark.skipif(shutil.which("dot") is None, reason="needs Graphviz's dot")
+@pytest.mark.parametrize(("name", "start"), [("model.svg", b"<?xml"), ("model.PNG", b"\x89PNG"), ("model", b"%PDF")])
+def test_a_file_has_the_format_of_its_suffix(tmp_path, name, start):
+    pytest.importorskip("graphviz")
+    pg.render_model(model, filename=tmp_path / name)
+    assert [each.name for each in tmp_path.iterdir()] == [name]
+    assert (tmp_path / name).read_bytes().startswith(start)
+
+
+def test_a_missing_dot_program_leaves_no_file(tmp_path, monkeypatch):
+    graphviz = pytest.importorskip("graphviz")
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(graphviz.ExecutableNotFound):
+        pg.render_model(model, filename=tmp_path / "model.svg")
+    assert not list(tmp_path.iterdir())
