@@ -56,7 +56,7 @@ def fit(
     ):
         problem = joint.target, joint, options, joint.infos
         posterior = by_nesting(*problem) or by_stages(*problem)
-    posterior.diagnostics.warn(stacklevel=2)
+    posterior = posterior.announced()
     return Fit(model, posterior, Training(args, model_kwargs, is_remote=True), options.rng)
 
 

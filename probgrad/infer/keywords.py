@@ -43,11 +43,16 @@ def needs_arguments(model: Model) -> bool:
     return bool(_parameters(model))
 
 
+def unwrapped(function: Any) -> Any:
+    """A model or a guide, without any handlers that wrap it."""
+    while isinstance(function, Handler) and function.fn is not None:
+        function = function.fn
+    return function
+
+
 def _parameters(model: Model) -> list[inspect.Parameter]:
-    while isinstance(model, Handler) and model.fn is not None:
-        model = model.fn
     try:
-        return list(inspect.signature(model).parameters.values())
+        return list(inspect.signature(unwrapped(model)).parameters.values())
     except (TypeError, ValueError):  # it has no signature to read
         return []
 

@@ -60,12 +60,14 @@ def _is_rounded(column: np.ndarray, matrix: np.ndarray) -> bool:
     return is_at_risk and max(int(column.max()), -int(column.min())) > 2**53
 
 
-def digest(array: np.ndarray) -> Hashable:
+def digest(array: np.ndarray) -> str:
     """A short stand-in for the contents of any array."""
     import hashlib
 
     content = repr(array.tolist()).encode() if array.dtype.hasobject else array.tobytes()
-    return array.shape, array.dtype, hashlib.blake2b(content).digest()
+    hashed = hashlib.blake2b(f"{array.shape} {array.dtype.descr}".encode(), digest_size=16)
+    hashed.update(content)
+    return hashed.hexdigest()
 
 
 def fingerprint(data: Any) -> Hashable:
@@ -135,5 +137,6 @@ def pairing(first: Any, second: Any, contracted: bool = False) -> str:
 
 
 def take_rows(data: Any, rows: slice | np.ndarray) -> Any:
-    positions = np.arange(len(data))[rows]
+    data = np.asarray(data) if type(data) is list else data
+    positions = np.arange(data.shape[0])[rows]
     return data.iloc[positions] if hasattr(type(data), "iloc") else data[positions]

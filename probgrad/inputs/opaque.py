@@ -36,7 +36,7 @@ def opaque_key(item: Any, depth: int = DEPTH) -> Any:
     if isinstance(item, (float, np.floating)):
         return type(item), float(item).hex()  # NaN would not equal itself
     if type(item) is np.ndarray and (item.size < BORROW_FROM or item.dtype.kind not in "biuf"):
-        return digest(item)
+        return np.ndarray, digest(item)
     if has_labels(item) and (depth == DEPTH or np.prod(item.shape) < BORROW_FROM):
         return type(item), fingerprint(item)
     return _Identity(item), *[opaque_key(part, depth - 1) for part in (_contents(item) if depth else ())]

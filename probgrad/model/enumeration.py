@@ -101,7 +101,8 @@ class _Trial(Handler):
         if not site.fn.has_enumerate_support:
             raise EnumerationError(
                 f"Site {site.name!r} is marked to be summed out, but {site.fn!r} has no finite support to enumerate. "
-                "Use a plate in place of .to_event, or draw it in a guide."
+                "Bound a count by TruncatedDistribution(..., high=), use a plate in place of .to_event, or draw it in "
+                "a guide."
             )
         support, shape = _support(site)._array, site.fn.batch_shape
         variable = Variable(len(self.choices), site.name, len(support), frozenset(site.cond_indep_stack))

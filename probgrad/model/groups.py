@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn, Self
 
 import numpy as np
 
 from probgrad.autograd.tensor import Tensor, wrap
-from probgrad.inputs import MISSING, Label, factorise
+from probgrad.inputs import MISSING, Label, MaskedTensor, factorise
 from probgrad.model.plate import plate
 from probgrad.model.site import Handler, Site, warn
 from probgrad.ops.indexing import take
@@ -19,7 +19,7 @@ class groups(plate):
 
     The labels may be text, numbers, dates or tuples, in a list, an array, or a pandas or polars series. A fit shows
     them in its summary and keeps them in its file. On new data it gives a known label its fitted values, and draws an
-    unseen one from its prior.
+    unseen one from its prior. `with groups(...) as g` gives the groups themselves.
 
     Attributes:
         index: For each entry of `labels`, the position of its group.
@@ -42,6 +42,16 @@ class groups(plate):
         self.index: Tensor = wrap(index)
         super().__init__(name, len(self.labels), dim=dim)
 
+    def __enter__(self) -> Self:
+        super().__enter__()
+        return self
+
+    def __len__(self) -> int:
+        return self.size
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NoReturn:
+        raise TypeError(f"Groups {self.name!r} are no array. For the group of each row, write level[g.index].")
+
     @property
     def first_rows(self) -> Tensor:
         """The first row of each group: `x[g.first_rows]` has one entry for each group, in their order."""
@@ -60,18 +70,39 @@ class groups(plate):
 
 
 class regroup(Handler):
-    """Carry the values of latents over from the groups that they were `fitted` to, by plate, to those of this run."""
+    """Carry the values of latents over from the groups that they were `fitted` to, by plate, to those of this run.
 
-    def __init__(self, fitted: Mapping[str, Sequence[Label]]) -> None:
+    Values whose labels are not known, or that may not be in their order, stay as they are, with a warning.
+    """
+
+    def __init__(self, fitted: Mapping[str, Sequence[Label]], is_in_label_order: bool = True) -> None:
         super().__init__()
-        self.fitted = fitted
+        self.fitted, self.is_in_label_order = fitted, is_in_label_order
+        self._unmatched: set[str] = set()
+        self._has_warned = False
         self._positions: dict[str, np.ndarray] = {}  # of this run's labels among the fitted ones, where they differ
 
     def before(self, site: Site) -> None:
-        if site.type == "plate" and site.name in self.fitted and site.kwargs.get("labels") is not None:
-            self._match(site.name, site.kwargs["labels"])
+        if site.type == "plate" and (labels := site.kwargs.get("labels")) is not None:
+            if site.name in self.fitted and self.is_in_label_order:
+                self._match(site.name, labels)
+            elif labels != self.fitted.get(site.name):
+                self._unmatched.add(site.name)
+        elif site.is_latent and any(frame.name in self._unmatched for frame in site.cond_indep_stack):
+            site.infer["regroup"] = self._by_position
         elif site.is_latent and any(frame.name in self._positions for frame in site.cond_indep_stack):
             site.infer["regroup"] = partial(_regrouped, dict(self._positions))
+
+    def _by_position(self, site: Site, fitted: Tensor) -> Tensor:
+        name = next(frame.name for frame in site.cond_indep_stack if frame.name in self._unmatched)
+        if not self._has_warned:
+            self._has_warned = True
+            doubt = "they were fitted to other labels" if name in self.fitted else "they carry no labels"
+            warn(
+                f"The values of site {site.name!r} go to the groups {name!r} by position, since {doubt}. To match by "
+                "label, use a Fit, an automatic guide, or the very dict of draws that inference returned."
+            )
+        return fitted
 
     def _match(self, name: str, labels: Sequence[Label]) -> None:
         fitted = self.fitted[name]
@@ -83,6 +114,22 @@ class regroup(Handler):
                 _warn_of_respelling(name, unseen, fitted)
 
 
+class same_groups(Handler):
+    """Remember the labels of each plate made by `groups`, and warn if a later run has others."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.labels: dict[str, tuple[Label, ...]] = {}
+
+    def before(self, site: Site) -> None:
+        labels = site.kwargs.get("labels") if site.type == "plate" else None
+        if labels is not None and labels != self.labels.setdefault(site.name, labels):
+            warn(
+                f"Groups {site.name!r} have other labels than in the first step, but parameters go to groups by "
+                "position. Pass all the rows and subsample them, or use integer codes."
+            )
+
+
 def _warn_of_respelling(name: str, unseen: Sequence[Label], fitted: Sequence[Label]) -> None:
     """A label that differs from a fitted one only in case, spaces or type, as "7" from 7, was probably meant for it."""
     spellings = {str(label).strip().casefold(): label for label in fitted}
@@ -92,7 +139,7 @@ def _warn_of_respelling(name: str, unseen: Sequence[Label], fitted: Sequence[Lab
             return
 
 
-def _regrouped(positions: Mapping[str, np.ndarray], site: Site, fitted: Tensor) -> Tensor:
+def _regrouped(positions: Mapping[str, np.ndarray], site: Site, fitted: Tensor) -> Tensor | MaskedTensor:
     """A latent's value for this run's groups: `fitted` where the labels are known, and a fresh draw elsewhere."""
     is_unseen = np.zeros((), bool)
     for frame in site.cond_indep_stack:
@@ -102,6 +149,8 @@ def _regrouped(positions: Mapping[str, np.ndarray], site: Site, fitted: Tensor) 
             is_unseen = is_unseen | (positions[frame.name] == MISSING).reshape(-1, *[1] * (-axis - 1))
     if not is_unseen.any():
         return fitted
+    if site.loop is not None:  # the scan draws the masked entries, each step given the one before
+        return MaskedTensor(fitted, wrap(np.broadcast_to(is_unseen, fitted.shape)))
     try:
         return where(is_unseen, site.fn.sample(), fitted)
     except NotImplementedError:

@@ -105,10 +105,11 @@ class LoopSite:
         site = self.site
         data = self._stack_of(data if isinstance(data, MaskedTensor) else as_tensor(data), "value", may_be_short=True)
         count = len(data)
+        with_gaps = _masked_row if site.is_observed else _row_or_draw
         if count == self.length:
-            is_masked = isinstance(data, MaskedTensor) and site.is_observed
-            self.compute = _masked_row if is_masked else _plain_row
-            self.given["inputs"] = [data.data, data.mask] if is_masked else [as_tensor(data)]
+            is_masked = isinstance(data, MaskedTensor)
+            self.compute = with_gaps if is_masked else _plain_row
+            self.given["inputs"] = [data.data, data.mask] if is_masked else [data]
             return
         site.kwargs["steps_given"] = count
         if not count:
@@ -117,7 +118,7 @@ class LoopSite:
         value, mask = (data.data, data.mask) if isinstance(data, MaskedTensor) else (data, as_tensor(False))
         last = value[0 if self.reverse else -1]  # as good a filler as any, since it lies in the support
         self.given["inputs"] = [self._padded(value, last), self._padded(broadcast_to(mask, value.shape), True)]
-        self.compute = _masked_row if site.is_observed else _row_or_draw
+        self.compute = with_gaps
         site.infer.setdefault("draws_gaps", True)
 
     def _padded(self, stack: Tensor, filler: Any) -> Tensor:
@@ -169,7 +170,7 @@ class LoopSite:
             "tensors": tensors,
             "scale": step.scale if isinstance(step.scale, Tensor) else None,
             "missing": step.kwargs.get("missing"),
-            "kept": None if step.is_observed else step.kwargs.get("kept", kept_entries(step.fn)),
+            "kept": step.kwargs.get("kept", kept_entries(step.fn)),
         }
 
     def _note_outline(self, step: Site, parts: list[Any], is_traced: bool) -> None:

@@ -2,6 +2,7 @@
 
 import math
 from contextlib import suppress
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -146,6 +147,14 @@ def kept_entries(fn: Any) -> Tensor | None:
             keep = own if keep is None else keep & own
         fn = fn.base_dist
     return keep
+
+
+def scored_entries(site: Site) -> np.ndarray:
+    """For each entry of a sample site that has run, whether all of its masks let it through, in a scan's body too."""
+    masks = [keep._array for keep in (kept_entries(site.fn), site.kwargs.get("kept")) if keep is not None]
+    if "missing" in site.kwargs:
+        masks.append(~site.kwargs["missing"]._array)
+    return reduce(np.logical_and, masks, np.ones(np.broadcast_shapes(site.value.shape, site.fn.shape()), bool))
 
 
 def _check_not_missing(site: Site) -> None:

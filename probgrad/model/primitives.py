@@ -19,6 +19,8 @@ from probgrad.model.wrappers import expanded, rewrapped, unmasked, with_neutral_
 from probgrad.ops.checks import require
 from probgrad.ops.logic import where
 
+OBSERVED, UNOBSERVED = "_observed", "_unobserved"  # end the names of the two sample sites that `obs_mask` makes
+
 
 def sample(
     name: str,
@@ -52,10 +54,10 @@ def _sample_with_gaps(name: str, fn: Distribution, obs: Any, obs_mask: Any, infe
     require((seen == 0) | (seen == 1), lambda index: ValueError(f"Site {name!r}: obs_mask takes booleans."))
     seen = seen != 0
     with mask(mask=seen):
-        observed = sample(f"{name}_observed", fn, obs, infer=infer)
+        observed = sample(f"{name}{OBSERVED}", fn, obs, infer=infer)
     with mask(mask=~seen):
         fn = expanded(fn, observed.shape[: observed.ndim - fn.event_dim])
-        unobserved = sample(f"{name}_unobserved", fn, infer=infer | {"is_padded": True})
+        unobserved = sample(f"{name}{UNOBSERVED}", fn, infer=infer | {"is_padded": True})
     return deterministic(name, where(seen.reshape(seen.shape + (1,) * fn.event_dim), observed, unobserved))
 
 

@@ -76,12 +76,13 @@ class Stepwise(NamedTuple):
 #   is_padded      it holds the gaps of `obs_mask`, so its masked entries mean nothing
 #   draws_gaps     draw the masked or missing entries of an observation
 #   is_chain       it is in a scan and is being summed out, perhaps from a `first_state`
+#   regroup        a function that carries a fitted value over to this run's groups
 #   made_by        the `reparam` that declared it
 # A run leaves these in its `kwargs`:
 #   missing        the mask of an observation, and `is_filled` if draws have replaced what lay under it
 #   steps_given    how many steps of a series had values, if the rest were drawn
 #   forecast       the whole series, where `value` is only its observed past
-#   kept           the masks that a latent had inside a scan
+#   kept           the masks that it had inside a scan
 
 
 @dataclass(slots=True)

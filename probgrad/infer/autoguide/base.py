@@ -19,9 +19,11 @@ from probgrad.infer.prediction.runs import over_draws
 from probgrad.infer.svi.pairing import SITE_BY_SITE, LearningGuide
 from probgrad.infer.svi.posterior import at_params, deterministic_sites, posterior_draws
 from probgrad.inputs import Arguments, wrap_arguments
+from probgrad.model.groups import regroup
 from probgrad.model.handlers import Model, Trace, block, substitute
 from probgrad.model.plate import all_rows, plate
 from probgrad.model.primitives import sample
+from probgrad.model.provenance import Provenance, provenance_of, with_provenance
 from probgrad.model.site import PlateFrame
 from probgrad.ops.packing import starts, unpack
 from probgrad.ops.special import ndtri
@@ -57,6 +59,7 @@ class AutoGuide(LearningGuide):
         self.model, self.prefix, self.init_loc_fn, self.create_plates = model, prefix, init_loc_fn, create_plates
         self.latents: list[Latent] = []
         self._has_deterministic_sites = True  # until a run of the model shows that it has none
+        self._has_provenance = False  # whether the model has groups, gaps or a scan
         self._arguments: Arguments | None = None  # those that it was last trained on, or else first called with
 
     def __getstate__(self) -> dict[str, Any]:
@@ -99,7 +102,16 @@ class AutoGuide(LearningGuide):
     def _search(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Latent]:
         latents, sites = find_latents(self.model, args, kwargs, self.init_loc_fn)
         self._has_deterministic_sites = any(site.type == "deterministic" for site in sites.values())
+        self._has_provenance = bool(provenance_of(sites))
         return latents
+
+    def _provenance(self, call: Any = None) -> Provenance:
+        """That of the arguments that it was last trained on, or of the (args, kwargs) in `call`."""
+        if self._arguments is None or not any(part._has_provenance for part in self._automatic):
+            return Provenance()
+        (args, kwargs), names = call or self._arguments.wrapped(), [latent.name for latent in self.latents]
+        with using_generator(0):
+            return provenance_of(find_latents(all_rows(self.model), args, kwargs, only=names)[1])
 
     def _setup(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         # The search draws from a copy of the generator, so that a seeded fit is the same with a new or a used guide.
@@ -233,9 +245,13 @@ class AutoGuide(LearningGuide):
             )
         with self._on_trial():
             with at_params(params, 0):
-                args, kwargs = self._resolve(args, kwargs)
-                guide = self._fitted(args, kwargs)
-            return posterior_draws(params, self.model, guide, args, kwargs, sample_shape, rng)
+                call = self._resolve(args, kwargs)
+                guide = self._fitted(*call)
+            provenance = self._provenance(call)
+            model = regroup((self._provenance() if args or kwargs else provenance).labels)(self.model)
+            return with_provenance(
+                posterior_draws(params, model, guide, call[0], call[1], sample_shape, rng), provenance
+            )
 
     def median(self, params: Params) -> dict[str, np.ndarray]:
         """Each latent at the centre of the guide, which for a single number is its median.

@@ -1,14 +1,17 @@
 """Warnings about what a prediction was given and cannot use."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection
 from typing import Any
 
-from probgrad.autograd.tensor import Tensor
+import numpy as np
+
+from probgrad.infer.arrays import Draws
 from probgrad.model.dependencies import ancestors, find_parents
 from probgrad.model.enumeration import is_enumerated
 from probgrad.model.handlers import Trace
 from probgrad.model.names import suggestion
-from probgrad.model.primitives import is_determined, is_factor
+from probgrad.model.primitives import OBSERVED, UNOBSERVED, is_determined, is_factor
+from probgrad.model.provenance import Provenance, fingerprint, gaps_of
 from probgrad.model.site import warn
 
 
@@ -16,7 +19,7 @@ def _drawn_afresh(sites: Trace, given: Collection[str]) -> list[str]:
     return [name for name, site in sites.items() if site.is_latent and name not in given and not is_determined(site)]
 
 
-def warn_of_ignored_draws(sites: Trace, draws: Mapping[str, Tensor], given: Collection[str]) -> None:
+def warn_of_ignored_draws(sites: Trace, draws: Draws, given: Collection[str]) -> None:
     """Warn of a name in one row of `draws` that sets no site, while some site is left to its prior."""
     fresh, order = _drawn_afresh(sites, given), list(sites)
     unmarked = [name for name in fresh if not is_enumerated(sites[name])]
@@ -30,6 +33,41 @@ def warn_of_ignored_draws(sites: Trace, draws: Mapping[str, Tensor], given: Coll
                     f"The draws of {name!r} are ignored: that site is deterministic, and is computed afresh after "
                     f"{unmarked[0]!r} has been drawn from its prior. Give draws of that, or leave out {name!r}."
                 )
+
+
+def gaps_of_other_data(sites: Trace, given: Collection[str], provenance: Provenance) -> list[str]:
+    """The latents that `obs_mask` made for other observations than this run's. It warns of a scan's states likewise."""
+    gaps = []
+    for name, fitted in provenance.fingerprints.items():
+        site = sites.get(name)
+        if site is None or site.type != "sample":
+            continue
+        own = fingerprint(site, fitted.steps)
+        has_other_values = own.values not in ("", fitted.values)
+        if (latent := gaps_of(site, sites)) and (own.mask != fitted.mask or has_other_values):
+            gaps.append(latent)
+        # Under another mask, the data may be the fitted series with its held-out steps put back.
+        if site.loop is not None and own.mask == fitted.mask and has_other_values:
+            in_scan = [each for each in sites.values() if each.loop is site.loop and each.is_latent]
+            if states := [each.name for each in in_scan if each.name in given and not each.infer.get("is_padded")]:
+                warn(
+                    f"The draws of {states} were fitted to another series than {name!r} now observes, and do not "
+                    "follow this one. Fit this series, or leave them out of the draws that you give to Predictive."
+                )
+    return gaps
+
+
+def warn_of_reused_gaps(sites: Trace, draws: Draws) -> None:
+    """For one row of `draws` that have no provenance: warn if a site with `obs_mask` had other observations in it."""
+
+    def is_as_drawn(name: str) -> bool:
+        return bool(np.allclose(sites[name].value._array, draws[name], rtol=1e-6, atol=0))
+
+    alike = [name for name, value in draws.items() if name in sites and np.shape(sites[name].value) == value.shape]
+    for name in alike:
+        gaps, is_observed = name + UNOBSERVED, name + OBSERVED in sites and sites[name + OBSERVED].is_observed
+        if gaps in alike and is_observed and is_as_drawn(gaps) and not is_as_drawn(name):
+            warn(f"The draws of {gaps!r} fill the gaps of other data than these. Leave them out, to draw them afresh.")
 
 
 def warn_of_ignored_evidence(run: Callable[[], Any], sites: Trace, given: Collection[str], is_fitted: bool) -> None:

@@ -13,7 +13,15 @@ from probgrad.autograd.convert import as_count
 from probgrad.autograd.tensor import Tensor
 from probgrad.infer.arrays import Draws
 from probgrad.infer.joint.initialization import init_to_feasible
-from probgrad.infer.prediction.splitting import MOST_TRIAL_ROWS, RowArguments, SplitError, Template, chunk_of, survey
+from probgrad.infer.prediction.splitting import (
+    MOST_TRIAL_ROWS,
+    RowArguments,
+    SplitError,
+    Template,
+    chunk_of,
+    rows_in,
+    survey,
+)
 from probgrad.inputs import wrap_arguments
 from probgrad.model.handlers import Model, substitute
 from probgrad.model.isolation import isolated
@@ -51,11 +59,6 @@ class _FindRows(Handler):
             site.value = init_to_feasible(site)
 
 
-def _length(leaf: Any) -> int:
-    """The rows of an argument. A sparse matrix has a shape, but no `len`."""
-    return len(leaf) if type(leaf) is list else next(iter(getattr(leaf, "shape", ())), 0)
-
-
 def _heads(arrays: Sequence[Any]) -> list[Any]:
     return [array[:MOST_TRIAL_ROWS] for array in arrays]
 
@@ -79,8 +82,8 @@ def _find_rows(model: Model, args: Sequence[Any], kwargs: Mapping[str, Any]) -> 
     """
     errors = []
     leaves = RowArguments.split(args, kwargs, lambda leaf: True)[1]
-    for length in sorted({0, *map(_length, leaves)}, reverse=True):
-        rest, arrays = RowArguments.split(args, kwargs, lambda leaf: _length(leaf) == length > 0)  # noqa: B023
+    for length in sorted({0, *map(rows_in, leaves)}, reverse=True):
+        rest, arrays = RowArguments.split(args, kwargs, lambda leaf: rows_in(leaf) == length > 0)  # noqa: B023
         sizes = (length, min(length, MOST_TRIAL_ROWS)) if arrays else ()
         try:
             return rest, arrays, _run_to_plate(model, *wrap_arguments(*rest.filled(_heads(arrays))), sizes)

@@ -11,12 +11,13 @@ from probgrad.autograd.context import Seed, using_generator
 from probgrad.autograd.convert import as_count, to_array
 from probgrad.autograd.tensor import Shape, Tensor
 from probgrad.infer.arrays import Draws
-from probgrad.infer.keywords import refuse_shared_keywords
-from probgrad.infer.prediction.cautions import warn_of_ignored_draws, warn_of_ignored_evidence
+from probgrad.infer.keywords import refuse_shared_keywords, unwrapped
+from probgrad.infer.prediction.cautions import warn_of_ignored_draws, warn_of_ignored_evidence, warn_of_reused_gaps
 from probgrad.infer.prediction.runs import over_draws
 from probgrad.model.handlers import Model, Trace
 from probgrad.model.observations import ShapeError
 from probgrad.model.primitives import is_determined, with_gaps_drawn
+from probgrad.model.provenance import Provenance, labels_of, with_provenance
 from probgrad.model.site import Site
 
 
@@ -37,6 +38,16 @@ def _unflatten_draws(draws: Draws, shape: Shape) -> Draws:
     return {name: array.reshape(shape + array.shape[1:]) for name, array in draws.items()}
 
 
+def _provenance(values: Any) -> Provenance:
+    return getattr(values, "provenance", Provenance())
+
+
+def provenance_of_guide(guide: Model | None, params: Any = None) -> Provenance:
+    """An automatic guide knows the data that it was fitted to. Of any other, only the parameters can tell."""
+    ask = getattr(unwrapped(guide), "_provenance", None)
+    return _provenance(params)._replace(is_in_label_order=False) if ask is None else ask()
+
+
 class Predictive:
     """Draws from a model's predictive distribution. Call it with the model's arguments, leaving out the observations.
 
@@ -44,6 +55,7 @@ class Predictive:
     `num_samples` runs of `guide` at `params`; or, with neither, from the prior. The result has an array for each of
     `return_sites`: by default the deterministic sites, and the sample sites whose values were not given.
     Draws of a series that are shorter than the model's are its first steps, and the rest is forecast.
+    Groups are matched by label, given an automatic guide or the very dict of draws that inference returned.
     With an integer `seed` every call makes the same draws, and with a NumPy Generator each carries on from the last.
     With `chunk_size`, no more than that many rows of the data are read at once.
 
@@ -79,8 +91,18 @@ class Predictive:
             warnings.warn(f"Predictive ignores num_samples={num_samples}: it was given {count} draws.", stacklevel=2)
         self.model, self.guide, self.params, self.return_sites, self.seed = model, guide, params, return_sites, seed
         self.chunk_size, self.infer_discrete = chunk_size, infer_discrete
+        self._provenance = _provenance(posterior_samples)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> dict[str, np.ndarray]:
+        labels: dict[str, Any] = {}
+
+        def inspect(run: Callable[[], Any], sites: Trace, given: Collection[str]) -> None:
+            first = {name: array[0, ...] for name, array in self._draws.items()}
+            warn_of_ignored_draws(sites, first, given)
+            warn_of_reused_gaps(sites, first)
+            warn_of_ignored_evidence(run, sites, given, self._is_fitted)
+            labels.update(labels_of(sites))
+
         with using_generator(self.seed):
             draws = over_draws(
                 self.model,
@@ -93,34 +115,30 @@ class Predictive:
                 params=self.params or (None if self.guide is None else {}),  # a guide must not run unfitted
                 marked="posterior" if self._is_fitted else "prior",
                 chunk_size=self.chunk_size,
-                inspect=self._inspect,
+                inspect=inspect,
+                provenance=self._provenance or provenance_of_guide(self.guide, self.params),
             )
-        return _unflatten_draws(draws, self._shape)
+        return with_provenance(_unflatten_draws(draws, self._shape), Provenance(labels))
 
     @property
     def _is_fitted(self) -> bool:
         return bool(self._draws or self.params or self.guide or self.infer_discrete)
 
-    def _inspect(self, run: Callable[[], Any], sites: Trace, given: Mapping[str, Tensor]) -> None:
-        warn_of_ignored_draws(sites, {name: given[name] for name in self._draws}, given)
-        warn_of_ignored_evidence(run, sites, given, self._is_fitted)
-
     def _read(self, sites: Trace, given: Collection[str]) -> dict[str, Tensor]:
         sites = {name: site for name, site in sites.items() if site.type != "plate"}
         if self.return_sites is None:
-            return {name: predicted(site) for name, site in sites.items() if is_predicted(site, given)}
+            return read_predictions(sites, given)
         if unknown := [name for name in self.return_sites if name not in sites]:
             raise ValueError(f"return_sites names {unknown}, but the model's sites are {list(sites)}.")
-        return {name: predicted(sites[name]) for name in self.return_sites}
+        return {name: with_gaps_drawn(sites[name]) for name in self.return_sites}
 
 
-def predicted(site: Site) -> Tensor:
-    """A site's value, with draws in place of any masked observations."""
-    return with_gaps_drawn(site)
+def read_predictions(sites: Trace, given: Collection[str]) -> dict[str, Tensor]:
+    """For `over_draws`: the sites that a prediction returns by default."""
+    return {name: with_gaps_drawn(site) for name, site in sites.items() if _is_predicted(site, given)}
 
 
-def is_predicted(site: Site, given: Collection[str]) -> bool:
-    """Whether a prediction returns this site by default."""
+def _is_predicted(site: Site, given: Collection[str]) -> bool:
     if site.type != "sample":
         return site.type == "deterministic"
     is_drawn = site.name not in given or "steps_given" in site.kwargs  # in whole, or as a forecast
@@ -150,4 +168,5 @@ def log_likelihood(
     """
     refuse_shared_keywords("log_likelihood", model, args, chunk_size=chunk_size)
     draws, (count,) = _flatten_draws(posterior_samples, 1)
-    return over_draws(model, draws, count, args, kwargs, read_log_likelihood, marked="summed", chunk_size=chunk_size)
+    problem = model, draws, count, args, kwargs, read_log_likelihood
+    return over_draws(*problem, marked="summed", chunk_size=chunk_size, provenance=_provenance(posterior_samples))

@@ -1,6 +1,8 @@
 """The one way to run a model at many draws of its latents, and to stack what is read from each run."""
 
-from collections.abc import Callable, Mapping, Sequence
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
@@ -11,16 +13,19 @@ from probgrad.autograd.tensor import ARGUMENT, Tensor, as_tensor, live_roots
 from probgrad.distributions import core_of
 from probgrad.infer.arrays import Draws
 from probgrad.infer.joint.blame import naming_sites
+from probgrad.infer.prediction.cautions import gaps_of_other_data
 from probgrad.infer.prediction.chunks import Chunk, Chunks
 from probgrad.infer.prediction.splitting import SplitError
 from probgrad.inputs import wrap_arguments
 from probgrad.model.enumeration import Enumeration, is_enumerated
+from probgrad.model.groups import regroup
 from probgrad.model.handlers import Model, Trace, trace
 from probgrad.model.isolation import isolated
 from probgrad.model.names import checking_names
 from probgrad.model.observations import ShapeError
 from probgrad.model.plate import all_rows
 from probgrad.model.primitives import steps_of_past
+from probgrad.model.provenance import Provenance
 from probgrad.model.site import Handler, Site, warn
 from probgrad.ops.checks import InvalidValueError
 from probgrad.replay import Mapped
@@ -51,6 +56,7 @@ def over_draws(
     subsample: bool = False,
     quiet: bool = False,
     inspect: Inspect | None = None,
+    provenance: Provenance | None = None,
 ) -> Draws:
     """Run the model `count` times, unseen by the caller's handlers, and stack what `read(sites, given)` returns.
 
@@ -65,13 +71,18 @@ def over_draws(
         subsample: Let plates subsample. Otherwise each run covers all their rows.
         quiet: Give no warning if the model cannot be replayed, because the caller has given it already.
         inspect: Called before the work with a function that runs the model, and the `sites` and `given` of one run.
+        provenance: That of the draws and the guide, if these arguments may not be the ones that they were fitted to.
     """
     recorder: Any = MODE.get().recorder
     if recorder is not None:
         recorder.obstruct("It makes predictions, which are plain arrays. Call Predictive or predict outside it.")
     fitted = None if params is None else {name: as_tensor(value) for name, value in params.items()}
+    if provenance is not None:
+        model = regroup(provenance.labels, provenance.is_in_label_order)(model)
     problem = _Problem(model, guide, args, kwargs, fitted, marked, subsample)
     with setting(PREPARED, {}):
+        if provenance is not None and provenance.fingerprints:
+            problem = _without_other_gaps(problem, draws, provenance)
         if chunk_size is not None and len(chunks := Chunks(chunk_size, model, args, kwargs, params, guide)) > 1:
             return _over_chunks(problem, chunks, draws, count, read, inspect)
         return _over_rows(problem, draws, count, read, inspect, quiet)
@@ -132,6 +143,11 @@ class _Problem:
     params: Values | None
     marked: Marked
     subsample: bool
+    other_gaps: Collection[str] = ()  # latents that were fitted to the gaps of other data, and so are drawn afresh
+
+    def wrapped(self) -> _Problem:
+        args, kwargs = wrap_arguments(self.args, self.kwargs)
+        return replace(self, args=args, kwargs=kwargs)
 
     def call(
         self, function: Model, latents: Values, enumeration: Enumeration | None = None, draws_gaps: bool = False
@@ -150,13 +166,31 @@ class _Problem:
         drawn = {} if self.guide is None else self.trace(self.guide, latents)
         return {**latents, **{name: site.value for name, site in drawn.items() if site.is_latent}}
 
+    def usable(self, given: Values) -> Values:
+        return {name: value for name, value in given.items() if name not in self.other_gaps}
+
+
+def _first_row(draws: Draws) -> Values:
+    return {name: as_tensor(array[0]) for name, array in draws.items()}
+
+
+def _without_other_gaps(problem: _Problem, draws: Draws, provenance: Provenance) -> _Problem:
+    def find() -> list[str]:
+        given = whole.with_guide(_first_row(draws))
+        return gaps_of_other_data(whole.trace(whole.model, given), given, provenance)
+
+    whole = problem.wrapped()
+    with isolated(0):
+        return replace(problem, other_gaps=_naming_sites_on_failure(find))
+
 
 class _Runs:
     """Runs of one problem. A first run, at `example`, shows which sites have no value and what to do about them."""
 
     def __init__(self, problem: _Problem, example: Values, inspect: Inspect | None) -> None:
         self.problem = problem
-        given = problem.with_guide(example)
+        offered = problem.with_guide(example)
+        given = problem.usable(offered)
         with checking_names() if inspect else nullcontext():
             sites = problem.trace(problem.model, given)
         if any(ARGUMENT in live_roots(site.value) for site in sites.values() if site.type != "plate"):
@@ -167,7 +201,7 @@ class _Runs:
         if example and sites.keys().isdisjoint(example) and problem.guide is None:
             raise ValueError(f"The draws are of {list(example)}, but the model's sites are {list(sites)}.")
         if inspect is not None:
-            inspect(lambda: problem.call(problem.model, given), sites, given)
+            inspect(lambda: problem.call(problem.model, given), sites, offered)
         self.enumeration: Enumeration | None = None
         self.stand_ins: Values = {}  # for the latents that cannot be drawn until the marked sites have been
         if problem.marked != "prior" and _has_evidence_on_marked_sites(sites, given):
@@ -179,15 +213,16 @@ class _Runs:
     def __call__(self, latents: Values) -> tuple[Trace, Values]:
         """The sites of one run, and the latents that it was given."""
         problem = self.problem
-        given = problem.with_guide(latents)
+        offered = problem.with_guide(latents)
+        given = problem.usable(offered)
         if self.enumeration is None:
-            return problem.trace(problem.model, given), given
+            return problem.trace(problem.model, given), offered
         sites = problem.trace(problem.model, {**given, **self.stand_ins}, self.enumeration)
         if problem.marked == "summed":
-            return self.enumeration.summed_out(sites), given
+            return self.enumeration.summed_out(sites), offered
         sites = {name: site for name, site in sites.items() if name not in self.stand_ins}
         values = {name: site.value for name, site in sites.items() if site.is_latent} | self.enumeration.draw(sites)
-        return problem.trace(problem.model, values), given
+        return problem.trace(problem.model, values), offered
 
 
 def _has_evidence_on_marked_sites(sites: Trace, given: Values) -> bool:
@@ -217,9 +252,7 @@ def _naming_sites_on_failure(function: Callable[[], Any]) -> Any:
 def _over_rows(
     problem: _Problem, draws: Draws, count: int, read: Read, inspect: Inspect | None, quiet: bool = False
 ) -> Draws:
-    args, kwargs = wrap_arguments(problem.args, problem.kwargs)
-    problem = replace(problem, args=args, kwargs=kwargs)
-    example = {name: as_tensor(array[0]) for name, array in draws.items()}
+    problem, example = problem.wrapped(), _first_row(draws)
     names: list[str] = []
 
     def at(*point: Tensor) -> list[Tensor]:

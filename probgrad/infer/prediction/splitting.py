@@ -69,6 +69,11 @@ class chunk_of(Handler):
             site.kwargs["size"] = self.count
 
 
+def rows_in(leaf: Any) -> int:
+    """The rows of an argument. A sparse matrix has a shape, but no `len`."""
+    return len(leaf) if type(leaf) is list else next(iter(getattr(leaf, "shape", ())), 0)
+
+
 class RowArguments:
     """The arguments of a model, with a gap in place of each array that `has_rows`. They may be nested."""
 

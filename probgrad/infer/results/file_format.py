@@ -17,6 +17,7 @@ from probgrad.infer.results.layout import Layout
 from probgrad.infer.results.posterior import Posterior
 from probgrad.infer.results.sites import SiteInfo, labels_by_plate
 from probgrad.inputs import Label
+from probgrad.model.provenance import Fingerprint
 
 KIND, VERSION = "Fit", 2
 
@@ -63,6 +64,7 @@ def write_fit(path: Path, posterior: Posterior, generator: np.random.Generator) 
         "columns": posterior.layout.columns,
         "codings": [{name: list(codes.items()) for name, codes in each.items()} for each in posterior.layout.codings],
         "coupled": posterior.layout.coupled,
+        "pooled": posterior.layout.pooled,
         "generator": generator.bit_generator.state,
     }
     arrays = _filed_under("draws/", posterior.draws) | _filed_under("params/", posterior.params)
@@ -118,6 +120,7 @@ def _site_entry(info: SiteInfo) -> dict[str, Any]:
         "partial": info.partial,
         "family": info.family,
         "circular": info.is_circular,
+        "fingerprint": info.fingerprint,
     }
 
 
@@ -133,7 +136,12 @@ def _read_site(entry: dict[str, Any], labels: dict[str, tuple[Label, ...]], vers
         family=str(entry["family"]) if version > 1 else "",
         is_circular=version > 1 and bool(entry["circular"]),
         labels={plate: labels[plate] for plate in plates if plate in labels},
+        fingerprint=_read_fingerprint(*entry["fingerprint"]) if version > 1 and entry["fingerprint"] else None,
     )
+
+
+def _read_fingerprint(steps: Any, mask: Any, values: Any) -> Fingerprint:
+    return Fingerprint(operator.index(steps), str(mask), str(values))
 
 
 def _read_layout(meta: dict[str, Any]) -> Layout:
@@ -141,6 +149,7 @@ def _read_layout(meta: dict[str, Any]) -> Layout:
         columns={name: list(names) for name, names in meta["columns"].items()},
         codings=[{name: dict(pairs) for name, pairs in each.items()} for each in meta["codings"]],
         coupled=list(map(str, meta["coupled"])),
+        pooled=list(map(str, meta["pooled"])),
     )
 
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import importlib
 import os
 import warnings
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -25,7 +26,7 @@ from probgrad.infer.keywords import (
     refuse_shared_keywords,
 )
 from probgrad.infer.prediction.cautions import warn_of_ignored_evidence
-from probgrad.infer.prediction.predictive import is_predicted, predicted, read_log_likelihood
+from probgrad.infer.prediction.predictive import read_log_likelihood, read_predictions
 from probgrad.infer.prediction.runs import Read
 from probgrad.infer.results import evidence, export, plots
 from probgrad.infer.results.evidence import Evidence
@@ -34,8 +35,10 @@ from probgrad.infer.results.fitted_model import FittedModel
 from probgrad.infer.results.loo import Loo, cross_validate
 from probgrad.infer.results.observations import find_observed, members
 from probgrad.infer.results.posterior import Posterior, Training
+from probgrad.infer.results.sites import provenance_in
 from probgrad.infer.results.summary import ROWS, Summary, parameter_line
 from probgrad.model.handlers import Model, Trace, uncondition
+from probgrad.model.provenance import with_provenance
 
 MOST_BY_DEFAULT = 2**29  # numbers in a result for which no `num_draws` was given: 4 GB
 THINNED_TO = 2**25  # ... and in one that would have had more
@@ -49,8 +52,6 @@ class Fit:
         params: The fitted value of each `param` site, of the model and of any guide.
         trace: The ELBO at each iteration of the optimiser.
     """
-
-    _extended: ClassVar[Callable[..., Posterior]]  # set by fitting/extension.py, which lies in a later layer
 
     def __init__(self, model: Model, posterior: Posterior, training: Training | None, seed: Seed) -> None:
         self._fitted = FittedModel(model, posterior, training and training.snapshot())
@@ -69,7 +70,7 @@ class Fit:
 
     @property
     def stage(self) -> str:
-        """What made the draws: "gaussian", "importance", "mixture", "hmc", "svi" or "exact"."""
+        """What made the draws: "gaussian", "importance", "mixture", "hmc", "laplace", "svi" or "exact"."""
         return self.diagnostics.stage
 
     @property
@@ -97,7 +98,7 @@ class Fit:
         draws = {name: stored[name][rows] for name in sites if name in stored}
         if missing := [name for name in sites if name not in stored]:
             draws |= self._recompute(missing, rows, rng)
-        return {name: draws[name] for name in sites}
+        return with_provenance({name: draws[name] for name in sites}, provenance_in(infos))
 
     def summary(
         self, sites: Collection[str] | None = None, *, prob: float = 0.9, max_rows: int | None = ROWS
@@ -132,7 +133,7 @@ class Fit:
         refuse_shared_keywords("predict", self.model, args, num_draws=num_draws, seed=seed, chunk_size=chunk_size)
         inspect = partial(warn_of_ignored_evidence, is_fitted=True)
         data = Training(args, kwargs)
-        return self._at_draws(data, _read_predictions, num_draws, seed, chunk_size=chunk_size, inspect=inspect)
+        return self._at_draws(data, read_predictions, num_draws, seed, chunk_size=chunk_size, inspect=inspect)
 
     def simulate(
         self,
@@ -149,7 +150,7 @@ class Fit:
         """
         refuse_shared_keywords("simulate", self.model, args, num_draws=num_draws, seed=seed, chunk_size=chunk_size)
         data = self._data("simulate()", args, kwargs)
-        return self._at_draws(data, _read_predictions, num_draws, seed, under=uncondition(), chunk_size=chunk_size)
+        return self._at_draws(data, read_predictions, num_draws, seed, under=uncondition(), chunk_size=chunk_size)
 
     def log_likelihood(
         self, /, *args: Any, num_draws: int | None = None, chunk_size: int | None = None, **kwargs: Any
@@ -212,9 +213,9 @@ class Fit:
             raise ValueError("extend runs in this process. Pass it the model's arguments, computed from Dask's.")
         if data is not self._fitted.training:
             self._fitted.look(data, lambda run, sites: None)  # reports a loaded fit of another model
-        posterior = Fit._extended(self.model, self._posterior, num_draws, data.args, data.kwargs, rng, progress)
-        posterior.diagnostics.warn(stacklevel=2)
-        return Fit(self.model, posterior, data, rng)
+        extended = importlib.import_module("probgrad.infer.fitting.extension").extended  # it lies in a later layer
+        posterior = extended(self.model, self._posterior, num_draws, data.args, data.kwargs, rng, progress)
+        return Fit(self.model, posterior.announced(), data, rng)
 
     def plot(self, sites: Collection[str] | None = None, *, max_panels: int = 12) -> Any:
         """A matplotlib figure of the marginals, or of those of `sites`, and of the optimiser's trace."""
@@ -308,10 +309,6 @@ class Fit:
         with using_generator(rng):
             draws = self._fitted.run(data, at_least_one, partial(_read_values, names), roles=("latent", "assignment"))
         return {name: array[: len(rows)] for name, array in draws.items()}
-
-
-def _read_predictions(sites: Trace, given: Collection[str]) -> dict[str, Tensor]:
-    return {name: predicted(site) for name, site in sites.items() if is_predicted(site, given)}
 
 
 def _read_values(names: Collection[str], sites: Trace, given: Collection[str]) -> dict[str, Tensor]:

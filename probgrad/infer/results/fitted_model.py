@@ -12,19 +12,21 @@ from probgrad.autograd.context import using_generator
 from probgrad.infer.archive import FileFormatError, refusal
 from probgrad.infer.arrays import Draws
 from probgrad.infer.keywords import named_arguments
-from probgrad.infer.prediction.predictive import read_log_likelihood
+from probgrad.infer.prediction.predictive import provenance_of_guide, read_log_likelihood
 from probgrad.infer.prediction.runs import Inspect, Marked, Read, Values, over_draws
-from probgrad.infer.prediction.splitting import SplitError
+from probgrad.infer.prediction.splitting import RowArguments, SplitError, rows_in
 from probgrad.infer.results import layout
 from probgrad.infer.results.layout import Layout
 from probgrad.infer.results.posterior import Posterior, Training
-from probgrad.infer.results.sites import family_of, labels_by_plate
+from probgrad.infer.results.sites import family_of, labels_by_plate, provenance_in
+from probgrad.inputs import take_rows
 from probgrad.model.dependencies import ancestors, find_parents
-from probgrad.model.groups import regroup
-from probgrad.model.handlers import Model, Trace
-from probgrad.model.site import Handler, warn
+from probgrad.model.handlers import Model, Trace, trace
+from probgrad.model.provenance import Provenance
+from probgrad.model.site import Handler, Site, warn
 
 T = TypeVar("T")
+TRIAL_ROWS = 4096  # of the training data, on which to try whether a row depends on the others
 
 
 class _Seen(Exception):
@@ -58,7 +60,7 @@ class FittedModel:
             codings = self.look(self.training, lambda run, sites: layout.find_codings(run, sites, columns))
         labels = labels_by_plate(self.posterior.sites)
         coupled = [plate for plate in labels if self._couples_groups(self.training, plate, len(labels[plate]))]
-        return Layout(layout.column_names(arguments), codings, coupled)
+        return Layout(layout.column_names(arguments), codings, coupled, self._pooled_sites(self.training))
 
     def _couples_groups(self, data: Training, plate: str, size: int) -> bool:
         """Whether some observation moves with each of three groups' latents, as all do under `level - level.mean()`."""
@@ -68,14 +70,48 @@ class FittedModel:
             if plate in (plates := posterior.sites[name].plates):
                 first, last = (np.moveaxis(each, 1 + plates.index(plate), 1) for each in (array, posterior.draws[name]))
                 first[1 + moved, moved] = last[-1, moved]
-        if size < 2 or any(info.role == "latent" and name not in draws for name, info in posterior.sites.items()):
+        if size < 2 or self._lacks_latents:
             return False
         probe = FittedModel(self.model, posterior._replace(draws=draws, shape=(1, 1 + len(moved))), data)
         with using_generator(0):
             terms = probe.run(data, None, read_log_likelihood, marked="summed")
         factors = [name for name, info in posterior.sites.items() if info.role == "factor"]
-        by_row = [each for name, each in terms.items() if name not in factors and each[0].size > 1]
-        return any((each[1:] != each[0]).all(axis=0).any() for each in by_row)
+        by_row = [each.reshape(len(each), -1) for name, each in terms.items() if name not in factors]
+        # A mean passes on 1 / size of a change. Far less comes from a solver whose steps all the groups share.
+        shifts = [np.abs(each[1:] - each[0]) for each in by_row if each[0].size > 1]
+        return any((each > each.max(axis=1, keepdims=True) * 0.01 / size).all(axis=0).any() for each in shifts)
+
+    def _pooled_sites(self, data: Training) -> list[str]:
+        """The observed sites whose distributions change once some rows are repeated, as under `x - x.mean()`."""
+        infos = {name: info for name, info in self.posterior.sites.items() if info.role == "observed" and info.shape}
+        count = max((info.shape[0] for info in infos.values()), default=0)
+        rest, arrays = RowArguments.split(data.args, data.kwargs, lambda leaf: rows_in(leaf) == count)
+        if count < 4 or not arrays or self._lacks_latents:
+            return []
+
+        def two_runs(run: Callable[[], Any], sites: Trace) -> tuple[Trace, Trace]:
+            with using_generator(1), trace() as again:
+                run()
+            return sites, again
+
+        def runs_on(rows: np.ndarray) -> tuple[Trace, Trace]:
+            part = Training(*rest.filled(take_rows(array, rows) for array in arrays))
+            return FittedModel(self.model, self.posterior, part).look(part, two_runs)
+
+        head = np.arange(min(count, TRIAL_ROWS))
+        repeated = np.r_[head, : len(head) // 2]
+        try:
+            (first, again), (longer, _) = runs_on(head), runs_on(repeated)
+            by_row = [first[name] for name, info in infos.items() if info.shape[0] == count and not first[name].loop]
+            steady = [site for site in by_row if _scores_alike(site, again[site.name], head)]  # it has no noise
+            return [site.name for site in steady if not _scores_alike(site, longer[site.name], repeated)]
+        except Exception:  # the model does not run on other numbers of rows, so it cannot be misled by them
+            return []
+
+    @property
+    def _lacks_latents(self) -> bool:
+        posterior = self.posterior
+        return any(info.role == "latent" and name not in posterior.draws for name, info in posterior.sites.items())
 
     def warn_of_missing_labels(self) -> None:
         """Look at the codes now, if a row of the training data may have been given another group's."""
@@ -125,13 +161,16 @@ class FittedModel:
                         "these data have other groups than the fit, so even a known label's effect changes. Include a "
                         "row of every fitted group, and no other."
                     )
+            if data is not self.training and chunk_size is None:  # chunks are refused if a row depends on others
+                self._warn_of_pooled_rows(sites)
             if inspect is not None:
                 inspect(run, sites, given)
 
         model = self.model if under is None else under(self.model)
-        if labels:
-            model = regroup(labels)(model)
-        lacks_latents = any(info.role == "latent" and name not in draws for name, info in posterior.sites.items())
+        guide = data.guide if self._lacks_latents else None
+        provenance = Provenance(labels)
+        if data is not self.training:
+            provenance = provenance_of_guide(guide) or provenance_in(posterior.sites)
         try:
             return over_draws(
                 model,
@@ -140,11 +179,12 @@ class FittedModel:
                 args,
                 kwargs,
                 read,
-                guide=data.guide if lacks_latents else None,
+                guide=guide,
                 params=posterior.params,
                 marked=marked,
                 chunk_size=chunk_size,
                 inspect=check,
+                provenance=provenance,
             )
         except ValueError as error:
             if not self.path or isinstance(error, (FileFormatError, SplitError)):
@@ -187,3 +227,20 @@ class FittedModel:
                 continue
             warn(f"The fit in {path!r} seems to be of another model: {change}.")
             return
+
+    def _warn_of_pooled_rows(self, sites: Trace) -> None:
+        shapes = {name: info.shape for name, info in self.posterior.sites.items() if info.role == "observed"}
+        resized = [name for name in shapes if name in sites and sites[name].value.shape[:1] != shapes[name][:1]]
+        if resized and (pooled := [name for name in resized if name in self.layout.pooled]):
+            warn(
+                f"A row of site {pooled[0]!r} depends on the other rows that come with it, as under `x - x.mean()`, so "
+                "these rows are not treated as the fitted ones were. Work out means and scales from the training "
+                "data, outside the model."
+            )
+
+
+def _scores_alike(site: Site, other: Site, rows: np.ndarray) -> bool:
+    """Whether an observed site has the same densities in `other`, a run on `rows`: all its own, and then any more."""
+    terms = site.log_prob()._array
+    others = other.fn.log_prob(site.value[rows])._array[: len(terms)]
+    return bool(np.allclose(others, terms, rtol=1e-5, atol=1e-5, equal_nan=True))

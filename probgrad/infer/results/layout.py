@@ -35,6 +35,7 @@ class Layout(NamedTuple):
     columns: Mapping[str, list[Label]] = {}  # the column names of each argument that is a frame
     codings: Sequence[Coding] = ()
     coupled: Sequence[str] = ()  # the plates made by `groups` in which a row depends on other groups than its own
+    pooled: Sequence[str] = ()  # the observed sites in which a row depends on the data of other rows
 
 
 def column_names(arguments: Arguments) -> dict[str, list[Label]]:
@@ -66,7 +67,7 @@ def label_columns(arguments: Arguments) -> dict[str, Any]:
                 yield from ((f"{name}[{plain_label(key)!r}]", column) for key, column in named_columns(data))
             elif is_series(data) or (type(data) is np.ndarray and data.ndim == 1):
                 yield name, data
-            elif type(data) is list and type(data[0]) is int:
+            elif type(data) is list and data and type(data[0]) is int:
                 yield name, np.array(data)
 
     def may_hold_labels(column: Any) -> bool:

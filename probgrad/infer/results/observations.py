@@ -10,7 +10,7 @@ import numpy as np
 from probgrad.infer.results.fitted_model import FittedModel
 from probgrad.infer.results.posterior import Training
 from probgrad.model.handlers import Trace
-from probgrad.model.observations import kept_entries
+from probgrad.model.observations import scored_entries
 from probgrad.model.primitives import is_factor
 from probgrad.model.site import Site
 
@@ -32,13 +32,9 @@ def find_observed(fitted: FittedModel, data: Training) -> dict[str, Observed]:
 
 
 def _observed(site: Site) -> Observed:
-    shape = np.broadcast_shapes(site.value.shape, site.fn.shape())
-    batch_rank = len(shape) - site.fn.event_dim
-    unmasked = kept_entries(site.fn)
-    kept = np.broadcast_to(True if unmasked is None else unmasked._array, shape)
+    kept = scored_entries(site)
+    shape, batch_rank = kept.shape, kept.ndim - site.fn.event_dim
     value = np.broadcast_to(site.value._array, shape)
-    if "missing" in site.kwargs:
-        kept = kept & ~site.kwargs["missing"]._array
     kept_events = kept.any(axis=tuple(range(batch_rank, len(shape))))
     if (kept.all(axis=tuple(range(batch_rank, len(shape)))) != kept_events).any():
         value = np.where(kept, value, np.nan)

@@ -6,6 +6,7 @@ import copy
 import math
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from probgrad.autograd.tree import flatten, unflatten
 from probgrad.infer.arrays import Draws
 from probgrad.infer.diagnostics.verdict import Diagnostics
 from probgrad.infer.results.layout import Layout
-from probgrad.infer.results.sites import SiteInfo
+from probgrad.infer.results.sites import SiteInfo, with_labels
 from probgrad.inputs import is_leaf
 from probgrad.model.handlers import Model
 
@@ -37,6 +38,12 @@ class Posterior(NamedTuple):
     @property
     def num_draws(self) -> int:
         return self.shape[0] * self.shape[1]
+
+    def announced(self) -> Posterior:
+        """Name the worst entry by its labels, and give any warning, placed two calls up: in the user's code."""
+        diagnostics = replace(self.diagnostics, worst_site=with_labels(self.diagnostics.worst_site, self.sites))
+        diagnostics.warn(stacklevel=3)
+        return self._replace(diagnostics=diagnostics)
 
 
 class Training(NamedTuple):

@@ -11,6 +11,7 @@ import numpy as np
 from probgrad.autograd.tensor import Shape
 from probgrad.distributions import ImproperUniform, constraints
 from probgrad.distributions.distribution import core_of
+from probgrad.infer.arrays import entry_name
 from probgrad.infer.density.policy import POLICY
 from probgrad.infer.joint.flat import BoundModel
 from probgrad.inputs import Label
@@ -19,6 +20,7 @@ from probgrad.model.handlers import Trace
 from probgrad.model.isolation import isolated
 from probgrad.model.observations import kept_entries
 from probgrad.model.primitives import is_factor
+from probgrad.model.provenance import Fingerprint, Provenance, provenance_of
 from probgrad.model.site import Handler, PlateFrame, Site
 from probgrad.ops.checks import deferred_checks
 
@@ -39,6 +41,7 @@ class SiteInfo(NamedTuple):
     family: str = ""  # of a sample site's distribution, or FLAT; empty if that is not known
     labels: Mapping[str, tuple[Label, ...]] = {}  # of those of its plates that were made by `groups`
     is_circular: bool = False  # its values are angles
+    fingerprint: Fingerprint | None = None  # of its observations, if they have gaps or are in a scan
 
     def labelled(self, index: tuple[Any, ...]) -> tuple[Any, ...]:
         """The index of an entry, with a label in place of each position that has one."""
@@ -58,14 +61,14 @@ class SiteInfo(NamedTuple):
 def describe_sites(bound: BoundModel, sites: Trace) -> dict[str, SiteInfo]:
     """Every site of `sites`, an ordinary run of `bound`, apart from the plates."""
     observed_plates = [set(site.cond_indep_stack) for site in sites.values() if site.is_observed]
-    labels = {name: site.kwargs["labels"] for name, site in sites.items() if site.kwargs.get("labels")}
+    labels, fingerprints, _ = provenance_of(sites)
     infos = {}
     for name, site in sites.items():
         if site.type != "plate":
             plates, seen = _plates_by_axis(site), _shape(site)
             full_sizes = {frame.name: frame.full_size for frame in site.cond_indep_stack}
             shape = tuple(full_sizes[plate] if plate else size for plate, size in zip(plates, seen))
-            labelled = {plate: labels[plate] for plate in plates if plate in labels}
+            labelled = {plate: labels[plate] for plate in plates if plate and plate in labels}
             infos[name] = SiteInfo(
                 _role(site, observed_plates),
                 shape,
@@ -74,6 +77,7 @@ def describe_sites(bound: BoundModel, sites: Trace) -> dict[str, SiteInfo]:
                 family_of(site),
                 labelled,
                 _is_circular(site),
+                fingerprints.get(name) if shape == seen else None,
             )
     computed = [name for name, site in sites.items() if site.type == "deterministic"]
     for plate in sites.values():
@@ -85,6 +89,22 @@ def describe_sites(bound: BoundModel, sites: Trace) -> dict[str, SiteInfo]:
 
 def labels_by_plate(infos: Mapping[str, SiteInfo]) -> dict[str, tuple[Label, ...]]:
     return {plate: labels for info in infos.values() for plate, labels in info.labels.items()}
+
+
+def provenance_in(infos: Mapping[str, SiteInfo]) -> Provenance:
+    fingerprints = {name: info.fingerprint for name, info in infos.items() if info.fingerprint}
+    return Provenance(labels_by_plate(infos), fingerprints)
+
+
+def with_labels(entry: str, infos: Mapping[str, SiteInfo]) -> str:
+    """An entry's name as the diagnostics give it, `level[0]`, with a label for each position that has one."""
+    site, _, index = entry.rpartition("[")
+    info, positions = infos.get(site), index.removesuffix("]").split(", ")
+    if entry in infos or info is None or not info.labels:
+        return entry
+    # A bijection may change the axes of an event, and those come after the plates'.
+    labelled = info.labelled(tuple(map(int, positions)))
+    return entry_name(site, (*labelled, *positions[len(labelled) :]))
 
 
 def family_of(site: Site) -> str:

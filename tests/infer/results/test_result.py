@@ -1,6 +1,8 @@
 """What can be done with a `Fit`."""
 
 import re
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -173,3 +175,9 @@ def test_a_result_too_large_for_memory_is_thinned_with_a_warning(fit, monkeypatc
 def test_a_control_character_in_a_name_is_shown_as_text():
     fit = pg.fit(lambda: pg.sample("\x1b[31mx", dist.Normal(0, 1)), seed=0, num_draws=10)
     assert "\x1b" not in repr(fit) + str(fit.summary()) + fit.summary()._repr_html_()
+
+
+def test_extend_works_in_a_process_that_has_imported_nothing_else():
+    model = "lambda: pg.sample('x', dist.Normal())"
+    code = f"import probgrad as pg, probgrad.distributions as dist; print(pg.fit({model}, seed=0).extend(2000).stage)"
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "hmc\n"

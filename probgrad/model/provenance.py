@@ -1,0 +1,78 @@
+"""What fitted values remember of their data, so that they are not silently used for other groups or other rows."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from probgrad.inputs import Label, digest
+from probgrad.model.handlers import Trace
+from probgrad.model.observations import scored_entries
+from probgrad.model.primitives import OBSERVED, UNOBSERVED
+from probgrad.model.site import Site
+
+
+class Fingerprint(NamedTuple):
+    """Digests of one site's observations."""
+
+    steps: int  # of its scan, or zero outside any
+    mask: str
+    values: str  # empty if the site was drawn and not observed
+
+
+class Provenance(NamedTuple):
+    """The labels of each plate made by `groups`, and the fingerprint of each site that has gaps or is in a scan."""
+
+    labels: Mapping[str, tuple[Label, ...]] = {}
+    fingerprints: Mapping[str, Fingerprint] = {}
+    is_in_label_order: bool = True  # false for a hand-written guide, which may compute its values from the new data
+
+    def __bool__(self) -> bool:
+        return bool(self.labels or self.fingerprints)
+
+
+class FittedValues(dict[str, Any]):
+    """Draws or parameters by name, with the `provenance` by which a prediction matches them to its own data."""
+
+    provenance: Provenance
+
+
+def with_provenance(values: dict[str, Any], provenance: Provenance) -> dict[str, Any]:
+    """`values`, as a plain dict if there is nothing to remember."""
+    if not provenance:
+        return values
+    values = FittedValues(values)
+    values.provenance = provenance
+    return values
+
+
+def provenance_of(sites: Trace) -> Provenance:
+    """That of any values that are fitted to the data of this run."""
+    observed = [site for site in sites.values() if site.is_observed and not site.infer.get("is_auxiliary")]
+    tied_to_latents = [site for site in observed if site.loop is not None or gaps_of(site, sites)]
+    return Provenance(labels_of(sites), {site.name: fingerprint(site) for site in tied_to_latents})
+
+
+def labels_of(sites: Trace) -> dict[str, tuple[Label, ...]]:
+    """The labels of each plate made by `groups`."""
+    return {name: site.kwargs["labels"] for name, site in sites.items() if site.kwargs.get("labels")}
+
+
+def gaps_of(site: Site, sites: Trace) -> str | None:
+    """The name of the latent that `obs_mask` made for the gaps in this site, if it has one."""
+    name = site.name.removesuffix(OBSERVED) + UNOBSERVED
+    return name if site.name.endswith(OBSERVED) and name in sites and sites[name].infer.get("is_padded") else None
+
+
+def fingerprint(site: Site, steps: int = 0) -> Fingerprint:
+    """That of a sample site, or of its first `steps` if it is in a scan, so that a forecast matches its fitted past."""
+    kept = scored_entries(site)
+    values = np.where(kept, site.value._array, 0)
+    if site.loop is not None:
+        past = slice(-steps, None) if site.loop.reverse else slice(steps or None)
+        kept, values = kept[past], values[past]
+    with np.errstate(over="ignore"):  # rounded, since data that the model computes may differ in their last bits
+        rounded = values.astype(np.float32) + 0
+    return Fingerprint(len(kept) if site.loop else 0, digest(kept), digest(rounded) if site.is_observed else "")

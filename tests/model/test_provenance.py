@@ -1,0 +1,165 @@
+"""Fitted values reach other data by label, or are drawn afresh, or come with a warning."""
+
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import probgrad as pg
+import probgrad.distributions as dist
+from probgrad.handlers import ModelWarning
+from probgrad.infer import SVI, Predictive, Trace_ELBO, log_likelihood
+from probgrad.infer.autoguide import AutoNormal
+from probgrad.infer.results.sites import with_labels
+from probgrad.optim import Adam
+
+pytestmark = pytest.mark.filterwarnings("error::probgrad.handlers.ModelWarning")
+
+TOWNS, LEVELS = np.array(["b", "c", "a"]), np.array([2.0, 3.0, 1.0])
+OTHER_TOWNS = np.array(["c", "b", "z"])
+
+
+def by_town(towns, y=None):
+    with pg.groups("towns", towns) as g:
+        level = pg.sample("level", dist.Normal(0, 3))
+    with pg.plate("rows", len(towns)):
+        pg.sample("y", dist.Normal(level[g.index], 0.1), obs=y)
+
+
+@pytest.fixture(scope="module")
+def town_fit():
+    return pg.fit(by_town, TOWNS, LEVELS, seed=0, num_draws=1000)
+
+
+def trained(model, guide, *args):
+    return SVI(model, guide, Adam(0.03), Trace_ELBO(), seed=0).run(600, *args).params
+
+
+def test_a_fits_draws_keep_their_labels_through_a_pickle(town_fit):
+    draws = pickle.loads(pickle.dumps(town_fit.sample()))
+    assert_allclose(Predictive(by_town, draws, seed=0)(OTHER_TOWNS)["y"].mean(0), [3, 2, 0], atol=0.3)
+    assert log_likelihood(by_town, draws, TOWNS[:2], LEVELS[:2])["y"].mean() > 0
+
+
+def test_an_automatic_guide_matches_labels():
+    guide = AutoNormal(by_town)
+    params = trained(by_town, guide, TOWNS, LEVELS)
+    by_guide = Predictive(by_town, guide=guide, params=params, num_samples=1000, seed=0)
+    by_draws = Predictive(by_town, guide.sample_posterior(params, sample_shape=(1000,), rng=0), seed=0)
+    for predictive in (by_guide, by_draws):
+        assert_allclose(predictive(OTHER_TOWNS)["y"].mean(0), [3, 2, 0], atol=0.3)
+
+
+def test_draws_without_labels_go_by_position_and_say_so(town_fit):
+    with pytest.warns(ModelWarning, match="'level' go to the groups 'towns' by position"):
+        Predictive(by_town, dict(town_fit.sample(5)))(OTHER_TOWNS)
+    prior = Predictive(by_town, num_samples=5)(TOWNS)
+    assert np.isfinite(log_likelihood(by_town, prior, TOWNS, LEVELS)["y"]).all()
+
+
+def test_the_worst_entry_is_named_by_its_label(town_fit):
+    infos = town_fit._posterior.sites
+    assert [with_labels(each, infos) for each in ("level[2]", "y[2]", "")] == ["level[c]", "y[2]", ""]
+
+
+def test_groups_are_not_an_index():
+    g = pg.groups("towns", TOWNS)
+    assert len(g) == 3
+    with pytest.raises(TypeError, match=r"level\[g.index\]"):
+        pg.Tensor(LEVELS)[g]
+
+
+def walks(shops, length, y=None):
+    g = pg.groups("shops", shops)
+
+    def step(level, y):
+        with g:
+            level = pg.sample("level", dist.Normal(level, 1.0))
+        with pg.plate("columns", len(shops)):
+            pg.sample("y", dist.Normal(level[g.index], 0.1), obs=y)
+        return level, None
+
+    pg.scan(step, np.zeros(len(g)), y, length)
+
+
+@pytest.fixture(scope="module")
+def walk_fit():
+    return pg.fit(walks, ["b", "a"], 3, np.outer([1.0, 2, 3], [1, -1]), seed=0, num_draws=2000)
+
+
+@pytest.mark.parametrize("length", [3, 5])
+def test_an_unseen_group_in_a_scan_walks_from_its_own_start(walk_fit, length):
+    y = walk_fit.predict(["new", "b"], length, seed=0)["y"]
+    assert_allclose(y[:, -1].mean(0), [0, 3], atol=0.2)
+    assert_allclose(y[:, -1].var(0), [length, length - 3 + 0.02], rtol=0.15)
+
+
+def test_states_that_were_fitted_to_another_series_warn(walk_fit):
+    walk_fit.log_likelihood(["b", "a"], 3, np.outer([1.0, 2, 3], [1, -1]))
+    with pytest.warns(ModelWarning, match=r"\['level'\] were fitted to another series"):
+        walk_fit.log_likelihood(["b", "a"], 3, np.zeros((3, 2)))
+
+
+def imputing(dose, y=None):
+    with pg.plate("rows", len(dose)):
+        dose = pg.sample("dose", dist.Normal(0, 3), obs=dose, obs_mask=~np.isnan(dose))
+        pg.sample("y", dist.Normal(dose, 0.1), obs=y)
+
+
+DOSE, RESPONSE = np.array([1.0, np.nan, 2.0, 3.0]), np.array([1.0, 4.0, 2.0, 3.0])
+
+
+def test_fitted_gaps_serve_only_the_fitted_rows(tmp_path):
+    fit, guide = pg.fit(imputing, DOSE, RESPONSE, seed=0, num_draws=1000), AutoNormal(imputing)
+    fit.save(tmp_path / "fit")
+    params = trained(imputing, guide, DOSE, RESPONSE)
+    predictors = [
+        fit.predict,
+        pg.load(tmp_path / "fit", imputing).predict,
+        lambda dose: fit.predict(dose, chunk_size=2),
+        Predictive(imputing, fit.sample(), seed=0),
+        Predictive(imputing, guide=guide, params=params, num_samples=1000, seed=0),
+    ]
+
+    def gaps(predict):
+        return [predict(dose)["dose"][:, 1].mean() for dose in (DOSE.astype(np.float32), DOSE + 1)]
+
+    with ThreadPoolExecutor(2) as pool:
+        assert_allclose(list(pool.map(gaps, predictors)), [[4, 0]] * 5, atol=0.4)
+    with pytest.warns(ModelWarning, match="fill the gaps of other data"):
+        Predictive(imputing, dict(fit.sample(5)))(DOSE + 1)
+
+
+@pytest.mark.filterwarnings("ignore::probgrad.FitWarning")
+def test_gaps_in_a_scan_serve_a_forecast_and_are_no_observations():
+    def series(y):
+        pg.scan(lambda last, y: (pg.sample("y", dist.Normal(last, 1), obs=y, obs_mask=~np.isnan(y)), None), 0.0, y)
+
+    past = np.array([2.0, np.nan, 6.0])
+    fit = pg.fit(series, past, seed=0, num_draws=1000)
+    assert_allclose(fit.predict(np.r_[past, np.nan])["y"].mean(0), [2, 4, 6, 6], atol=0.15)
+    assert_allclose(fit.predict(-past)["y"].mean(0), [-2, -2, -6], atol=0.15)
+    assert len(fit.loo(max_refits=0).pointwise) == 2
+
+
+@pytest.mark.parametrize(
+    ("covariate", "is_pooled"),
+    [(lambda x: x - x.mean(), True), (lambda x: np.arange(len(x)) / len(x), True), (np.cumsum, False)],
+)
+def test_new_rows_warn_if_the_model_rescales_by_its_rows(covariate, is_pooled, tmp_path):
+    def model(x, y=None):
+        slope = pg.sample("slope", dist.Normal(0, 1))
+        with pg.plate("rows", len(x)):
+            pg.sample("y", dist.Normal(slope * covariate(x), 1), obs=y)
+
+    x = np.arange(8.0)
+    pg.fit(model, x, x, seed=0, num_draws=100).save(tmp_path / "fit")
+    loaded = pg.load(tmp_path / "fit", model)
+    loaded.predict(x)
+    if is_pooled:
+        with pytest.warns(ModelWarning, match="depends on the other rows"):
+            loaded.predict(x[:1])
+    else:
+        loaded.predict(x[:1])
