@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -28,6 +29,7 @@ from probgrad.infer.mcmc.storage import Storage
 from probgrad.infer.mcmc.warmup import Tuning, learn_from, warm_up
 from probgrad.infer.prediction.completion import complete
 from probgrad.infer.results.posterior import Posterior
+from probgrad.infer.results.sites import SiteInfo, describe_sites, with_labels
 from probgrad.model.plate import all_rows
 
 DRIFTING_ESS, FAR_OUT = 25, 100  # a coordinate with a smaller ESS, which ends farther out, may be running away
@@ -101,6 +103,10 @@ class ChainRun:
         names = [name for name, site in joint.sites.items() if site.is_latent or site.type == "deterministic"]
         self.draws: Draws = complete(joint.bound, joint.sites, self.latents, self.shape[0] * self.shape[1], names)
 
+    @cached_property
+    def infos(self) -> dict[str, SiteInfo]:
+        return describe_sites(self.joint.bound, self.joint.sites)
+
     @property
     def _points(self) -> Array:
         return self.samples.draws.swapaxes(0, 1)
@@ -112,9 +118,12 @@ class ChainRun:
             return replace(diagnostics, reliable=True, cause="", reason="")
         return replace(diagnostics, worst_site=self.joint.site_of(worst), advice=ADVICE[diagnostics.cause])
 
+    def labelled(self, diagnostics: Diagnostics) -> Diagnostics:
+        return replace(diagnostics, worst_site=with_labels(diagnostics.worst_site, self.infos))
+
     def checked(self, options: Options) -> Posterior:
         """The draws after every check that `fit` makes."""
         diagnostics = check_draws(self.first_verdict(MIN_ESS), self.joint, self.target, self.latents, options)
-        posterior = at_points(self.joint, self._points, diagnostics, np.empty(0), options)
+        posterior = at_points(self.joint, self._points, diagnostics, np.empty(0), options, self.infos)
         draws = {name: self.draws[name] for name in posterior.draws}
         return posterior._replace(draws=draws, sample_stats=self.statistics)

@@ -6,11 +6,12 @@ import numpy as np
 
 from probgrad.infer.arrays import Array, entry_name
 from probgrad.infer.diagnostics.mixing import rhat_and_ess
+from probgrad.infer.results.sites import SiteInfo, with_labels
 
 WIDTH = 9
 
 
-def chain_table(draws: Mapping[str, np.ndarray], prob: float) -> str:
+def chain_table(draws: Mapping[str, np.ndarray], infos: Mapping[str, SiteInfo], prob: float) -> str:
     """A row for each entry of each site, given `draws` of shape (chains, length, ...)."""
     if not 0 < prob < 1:
         raise ValueError(f"prob is the mass of the interval, so it must lie between 0 and 1, not {prob}.")
@@ -18,7 +19,7 @@ def chain_table(draws: Mapping[str, np.ndarray], prob: float) -> str:
     for site, array in draws.items():
         chains = array.reshape(*array.shape[:2], array[0, 0].size).astype(np.float64)
         for index, figures in zip(np.ndindex(array.shape[2:]), _figures(chains, prob).T):
-            name = entry_name(site, index)
+            name = with_labels(entry_name(site, index), infos)
             rows.append([name if name.isprintable() else repr(name), *map(_cell, figures)])
     first = max(len(name) for name, *_ in rows)
     return "\n".join(" ".join([name.rjust(first), *(cell.rjust(WIDTH) for cell in cells)]) for name, *cells in rows)

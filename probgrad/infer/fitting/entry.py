@@ -64,8 +64,7 @@ def fit(
             posterior, guide = _automatically(bound, options)
         else:
             posterior = _with_guide(bound, guide, options)
-    posterior.diagnostics.warn(stacklevel=2)
-    return Fit(model, posterior, Training(args, model_kwargs, guide, refit=refit), options.rng)
+    return Fit(model, posterior.announced(), Training(args, model_kwargs, guide, refit=refit), options.rng)
 
 
 def _automatically(bound: BoundModel, options: Options) -> tuple[Posterior, Model | None]:
@@ -114,7 +113,10 @@ def _given_optimum(posterior: Posterior, optimum: Optimum, needed: bool) -> Post
         diagnostics = replace(diagnostics, converged=False)
         unsettled = f"SVI had not settled after {len(optimum.losses):,} steps"
         if not diagnostics.reliable:
-            reason, advice = f"{diagnostics.reason}, and {unsettled}", f"Raise max_steps. {diagnostics.advice}"
+            reason = f"{diagnostics.reason}, and {unsettled}"
+            advice = (
+                diagnostics.advice if diagnostics.cause == "max_steps" else f"Raise max_steps. {diagnostics.advice}"
+            )
             diagnostics = replace(diagnostics, reason=reason, advice=advice)
         elif needed:
             diagnostics = diagnostics.failed(

@@ -16,7 +16,6 @@ from probgrad.infer.fitting.options import fitting
 from probgrad.infer.joint.flat import BoundModel, Joint, no_starting_point
 from probgrad.infer.mcmc.metric import draws_wanted
 from probgrad.infer.mcmc.warmup import Tuning
-from probgrad.infer.results.fit import Fit
 from probgrad.infer.results.posterior import Posterior
 from probgrad.inputs import wrap_arguments
 from probgrad.model.handlers import Model, substitute
@@ -71,6 +70,3 @@ def _coordinates(joint: Joint, draws: Draws) -> Array:
     arrays = [np.asarray(draws[name], np.float64) for name in names]
     (points,), invalid = Mapped(unconstrain, [array[0] for array in arrays], quiet=True)(*arrays, tolerant=True)
     return points[~invalid]
-
-
-Fit._extended = staticmethod(extended)  # `Fit` lies in an earlier layer, so it cannot import this

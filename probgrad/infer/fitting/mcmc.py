@@ -13,7 +13,6 @@ from probgrad.autograd.context import Seed
 from probgrad.autograd.convert import as_count
 from probgrad.infer.arrays import Array, Draws
 from probgrad.infer.density.work import Work
-from probgrad.infer.fitting import extension  # noqa: F401  (it provides `Fit.extend`)
 from probgrad.infer.fitting.chain_runs import ChainRun, Plan, compiled_joint, run_plan
 from probgrad.infer.fitting.chain_table import chain_table
 from probgrad.infer.fitting.entry import fit
@@ -31,6 +30,7 @@ from probgrad.infer.stages.failures import NoStartingPointError
 from probgrad.infer.stages.starts import finite_starts
 from probgrad.inputs import wrap_arguments
 from probgrad.model.handlers import Model
+from probgrad.model.provenance import provenance_of, with_provenance
 
 ALARMING_ESS = 100  # `run` warns below this. The stricter mark of `fit` waits for `to_fit`
 CHAIN_METHODS = ("parallel", "sequential", "vectorized")
@@ -146,11 +146,13 @@ class MCMC:
             self._last = run_plan(joint, target, starts, plan, options)
         self._training, self._extra_fields = training, tuple(extra_fields)
         self._fit: Fit | None = None
-        self._last.first_verdict(ALARMING_ESS).warn(stacklevel=2)
+        if not (verdict := self._last.first_verdict(ALARMING_ESS)).reliable:
+            self._last.labelled(verdict).warn(stacklevel=2)
 
     def get_samples(self, group_by_chain: bool = False) -> Draws:
         """The draws of the latent and deterministic sites, chain after chain, or with a leading axis of chains."""
-        return self._shaped(self._ran("get_samples").draws, group_by_chain)
+        run = self._ran("get_samples")
+        return with_provenance(self._shaped(run.draws, group_by_chain), provenance_of(run.joint.sites))
 
     def get_extra_fields(self, group_by_chain: bool = False) -> Draws:
         """The sampler's statistics for each draw.
@@ -171,16 +173,18 @@ class MCMC:
         """Print each entry's moments, narrowest `prob` interval, effective sample size and R-hat."""
         run = self._ran("print_summary")
         draws = self._shaped(run.latents if exclude_deterministic else run.draws, True)
-        print(f"\n{chain_table(draws, prob)}\n\nNumber of divergences: {run.samples.divergences}")
+        print(f"\n{chain_table(draws, run.infos, prob)}\n\nNumber of divergences: {run.samples.divergences}")
 
     def to_fit(self) -> Fit:
         """The draws as a `Fit`, with all the checks that `fit` makes, its search for other modes included."""
         run = self._ran("to_fit")
         if self._fit is None:
             with fitting(run.seed, self._progress, None, None, None) as options:
-                self._fit = Fit(self.kernel.model, run.checked(options), self._training, options.rng)
+                posterior = run.checked(options)
+            diagnostics = run.labelled(posterior.diagnostics)
+            self._fit = Fit(self.kernel.model, posterior._replace(diagnostics=diagnostics), self._training, options.rng)
             if run.first_verdict(ALARMING_ESS).reliable:  # or `run` has warned already
-                self._fit.diagnostics.warn(stacklevel=2)
+                diagnostics.warn(stacklevel=2)
         return self._fit
 
     def _ran(self, method: str) -> ChainRun:
