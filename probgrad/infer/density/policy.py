@@ -38,6 +38,8 @@ class Policy:
     prior_starts: int = 4  # which take the place of half as many of those
     max_modes: int = 4
     gaussian_gradients: int = 10_000  # no further mode or restart is taken up after this many
+    gaussian_work: float = 2e9  # in elements read. A costly fit that is slow to settle is a funnel, and left to chains
+    fewest_elbo_iterations: int = 12
 
     # The screen. A target's *cost* is the rough number of array elements that one value reads.
     prior_draws: int = 4000
@@ -82,6 +84,10 @@ class Policy:
     def afford(self, count: int, cost: float) -> int:
         """The size of one of the screen's batches: `count`, or fewer for a costly target."""
         return _within(self.screen_work / (cost + 1), self.fewest_draws, count)
+
+    def elbo_iterations(self, cost: float, most: int) -> int:
+        """For one Gaussian, whose objective has this `cost`."""
+        return _within(self.gaussian_work / (cost + 1), self.fewest_elbo_iterations, most)
 
     def most_prior_draws(self, cost: float) -> int:
         """How many to try while few are valid. A target with no cost has not yet run to its end anywhere."""

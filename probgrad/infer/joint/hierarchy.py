@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -20,24 +20,34 @@ from probgrad.ops.checks import deferred_checks
 from probgrad.ops.indexing import take_rows
 
 
-class Multiplier(NamedTuple):
-    """What the model multiplies a site by before it uses it, as `tau` in `mu + tau * z`. It depends on other sites."""
+class Expression(NamedTuple):
+    """A cheap function of some latents, which can be computed without running the model."""
 
-    product: Tensor  # at one run, on the tape
-    leaves: dict[str, Tensor]  # the coordinates of those sites in that run
+    result: Tensor  # at one run, on the tape
+    leaves: dict[str, Tensor]  # the coordinates of those latents in that run
+
+    @classmethod
+    def of(cls, result: Tensor, leaves: dict[str, Tensor]) -> Self | None:
+        steps = steps_to([result])
+        if not all(isinstance(step.op, (Elementwise, View)) or step.op is take_rows for step in steps):
+            return None  # it would be computed twice, and may be dear
+        inputs = {id(result), *(id(each) for step in steps for each in step.inputs)}
+        return cls(result, {name: leaf for name, leaf in leaves.items() if id(leaf) in inputs})
 
     def at(self, coordinates: Mapping[str, Tensor]) -> Tensor:
-        return restated(self.product, {id(leaf): coordinates[name] for name, leaf in self.leaves.items()})
+        return restated(self.result, {id(leaf): coordinates[name] for name, leaf in self.leaves.items()})
 
 
 class ScaledSite(NamedTuple):
-    """A site with a latent scale: either its distribution's own, or a `multiplier`."""
+    """A site with a latent scale: either its distribution's own, or a `multiplier`, as `tau` is in `mu + tau * z`."""
 
     name: str
     kind: type[Conditional]
     shape: Shape
     scale_shape: Shape
-    multiplier: Multiplier | None = None
+    loc: Expression | None = None  # of a site with independent entries
+    scale: Expression | None = None
+    multiplier: Expression | None = None
 
 
 def find_scaled_sites(joint: Joint, point: Array) -> list[ScaledSite]:
@@ -51,6 +61,8 @@ def find_scaled_sites(joint: Joint, point: Array) -> list[ScaledSite]:
             if latent.start.size and (kind := CONDITIONALS.get(type(family))):
                 scale = kind.scale_of(family)
                 site = ScaledSite(latent.name, kind, latent.shape, scale.shape)
+                if kind is Entrywise:
+                    site = site._replace(loc=Expression.of(family.loc, leaves), scale=Expression.of(scale, leaves))
                 if scale.requires_grad:
                     centred.append(site)
                 elif kind is Entrywise and family.support is constraints.real and latent.start.size > 1:
@@ -87,7 +99,7 @@ def _plain_family(site: Site, shape: Shape) -> Any:
     return family
 
 
-def _multiplier(leaves: dict[str, Tensor], name: str, users: Mapping[int, list[Step]]) -> Multiplier | None:
+def _multiplier(leaves: dict[str, Tensor], name: str, users: Mapping[int, list[Step]]) -> Expression | None:
     """Follow a site's value for as long as it has one use, which multiplies it or only picks and moves its entries."""
     value, shape, is_moved = leaves[name], leaves[name].shape, False
     product = Tensor(np.ones(shape))
@@ -103,9 +115,4 @@ def _multiplier(leaves: dict[str, Tensor], name: str, users: Mapping[int, list[S
         else:
             break
         value = step.result
-    steps = steps_to([product])
-    if not all(isinstance(step.op, (Elementwise, View)) or step.op is take_rows for step in steps):
-        return None  # it would be computed twice, and may be dear
-    inputs = {id(each) for step in steps for each in step.inputs}
-    used = {other: leaf for other, leaf in leaves.items() if id(leaf) in inputs}
-    return Multiplier(product, used) if used else None
+    return Expression.of(product, leaves) if product.requires_grad else None

@@ -20,7 +20,7 @@ from probgrad.infer.mcmc.warmup import Tuning, adapt, learn_from, settle_step_si
 COMPILED_CHAINS = 4  # a density in Python gets a chain for every start, since it costs little more for a batch
 WARM_UP = 80, 500  # iterations of each chain, and then so many more between them
 FIRST_DRAWS = 1000  # before the first check
-GROWTH = 1.4  # of the draws, from one check to the next
+GROWTH, DEAR_GROWTH = 1.4, 1.2  # of the draws from one check to the next, and once a check is cheap beside them
 TARGET_ACCEPTS = 0.85, 0.95, 0.99  # at first, and after each run that diverged
 RETUNING = 40  # iterations that settle the step size for another attempt
 SLOW_START = 0.1  # chains that have less than this share of the ESS that they need are worth a longer warm-up
@@ -87,7 +87,7 @@ def _sample(runner: Runner, chains: NutsChains, num_draws: int, impatient: bool)
             return False
         if samples.transitions < num_draws and spent * price < CHEAP:
             return False
-        if spent > work.policy.patient_gradients:
+        if spent > work.policy.patient_gradients or (samples.heavy.any() and spent * price > AFFORDABLE):
             return True
         if samples.spread_errors.max() > SPREAD_ERROR_GOAL:
             return False
@@ -101,7 +101,8 @@ def _sample(runner: Runner, chains: NutsChains, num_draws: int, impatient: bool)
             if finished(samples):
                 return samples
             suspects = samples.suspects(SUSPECTS)
-        asked_for, goal = -(-num_draws // count), int(GROWTH * goal)
+        growth = DEAR_GROWTH if (work.gradients - before) * price > AFFORDABLE else GROWTH
+        asked_for, goal = -(-num_draws // count), int(growth * goal)
         goal = min(goal, asked_for) if storage.iterations < asked_for else goal
     return None
 

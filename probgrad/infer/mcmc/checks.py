@@ -8,7 +8,7 @@ import numpy as np
 
 from probgrad.infer.arrays import Array
 from probgrad.infer.diagnostics.mixing import chain_spread_errors, rhat_and_ess
-from probgrad.infer.diagnostics.thresholds import MAX_DIVERGENT, MAX_RHAT, MAX_SPREAD_ERROR, MIN_ESS
+from probgrad.infer.diagnostics.thresholds import LOOSE_SPREAD_ERROR, MAX_DIVERGENT, MAX_RHAT, MAX_SPREAD_ERROR, MIN_ESS
 from probgrad.infer.diagnostics.verdict import HEAVY_TAILS, Diagnostics
 from probgrad.infer.mcmc.storage import Storage
 
@@ -79,6 +79,11 @@ class Samples:
         """Whether the divergences are many, or are gathered where they could bias the draws."""
         return self.divergences > MAX_DIVERGENT * self.transitions or bool(self.hidden_gaps.max() > MAX_HIDDEN_GAP)
 
+    @property
+    def heavy(self) -> np.ndarray:
+        """The coordinates whose spread is not dependable. If one is far off, the chains may not wait for the others."""
+        return (self.spread_errors > LOOSE_SPREAD_ERROR) & (self.spread_errors.max() > MAX_SPREAD_ERROR)
+
     def suspects(self, count: int) -> np.ndarray:
         """The `count` worst coordinates by each figure."""
         figures = -self.adequacy(), -self.ess, self.rhat, self.spread_errors, self.hidden_gaps
@@ -98,7 +103,7 @@ class Samples:
         if self.diverged:
             worst = int(self.hidden_gaps.argmax()) if self.hidden_gaps.any() else worst
             return diagnostics.failed("divergences", diverged), worst
-        if self.spread_errors.max() > MAX_SPREAD_ERROR:
+        if self.heavy.any():
             return diagnostics.failed("heavy_tails", HEAVY_TAILS), int(self.spread_errors.argmax())
         return diagnostics, worst
 

@@ -33,6 +33,9 @@ class Form:
         """The inverse of `to_model`."""
         return points
 
-    def refitted(self, draws: Array) -> "Form":
-        """The form that best suits `draws` (iterations, chains, D), which are in the posterior's own coordinates."""
+    def refitted(self, draws: Array, is_slow: bool = True) -> "Form":
+        """The form that best suits `draws` (iterations, chains, D), which are in the posterior's own coordinates.
+
+        One that needs new programs is offered only if this one `is_slow`: its orbits have proved long.
+        """
         return self

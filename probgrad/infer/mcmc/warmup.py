@@ -58,16 +58,14 @@ def warm_up(runner: Runner, chains: NutsChains, iterations: int, tuning: Tuning)
 def adapt(chains: NutsChains, path: Storage, start: int, tuning: Tuning) -> None:
     """Fit the form and then the metric to the draws in `path` from iteration `start` on."""
     count = max(draws_wanted(path.dim) // path.chains, 4)
-    # Leaving the posterior's own form takes new programs, which are not worth recording while the orbits are short.
     is_slow = path.iterations >= FAIR_TRIAL and path.statistics()["num_steps"][path.kept][start:].mean() > SHORT_ORBIT
-    reform = is_slow or chains.form.target is not chains.work.target
-    learn_from(chains, path.read(iterations=path.spread(count, start)), tuning, reform)
+    learn_from(chains, path.read(iterations=path.spread(count, start)), tuning, is_slow)
 
 
-def learn_from(chains: NutsChains, draws: Array, tuning: Tuning, reform: bool = True) -> None:
+def learn_from(chains: NutsChains, draws: Array, tuning: Tuning, is_slow: bool = True) -> None:
     """Fit the form and then the metric to `draws` (iterations, chains, D), in the posterior's own coordinates."""
     few = draws[:: math.ceil(draws.shape[0] * draws.shape[1] / FORM_DRAWS)]
-    if reform and (form := chains.form.refitted(few)) is not chains.form:
+    if (form := chains.form.refitted(few, is_slow)) is not chains.form:
         chains.change_form(form)
     points = chains.form.from_model(draws.reshape(-1, draws.shape[2]))
     values, gradients = chains.evaluate(chains.form, points)

@@ -111,7 +111,7 @@ def _measured_spread(
     return _with_curvature(rough.mean, np.linalg.solve(shifts, (behind - ahead) / 2))
 
 
-def _with_curvature(centre: Array, curvature: Array) -> tuple[DenseGaussian, bool]:
+def _with_curvature(centre: Array, curvature: np.ndarray) -> tuple[DenseGaussian, bool]:
     curvature = np.nan_to_num(curvature)
     units = np.sqrt(np.abs(curvature.diagonal()))
     units[units < 1e-50] = 1.0

@@ -279,6 +279,8 @@ class _Ladder:
         if samples is None:
             return None
         diagnostics = replace(self._named(*samples.judge()), khat=self.batch.weights.khat)
+        for coordinate in np.flatnonzero(samples.heavy).tolist() if diagnostics.quantiles_reliable else ():
+            diagnostics = diagnostics.with_heavy_tail(self.prior.site_of(coordinate), self.prior.name_of(coordinate))
         diagnostics = self._against_others(diagnostics, samples.draws.reshape(-1, work.dim))
         # Chains give no evidence of their own, but weights too uneven for moments can still give one number.
         source = census or self.batch

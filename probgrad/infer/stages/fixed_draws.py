@@ -12,7 +12,7 @@ from probgrad.infer.density.lbfgs import Evaluation, maximise
 from probgrad.infer.density.work import Work
 from probgrad.infer.stages.starts import Candidate
 
-MAX_ROUNDS = 4
+MAX_ROUNDS, ITERATIONS = 4, 50  # of L-BFGS, and in each
 HOPELESS = 100.0  # a candidate this far below the best is not fitted
 NEGLIGIBLE = 7.0  # a fit this far below the best holds under a thousandth of the mass
 ROOT_HALF = math.sqrt(0.5)  # gives a log scale the same curvature as the other parameters
@@ -78,14 +78,15 @@ def _whitened_draws(rng: np.random.Generator, dim: int) -> Array:
 def _fit(work: Work, gaussian: DenseGaussian, z: Array, limit: int) -> GaussianFit:
     gaussian = DenseGaussian(gaussian.mean, gaussian.factor * finite_shrinkage(work, gaussian, z))
     trace: list[float] = []
+    iterations = work.policy.elbo_iterations(work.cost * len(z), MAX_ROUNDS * ITERATIONS)
     for _ in range(MAX_ROUNDS):
         elbo = _Elbo(work, gaussian, z)
-        ascent = maximise(work, elbo, np.zeros(elbo.size), 50, 0.003)
+        ascent = maximise(work, elbo, np.zeros(elbo.size), min(ITERATIONS, iterations - len(trace)), 0.003)
         gaussian = elbo.gaussian(ascent.point)
         trace += ascent.values
         # A run that went far from its base Gaussian is badly scaled at its end, and may only have stalled.
         settled = ascent.converged and np.abs(ascent.point).max() < 3
-        if settled or work.exhausted or work.gradients > limit:
+        if settled or work.exhausted or work.gradients > limit or len(trace) >= iterations:
             break
     return GaussianFit(gaussian, trace[-1] if trace else -math.inf, trace, ascent.converged)
 

@@ -10,14 +10,16 @@ from scipy import special, stats
 import probgrad as pg
 import probgrad.distributions as dist
 from probgrad.distributions import constraints
+from probgrad.infer.density.gaussian import DenseGaussian
 from probgrad.infer.density.work import Work
 from probgrad.infer.joint.compiled import CompiledTarget
 from probgrad.infer.joint.flat import BoundModel, Joint
 from probgrad.infer.joint.structure import find_structure
-from probgrad.infer.nested import driver
+from probgrad.infer.nested import driver, laplace
 from probgrad.infer.nested.chains import InTurn, Together
 from probgrad.infer.nested.checks import has_gaussian_globals
 from probgrad.infer.nested.conditional import Structure
+from probgrad.infer.nested.proposal import fit_proposal
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # the route's caller silences overflow
 RNG = np.random.default_rng(0)
@@ -98,6 +100,29 @@ def test_rotating_chains_are_exact():
     answer = driver.run_chains(mode_of(binary_groups), np.random.default_rng(2), 4000)
     assert answer.diagnostics.reliable and answer.statistics["num_steps"].max() <= 6
     assert_moments(draws_of(answer)[:, :22], *exact_binary_groups())
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_proposal_covers_a_tail_that_the_curvature_hides(seed):
+    def log_marginal(x):  # of the log of a scale that may be zero, and of two well determined globals
+        return x[0] - np.exp(4 * x[0]) / 4 - (x[1:] @ x[1:]) / 2
+
+    normal = DenseGaussian(np.zeros(3), np.diag([0.5, 1, 1]))
+    proposal = fit_proposal(np.random.default_rng(seed), normal, log_marginal)[0]
+    points = np.outer(np.linspace(0, -10, 21), [1, 0, 0])
+    log_weights = np.array(list(map(log_marginal, points))) - proposal.log_density(points)
+    assert log_weights.max() - log_weights[0] < 2.5
+
+
+def test_the_measured_curvature_of_the_globals_is_that_of_their_exact_marginal():
+    found = mode_of(weak_groups)
+    spread, is_concave = laplace._measured_spread(
+        found.nested, found.peak, found.slopes, np.full(1, 1e-4), found.spread
+    )
+    tau = np.exp(spread.mean + np.array([-0.5, 0, 0.5]) * found.spread.sd)
+    exact = np.log(tau) + stats.halfnorm.logpdf(tau) + stats.norm.logpdf(WEAK[:, None], 0, np.hypot(1, tau)).sum(axis=0)
+    assert is_concave
+    assert_allclose(spread.sd, 0.5 * found.spread.sd / np.sqrt(-np.diff(exact, 2)), rtol=0.05)
 
 
 def test_a_poorly_determined_scale_keeps_its_long_tail():
