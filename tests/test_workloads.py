@@ -39,7 +39,7 @@ CEILINGS = {
     "recurrent": (145, 48410, "product"),
     "bnn": (94, 2120, "tanh_and_slope"),
     "sparse_gp": (165, 8020, "solve_triangular"),
-    "slopes": (147, 632, "scatter_columns"),
+    "slopes": (147, 632, "scatter_chains"),
     "clusters": (303, 1370, "solve_triangular"),
     "adverts": (124, 326, "power_and_slopes"),
 }

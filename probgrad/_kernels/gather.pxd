@@ -1,59 +1,70 @@
-"""Gathering and scattering single entries. Indices count from the end when negative, and are always checked."""
+"""What gathers and scatters share. Indices count from the end when negative, and are always checked."""
 
-from libc.stdint cimport int64_t, uint64_t
+from libc.stdint cimport int64_t
 from libc.string cimport memset
 
-from probgrad._kernels.types cimport BAD_INDEX, OK, anything, real
+from probgrad._kernels.types cimport BAD_INDEX, OK, anything, rarely, real
 
 cdef enum:
-    STREAMS = 8
-
-cdef enum:  # what a vector of indices holds
-    FORWARD
-    FROM_THE_END
-    OUTSIDE
-
-
-cdef inline int classify(Py_ssize_t n, const int64_t* index, Py_ssize_t rows) noexcept nogil:
-    """Told from sign bits alone, so that it takes a few vector operations for each vector of indices."""
-    cdef Py_ssize_t i
-    cdef uint64_t negative = 0, beyond = 0
-    for i in range(n):
-        negative |= <uint64_t>index[i]
-        beyond |= (<uint64_t>rows - 1 - <uint64_t>index[i]) | (<uint64_t>rows + <uint64_t>index[i])
-    return OUTSIDE if beyond >> 63 else (FROM_THE_END if negative >> 63 else FORWARD)
+    STREAMS = 4
+    PIECE = 4  # entries of a row that move as one vector; a loop of unknown length costs more than a short row does
 
 
 cdef inline Py_ssize_t row_of(int64_t index, Py_ssize_t rows) noexcept nogil:
     return index + rows if index < 0 else index
 
 
+cdef inline bint find_row(int64_t index, Py_ssize_t rows, Py_ssize_t* row) noexcept nogil:
+    """Whether there is such a row. For an index that counts from the start, this costs one comparison."""
+    row[0] = index
+    if rarely(<size_t>index >= <size_t>rows):
+        row[0] = row_of(index, rows)
+        return <size_t>row[0] < <size_t>rows
+    return True
+
+
+cdef inline void add_to_row(Py_ssize_t width, real weight, const real* x, real* row) noexcept nogil:
+    cdef real[PIECE] sums
+    cdef Py_ssize_t j, at = 0
+    while at + PIECE <= width:
+        for j in range(PIECE):
+            sums[j] = row[at + j] + weight * x[at + j]
+        for j in range(PIECE):
+            row[at + j] = sums[j]
+        at += PIECE
+    for j in range(PIECE - 1):
+        if at + j < width:
+            row[at + j] += weight * x[at + j]
+
+
 cdef inline int gather(
     Py_ssize_t rows, Py_ssize_t n, const anything* source, const int64_t* index, anything* taken,
 ) noexcept nogil:
-    cdef int kind = classify(n, index, rows)
-    cdef Py_ssize_t i, j, blocks = n // STREAMS if kind == FORWARD else 0
-    if kind == OUTSIDE:
-        return BAD_INDEX
-    for i in range(blocks):
+    cdef Py_ssize_t i, j, row
+    for i in range(n // STREAMS):
         for j in range(STREAMS):
-            taken[i * STREAMS + j] = source[index[i * STREAMS + j]]
-    for i in range(blocks * STREAMS, n):
-        taken[i] = source[row_of(index[i], rows)]
+            if not find_row(index[i * STREAMS + j], rows, &row):
+                return BAD_INDEX
+            taken[i * STREAMS + j] = source[row]
+    for i in range(n - n % STREAMS, n):
+        if not find_row(index[i], rows, &row):
+            return BAD_INDEX
+        taken[i] = source[row]
     return OK
 
 
 cdef inline int scatter(
     Py_ssize_t rows, Py_ssize_t n, const real* values, const int64_t* index, real* totals,
 ) noexcept nogil:
-    cdef int kind = classify(n, index, rows)
-    cdef Py_ssize_t i, j, blocks = n // STREAMS if kind == FORWARD else 0
-    if kind == OUTSIDE:
-        return BAD_INDEX
+    cdef Py_ssize_t i, j, row, stretch = n // STREAMS
     memset(totals, 0, rows * sizeof(real))
-    for i in range(blocks):  # an addition to the same row would wait for the last, so distant stretches take turns
+    for i in range(stretch):  # an addition to the same row would wait for the last, so distant stretches take turns
         for j in range(STREAMS):
-            totals[index[j * blocks + i]] += values[j * blocks + i]
-    for i in range(blocks * STREAMS, n):
-        totals[row_of(index[i], rows)] += values[i]
+            if not find_row(index[j * stretch + i], rows, &row):
+                return BAD_INDEX
+            totals[row] += values[j * stretch + i]
+    for i in range(stretch * STREAMS, n):
+        if not find_row(index[i], rows, &row):
+            return BAD_INDEX
+        totals[row] += values[i]
     return OK

@@ -1,10 +1,8 @@
 /* Products of small matrices of PG_REAL. products.h includes this once for each precision. */
 
-#define PG_TILE_ROWS 6 /* with two vectors each, twelve sums: about as many as AVX2's sixteen registers leave room for */
-
 typedef struct {
-    Py_ssize_t k, a_row, a_column, b_row, c_row, second; /* strides are in entries */
-    const PG_REAL *a, *b;
+    Py_ssize_t k, a_row, a_column, b_row, c_row; /* strides are in entries */
+    const PG_REAL *a, *b, *start, *inverses;
     PG_REAL *c;
 } PG_NAME(panel);
 
@@ -30,31 +28,24 @@ typedef struct {
 #include "tiles.h"
 #endif
 
-/* Pairs of vectors as far as they go, and then what is left, reaching back over finished columns to fill a vector. */
-#define PG_PANELS(bytes, columns)                                           \
-    if (n >= (Py_ssize_t)(bytes / sizeof(PG_REAL))) {                       \
-        const Py_ssize_t lanes = bytes / sizeof(PG_REAL), left = (size_t)n % (2 * lanes); \
-        const Py_ssize_t width = left > lanes ? left : lanes;               \
-        if (left < n) columns(m, 2 * lanes, (size_t)n / (2 * lanes), &p);   \
-        p.b += n - width, p.c += n - width;                                 \
-        if (left) columns(m, width, 1, &p);                                 \
-        return;                                                             \
-    }
+/* c (m, n) = a (m, k) @ b (k, n), where the rows of b and c are contiguous. It takes the widest vectors that fit a row.
 
-/* c (m, n) = a (m, k) @ b (k, n), where the rows of b and c are contiguous. It takes the widest vectors that fit a row. */
+   `start` is NULL, or is laid out as c is, and may be c. It is added to the product, unless PG_SOLVES. Then m is at most
+   PG_TILE_ROWS, a's next m columns are a lower triangle T, whose diagonal has these `inverses`, and T c = start - a @ b. */
 static inline void PG_NAME(product)(Py_ssize_t m, Py_ssize_t k, Py_ssize_t n, const PG_REAL *a, Py_ssize_t a_row,
-                                    Py_ssize_t a_column, const PG_REAL *b, Py_ssize_t b_row, PG_REAL *c, Py_ssize_t c_row) {
-    PG_NAME(panel) p = {k, a_row, a_column, b_row, c_row, 0, a, b, c};
+                                    Py_ssize_t a_column, const PG_REAL *b, Py_ssize_t b_row, PG_REAL *c, Py_ssize_t c_row,
+                                    const PG_REAL *start, const PG_REAL *inverses) {
+    PG_NAME(panel) p = {k, a_row, a_column, b_row, c_row, a, b, start, inverses, c};
 #if defined(__GNUC__) && PG_VECTOR_BYTES >= 64
-    PG_PANELS(64, PG_NAME(columns_of_64_))
+    if (PG_NAME(columns_of_64_)(m, n, &p)) return;
 #endif
 #if defined(__GNUC__) && PG_VECTOR_BYTES >= 32
-    PG_PANELS(32, PG_NAME(columns_of_32_))
+    if (PG_NAME(columns_of_32_)(m, n, &p)) return;
 #endif
 #if defined(__GNUC__)
-    PG_PANELS(16, PG_NAME(columns_of_16_))
+    if (PG_NAME(columns_of_16_)(m, n, &p)) return;
 #endif
-    PG_PANELS(sizeof(PG_REAL), PG_NAME(columns_of_one_))
+    PG_NAME(columns_of_one_)(m, n, &p);
 }
 
 #if defined(__GNUC__)
@@ -93,7 +84,5 @@ static PG_NEVER_INLINE void PG_NAME(dots)(Py_ssize_t m, Py_ssize_t k, Py_ssize_t
         for (Py_ssize_t i = 0; i < m; i++) c[i * n + j] = PG_NAME(dot)(k, a + i * k, b + j * k);
 }
 
-#undef PG_PANELS
-#undef PG_TILE_ROWS
 #undef PG_REAL
 #undef PG_NAME

@@ -7,9 +7,18 @@
 #if defined(__GNUC__)
 #define PG_ALWAYS_INLINE inline __attribute__((always_inline))
 #define PG_NEVER_INLINE __attribute__((noinline))
+#define PG_UNROLLED(i, n) _Pragma("GCC unroll 6") for (int i = 0; i < n; i++)
 #else
 #define PG_ALWAYS_INLINE inline
 #define PG_NEVER_INLINE
+#define PG_UNROLLED(i, n) for (int i = 0; i < n; i++)
+#endif
+
+#define PG_TILE_ROWS 6
+
+/* A family that solves triangular systems defines this as 1 first, and has tiles that can do so. */
+#ifndef PG_SOLVES
+#define PG_SOLVES 0
 #endif
 
 #define PG_REAL double

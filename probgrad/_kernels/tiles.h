@@ -1,7 +1,7 @@
-/* One panel of a matrix product, with its sums held in registers. panels.h includes this for each width of vector.
+/* The innermost part of a matrix product, with its sums held in registers. panels.h includes this for each width of vector.
 
-   TILE(rows, vectors) computes that many rows of c, and one or two vectors of each: the first at column 0 and the
-   second at column `second`. The two may overlap, which covers any width without masks or a scalar remainder. */
+   A tile is a few rows of c by a few vectors. Its last vector may overlap the one before, which covers any width without
+   masks or a scalar remainder. It reads all that it needs of c before it writes any, so the overlap does no harm. */
 
 #if defined(__GNUC__) && PG_TILE_BYTES
 typedef PG_REAL PG_TILE(lanes) __attribute__((vector_size(PG_TILE_BYTES), aligned(sizeof(PG_REAL)), may_alias));
@@ -9,43 +9,73 @@ typedef PG_REAL PG_TILE(lanes) __attribute__((vector_size(PG_TILE_BYTES), aligne
 typedef PG_REAL PG_TILE(lanes);
 #endif
 
-static PG_ALWAYS_INLINE void PG_TILE(tile)(const int rows, const int vectors, PG_NAME(panel) p) {
-    typedef PG_TILE(lanes) lanes;
-    const lanes zero = {0};
-    lanes left[PG_TILE_ROWS], right[PG_TILE_ROWS];
-    for (int i = 0; i < rows; i++) left[i] = right[i] = zero;
+#define PG_LANES ((Py_ssize_t)(sizeof(PG_TILE(lanes)) / sizeof(PG_REAL)))
+#define PG_VECTORS (PG_TILE_BYTES == 64 ? 4 : 2) /* with six rows, three quarters of the registers */
+#define PG_AT(row, v) (*(PG_TILE(lanes) *)((row) + (v && v == vectors - 1 ? last : v * PG_LANES)))
+
+static PG_ALWAYS_INLINE void PG_TILE(tile)(const int rows, const int vectors, Py_ssize_t last, PG_NAME(panel) p) {
+    const PG_TILE(lanes) zero = {0};
+    PG_TILE(lanes) sums[PG_TILE_ROWS][PG_VECTORS], b[PG_VECTORS];
+    PG_UNROLLED(i, rows) PG_UNROLLED(v, vectors) sums[i][v] = zero;
+    if (!PG_SOLVES && p.start) PG_UNROLLED(i, rows) PG_UNROLLED(v, vectors) sums[i][v] = PG_AT(p.start + i * p.c_row, v);
     for (Py_ssize_t depth = p.k; depth; depth--, p.a += p.a_column, p.b += p.b_row) {
-        const lanes u = *(const lanes *)p.b, v = vectors > 1 ? *(const lanes *)(p.b + p.second) : zero;
-        for (int i = 0; i < rows; i++) {
-            left[i] += p.a[i * p.a_row] * u;
-            if (vectors > 1) right[i] += p.a[i * p.a_row] * v;
-        }
+        PG_UNROLLED(v, vectors) b[v] = PG_AT(p.b, v);
+        PG_UNROLLED(i, rows) PG_UNROLLED(v, vectors) sums[i][v] += p.a[i * p.a_row] * b[v];
     }
-    for (int i = 0; i < rows; i++) {
-        *(lanes *)(p.c + i * p.c_row) = left[i];
-        if (vectors > 1) *(lanes *)(p.c + i * p.c_row + p.second) = right[i];
+    if (PG_SOLVES && p.start) PG_UNROLLED(i, rows) { /* by now, p.a has come to the triangle */
+        PG_UNROLLED(j, i) PG_UNROLLED(v, vectors) sums[i][v] += p.a[i * p.a_row + j * p.a_column] * sums[j][v];
+        PG_UNROLLED(v, vectors) sums[i][v] = (PG_AT(p.start + i * p.c_row, v) - sums[i][v]) * p.inverses[i];
     }
+    PG_UNROLLED(i, rows) PG_UNROLLED(v, vectors) PG_AT(p.c + i * p.c_row, v) = sums[i][v];
 }
 
-static PG_ALWAYS_INLINE void PG_TILE(tiles)(Py_ssize_t m, const int vectors, PG_NAME(panel) p) {
-    for (; m >= PG_TILE_ROWS; m -= PG_TILE_ROWS, p.a += PG_TILE_ROWS * p.a_row, p.c += PG_TILE_ROWS * p.c_row)
-        PG_TILE(tile)(PG_TILE_ROWS, vectors, p);
+static PG_ALWAYS_INLINE void PG_TILE(tiles)(Py_ssize_t m, const int vectors, Py_ssize_t last, PG_NAME(panel) p) {
+    for (; m >= PG_TILE_ROWS; m -= PG_TILE_ROWS) {
+        PG_TILE(tile)(PG_TILE_ROWS, vectors, last, p);
+        p.a += PG_TILE_ROWS * p.a_row, p.c += PG_TILE_ROWS * p.c_row;
+        if (p.start) p.start += PG_TILE_ROWS * p.c_row;
+    }
     switch (m) {
-        case 5: PG_TILE(tile)(5, vectors, p); break;
-        case 4: PG_TILE(tile)(4, vectors, p); break;
-        case 3: PG_TILE(tile)(3, vectors, p); break;
-        case 2: PG_TILE(tile)(2, vectors, p); break;
-        case 1: PG_TILE(tile)(1, vectors, p); break;
+        case 5: PG_TILE(tile)(5, vectors, last, p); break;
+        case 4: PG_TILE(tile)(4, vectors, last, p); break;
+        case 3: PG_TILE(tile)(3, vectors, last, p); break;
+        case 2: PG_TILE(tile)(2, vectors, last, p); break;
+        case 1: PG_TILE(tile)(1, vectors, last, p); break;
     }
 }
 
-/* All m rows of `count` panels side by side, each from one to two vectors wide. */
-static PG_NEVER_INLINE void PG_TILE(columns)(Py_ssize_t m, Py_ssize_t width, Py_ssize_t count, const PG_NAME(panel) *first) {
-    PG_NAME(panel) p = *first;
-    p.second = width - (Py_ssize_t)(sizeof(PG_TILE(lanes)) / sizeof(PG_REAL));
-    if (!p.second) PG_TILE(tiles)(m, 1, p);
-    else for (; count; count--, p.b += width, p.c += width) PG_TILE(tiles)(m, 2, p);
+/* A function for each width keeps the compiler from working out every width's addresses before it starts on any. */
+#define PG_PANEL(vectors)                                                                                             \
+    static PG_NEVER_INLINE void PG_TILE(panel##vectors)(Py_ssize_t m, Py_ssize_t width, const PG_NAME(panel) *p) { \
+        PG_TILE(tiles)(m, vectors, width - PG_LANES, *p);                                                             \
+    }
+PG_PANEL(1)
+PG_PANEL(2)
+#if PG_VECTORS == 4
+PG_PANEL(3)
+PG_PANEL(4)
+#endif
+
+/* All m rows and n columns, a panel at a time, if n is at least a vector. The last panel is left room to overlap. */
+static inline int PG_TILE(columns)(Py_ssize_t m, Py_ssize_t n, PG_NAME(panel) *p) {
+    const Py_ssize_t most = PG_VECTORS * PG_LANES;
+    if (n < PG_LANES) return 0;
+    for (Py_ssize_t width; n; n -= width, p->b += width, p->c += width) {
+        width = n <= most ? n : n <= most + PG_LANES ? most - PG_LANES : most;
+        if (width == PG_LANES) PG_TILE(panel1)(m, width, p);
+        else if (width <= 2 * PG_LANES) PG_TILE(panel2)(m, width, p);
+#if PG_VECTORS == 4
+        else if (width <= 3 * PG_LANES) PG_TILE(panel3)(m, width, p);
+        else PG_TILE(panel4)(m, width, p);
+#endif
+        if (p->start) p->start += width;
+    }
+    return 1;
 }
 
+#undef PG_PANEL
+#undef PG_AT
+#undef PG_VECTORS
+#undef PG_LANES
 #undef PG_TILE
 #undef PG_TILE_BYTES

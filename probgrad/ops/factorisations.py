@@ -18,31 +18,36 @@ from probgrad.ops.logic import where
 from probgrad.ops.matrices import diagonal_matrix, tril, triu
 from probgrad.ops.products import LEFT, RIGHT, matmul_op
 
-SMALL = 32  # up to this many rows our own loops beat LAPACK, and spare the import of scipy.linalg
-_WIDE, _TALLEST = 32, 128  # and so does our triangular solve, from this many columns and up to this many rows
+SMALL = 32  # up to this many rows our own LU factorisation beats LAPACK's, and spares the import of scipy.linalg
+_TILED = 320  # and so do the Cholesky factors and solves, which run on the tiles of a matrix product
+_WORTH_THREADS = 1 << 26  # twice the multiplications of a solve
 
 
 class BySize:
     """Two ops with one definition: `small_linalg`'s kernel of this name, and `large_linalg`'s.
 
-    `examples(n)` gives test inputs with n rows. `stays_small(rows, columns)` says for which right-hand sides
-    of a larger matrix BLAS has nothing to add. A solve with a single one is bound by memory.
+    `examples(n)` gives test inputs with n rows, and `is_small(*inputs)` chooses between the two.
     """
 
     def __init__(
-        self,
-        name: str,
-        examples: Callable[[int], Sequence[Example]],
-        stays_small: Callable[[int, int], bool] | None = None,
-        **definition: Any,
+        self, name: str, examples: Callable[[int], Sequence[Example]], is_small: Callable[..., bool], **definition: Any
     ) -> None:
-        self.stays_small = stays_small
+        self.is_small = is_small
         self.small = ArrayKernel(name, f"small_linalg.{name}", examples=[*examples(4), *examples(0)[:1]], **definition)
         self.large = ArrayKernel(f"large_{name}", f"large_linalg.{name}", examples=examples(70)[:3], **definition)
 
     def __call__(self, *inputs: Tensor, **params: Any) -> Any:
-        small = inputs[0].shape[-1] <= SMALL or (self.stays_small and self.stays_small(*inputs[1].shape[-2:]))
-        return (self.small if small else self.large).apply(inputs, params)
+        return (self.small if self.is_small(*inputs) else self.large).apply(inputs, params)
+
+
+def _is_small_factor(a: Tensor, *others: Tensor) -> bool:
+    return a.shape[-1] <= _TILED
+
+
+def _is_small_solve(a: Tensor, b: Tensor, *factored: Tensor) -> bool:
+    """A solve with a single right-hand side is bound by memory, whatever its size."""
+    rows, columns = b.shape[-2:]
+    return rows <= SMALL or columns <= 1 or (rows <= 2 * _TILED and rows * rows * columns <= _WORTH_THREADS)
 
 
 def fails(problem: str) -> Callable[..., Exception]:
@@ -109,7 +114,7 @@ solve_triangular: BySize = BySize(
         for lower in (True, False)
         for transpose in (True, False)
     ],
-    stays_small=lambda rows, columns: columns <= 1 or (columns >= _WIDE and rows <= _TALLEST),
+    _is_small_solve,
     vjp=_solve_triangular_vjp,
     separate=("k",),
     linear=[(1,)],
@@ -138,17 +143,18 @@ def _cholesky_backward_vjp(
 
 
 cholesky_backward = BySize(
-    "cholesky_backward", lambda n: [Example((2, n, n), _definite(n, 2))], vjp=_cholesky_backward_vjp
+    "cholesky_backward", lambda n: [Example((2, n, n), _definite(n, 2))], _is_small_factor, vjp=_cholesky_backward_vjp
 )
 cholesky = BySize(  # reads the lower triangle alone
     "cholesky",
     lambda n: [Example(_definite(n)), Example(_definite(n, 2))],
+    _is_small_factor,
     vjps=(lambda g, out, a: cholesky_backward(g, out),),
     failure=fails("is not positive definite. If rounding is the cause, add a little to its diagonal."),
     reference=np.linalg.cholesky,
 )
 
-lu_op = BySize("lu", lambda n: [Example((2, n, n))])
+lu_op = BySize("lu", lambda n: [Example((2, n, n))], lambda a: a.shape[-1] <= SMALL)
 
 
 def lu(a: Tensor) -> tuple[Tensor, Tensor]:
@@ -173,7 +179,7 @@ def _lu_slogdet_vjp(g: Any, out: Any, needs: Sequence[bool], a: Tensor, *factore
 lu_solve: BySize = BySize(
     "lu_solve",
     lambda n: [Example((n, n), (n, 2), _definite(n), np.full(n, n - 1), transpose=each) for each in (False, True)],
-    stays_small=lambda rows, columns: columns <= 1,
+    _is_small_solve,
     vjp=_lu_solve_vjp,
     separate=("k",),
     linear=[(1,)],

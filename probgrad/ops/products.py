@@ -15,15 +15,20 @@ from probgrad.autograd.tensor import Tensor, as_tensor
 from probgrad.ops.arithmetic import BILINEAR
 from probgrad.ops.reductions import sum as total
 
-NEITHER, LEFT, RIGHT = range(3)  # which factor is a gradient, whose zeros absorb infinities and NaN in the other
-_WORTH_BLAS = 1 << 16  # multiplications; up to here our own tiles are about as fast, with none of its set-up
-_NARROW, _WORTH_THREADS = 64, 1 << 22  # they are faster while the right factor is this small, until threads pay
+# Which factor is a gradient, whose zeros absorb infinities and NaN in the other. These are bits: BOTH is LEFT | RIGHT.
+NEITHER, LEFT, RIGHT, BOTH = range(4)
+_WORTH_BLAS = 1 << 22  # multiplications; up to here our own tiles are as fast, and threads would not pay
 
 
 def product_kernel(m: int, k: int, n: int) -> Kernel:
-    """Our own loops serve vectors and small matrices, which also spares most models the import of scipy.linalg."""
-    is_ours = min(m, k, n) <= 1 or m * k * n < (_WORTH_THREADS if max(k, n) <= _NARROW else _WORTH_BLAS)
+    """Our own loops serve all but large matrices, which also spares most models the import of scipy.linalg."""
+    is_ours = min(m, k, n) <= 1 or m * k * n < _WORTH_BLAS
     return kernel("products.product" if is_ours else "gemm.product")
+
+
+def other_side(gradient: int) -> int:
+    """`gradient`, for when the factors change places."""
+    return {LEFT: RIGHT, RIGHT: LEFT}.get(gradient, gradient)
 
 
 def _stored(matrix: np.ndarray) -> tuple[np.ndarray, bool]:

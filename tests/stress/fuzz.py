@@ -22,6 +22,7 @@ KINDS = {
     "scans": "programs",
     "flows": "programs",
     "steps": "programs",
+    "regressions": "regressions",
     "models": "models",
     "files": "models",
 }

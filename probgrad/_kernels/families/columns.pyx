@@ -5,19 +5,36 @@ from libc.stdint cimport int64_t
 from libc.string cimport memset
 
 from probgrad._kernels cimport vecmath
-from probgrad._kernels.gather cimport OUTSIDE, classify, row_of
+from probgrad._kernels.gather cimport find_row
 from probgrad._kernels.types cimport BAD_INDEX, OK, real
 
 
-cdef inline void _take(
-    Py_ssize_t rows, Py_ssize_t width, Py_ssize_t n, const real* source, const int64_t* index, real* taken,
+cdef inline int _move_rows(
+    bint scatters, Py_ssize_t rows, Py_ssize_t width, Py_ssize_t n, real* table, const int64_t* index, real* columns,
 ) noexcept nogil:
-    cdef Py_ssize_t i, j
-    cdef const real* row
+    cdef Py_ssize_t i, j, row
     for i in range(n):
-        row = source + row_of(index[i], rows) * width
+        if not find_row(index[i], rows, &row):
+            return BAD_INDEX
         for j in range(width):
-            taken[j * n + i] = row[j]
+            if scatters:
+                table[row * width + j] += columns[j * n + i]
+            else:
+                columns[j * n + i] = table[row * width + j]
+    return OK
+
+
+cdef inline int _move(
+    bint scatters, Py_ssize_t rows, Py_ssize_t width, Py_ssize_t n, real* table, const int64_t* index, real* columns,
+) noexcept nogil:
+    """Copy the table's rows into the columns, or add the columns to them. A constant width unrolls the inner loop."""
+    if width == 2:
+        return _move_rows(scatters, rows, 2, n, table, index, columns)
+    if width == 3:
+        return _move_rows(scatters, rows, 3, n, table, index, columns)
+    if width == 4:
+        return _move_rows(scatters, rows, 4, n, table, index, columns)
+    return _move_rows(scatters, rows, width, n, table, index, columns)
 
 
 cdef int take_columns(
@@ -28,28 +45,7 @@ cdef int take_columns(
     const int64_t* index,  # [n]
     real* taken,  # [width, n]
 ) noexcept nogil:
-    if classify(n, index, rows) == OUTSIDE:
-        return BAD_INDEX
-    if width == 2:  # with a constant width, the inner loop unrolls
-        _take(rows, 2, n, source, index, taken)
-    elif width == 3:
-        _take(rows, 3, n, source, index, taken)
-    elif width == 4:
-        _take(rows, 4, n, source, index, taken)
-    else:
-        _take(rows, width, n, source, index, taken)
-    return OK
-
-
-cdef inline void _scatter(
-    Py_ssize_t rows, Py_ssize_t width, Py_ssize_t n, const real* values, const int64_t* index, real* totals,
-) noexcept nogil:
-    cdef Py_ssize_t i, j
-    cdef real* row
-    for i in range(n):
-        row = totals + row_of(index[i], rows) * width
-        for j in range(width):
-            row[j] += values[j * n + i]
+    return _move(False, rows, width, n, <real*>source, index, taken)
 
 
 cdef int scatter_columns(
@@ -60,17 +56,58 @@ cdef int scatter_columns(
     const int64_t* index,  # [n]
     real* totals,  # [rows, width]
 ) noexcept nogil:
-    if classify(n, index, rows) == OUTSIDE:
-        return BAD_INDEX
     memset(totals, 0, rows * width * sizeof(real))
-    if width == 2:
-        _scatter(rows, 2, n, values, index, totals)
-    elif width == 3:
-        _scatter(rows, 3, n, values, index, totals)
-    elif width == 4:
-        _scatter(rows, 4, n, values, index, totals)
-    else:
-        _scatter(rows, width, n, values, index, totals)
+    return _move(True, rows, width, n, totals, index, <real*>values)
+
+
+cdef inline void _less_largest(Py_ssize_t n, Py_ssize_t rows, const real* x, real* out, real* largest) noexcept nogil:
+    cdef Py_ssize_t i, j
+    for i in range(rows):
+        largest[i] = -<real>INFINITY
+    for j in range(n):
+        for i in range(rows):  # a NaN is passed over here, and reaches the result through the sum
+            largest[i] = x[j * rows + i] if x[j * rows + i] > largest[i] else largest[i]
+    for j in range(n):
+        for i in range(rows):
+            out[j * rows + i] = x[j * rows + i] - largest[i]
+
+
+cdef int softmax_columns(
+    Py_ssize_t n,
+    Py_ssize_t rows,
+    const real* x,  # [n, rows]
+    real* out,  # [n, rows]
+    real* totals,  # [rows] scratch
+) noexcept nogil:
+    cdef Py_ssize_t i, j
+    _less_largest(n, rows, x, out, totals)
+    memset(totals, 0, rows * sizeof(real))
+    for j in range(n):
+        for i in range(rows):
+            out[j * rows + i] = vecmath.exp_of_negative(out[j * rows + i])
+            totals[i] += out[j * rows + i]
+    for j in range(n):
+        for i in range(rows):
+            out[j * rows + i] /= totals[i]
+    return OK
+
+
+cdef int softmax_backward_columns(
+    Py_ssize_t n,
+    Py_ssize_t rows,
+    const real* g,  # [n, rows]
+    const real* p,  # [n, rows]
+    real* out,  # [n, rows]
+    real* means,  # [rows] scratch
+) noexcept nogil:
+    cdef Py_ssize_t i, j
+    memset(means, 0, rows * sizeof(real))
+    for j in range(n):
+        for i in range(rows):
+            means[i] += vecmath.chain(g[j * rows + i], p[j * rows + i])
+    for j in range(n):
+        for i in range(rows):
+            out[j * rows + i] = vecmath.chain(g[j * rows + i] - means[i], p[j * rows + i])
     return OK
 
 
@@ -79,21 +116,16 @@ cdef int log_softmax_columns(
     Py_ssize_t rows,
     const real* x,  # [n, rows]
     real* out,  # [n, rows]
-    real* largest,  # [rows] scratch
     real* others,  # [rows] scratch
     real* ties,  # [rows] scratch
 ) noexcept nogil:
     """The largest entry's term is 1. It is left out of the sum, where it would swallow the digits of the others."""
     cdef Py_ssize_t i, j
     cdef real term
+    _less_largest(n, rows, x, out, others)
     for i in range(rows):
-        largest[i], others[i], ties[i] = -<real>INFINITY, 0, -1
+        others[i], ties[i] = 0, -1
     for j in range(n):
-        for i in range(rows):  # a NaN is passed over here, and reaches the result through the sum
-            largest[i] = x[j * rows + i] if x[j * rows + i] > largest[i] else largest[i]
-    for j in range(n):
-        for i in range(rows):
-            out[j * rows + i] = x[j * rows + i] - largest[i]
         for i in range(rows):
             term = vecmath.exp_of_negative(out[j * rows + i])
             others[i] += <real>0 if term == 1 else term
@@ -117,8 +149,7 @@ cdef int log_softmax_backward_columns(
     """Where p is near 1 it is written as 1 + expm1(log p), so that g - total can cancel exactly."""
     cdef Py_ssize_t i, j
     cdef real t, near, far
-    for i in range(rows):
-        totals[i] = 0
+    memset(totals, 0, rows * sizeof(real))
     for j in range(n):
         for i in range(rows):
             totals[i] += g[j * rows + i]

@@ -3,13 +3,13 @@
 
 from libc.math cimport NAN, fabs, frexp, isfinite, ldexp
 from libc.stdint cimport int32_t, int64_t
-from libc.string cimport memcpy
+from libc.string cimport memcpy, memset
 
 from probgrad._kernels cimport blas, lapack, triangular
 from probgrad._kernels.types cimport BAD_INDEX, INVALID, OK, real
 
 cdef enum:
-    BLOCK = 32
+    BLOCK = 48
 
 
 cdef inline void _transpose(Py_ssize_t n, real* a) noexcept nogil:
@@ -55,32 +55,26 @@ cdef int cholesky_backward(
     const real* factor,  # [n, n]
     real* out,  # [n, n]
 ) noexcept nogil:
-    """The blocked factorisation in reverse (Murray 2016, arXiv:1602.07527): 2 n^3 / 3 flops, nearly all in gemm.
-
-    Each step splits the rows from `start` on into [[left, block], [corner, below]].
-    """
-    cdef real symmetric[BLOCK * BLOCK]
+    """triangular.pxd gives the method. The rows go a block at a time, so nearly all of the work is in gemm."""
     cdef real one = 1, minus = -1
-    cdef Py_ssize_t i, j, start, size, rest, left, block, corner, below, end = n
+    cdef Py_ssize_t start, size, rest, block, right, below, corner, end = n
     if not blas.fits_blas(n):
         return INVALID
-    triangular.copy_lower(n, g, out)
+    memset(out, 0, n * n * sizeof(real))
+    triangular.turn_lower(n, g, out)
     while end > 0:
         start = max(end - BLOCK, 0)
         size, rest = end - start, n - end
-        left, block, corner, below = start * n, start * n + start, end * n, end * n + start
+        block, right, below = start * n + start, start * n + end, end * n + start
         if rest:
-            blas.trsm(False, True, False, False, rest, size, factor + block, n, out + below, n)
-            blas.gemm(False, False, rest, start, size, minus, out + below, n, factor + left, n, one, out + corner, n)
-            blas.gemm(True, False, size, end, rest, minus, out + below, n, factor + corner, n, one, out + left, n)
-        triangular.factorise_backward(size, factor + block, out + block, n)
-        for i in range(size):
-            for j in range(i):
-                symmetric[i * size + j] = symmetric[j * size + i] = out[block + i * n + j]
-                out[block + j * n + i] = 0
-            symmetric[i * size + i] = 2 * out[block + i * n + i]
-        blas.gemm(False, False, size, start, size, minus, &symmetric[0], size, factor + left, n, one, out + left, n)
+            corner = end * n + end
+            blas.gemm(True, False, size, rest, rest, minus, factor + below, n, out + corner, n, one, out + right, n)
+            blas.trsm(True, True, True, False, size, rest, factor + block, n, out + right, n)
+            triangular.mirror_rows(n, start, end, out)
+            blas.gemm(True, False, size, size, rest, minus, factor + below, n, out + below, n, one, out + block, n)
+        triangular.unfactorise(size, factor + block, out + block, n)
         end = start
+    triangular.fold(n, out)
     return OK
 
 

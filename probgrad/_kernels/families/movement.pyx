@@ -3,12 +3,13 @@
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy, memset
 
-from probgrad._kernels.gather cimport OUTSIDE, classify, gather, row_of, scatter
+from probgrad._kernels.gather cimport PIECE, add_to_row, find_row, gather, scatter
 from probgrad._kernels.types cimport BAD_INDEX, OK, prefetch, real, word
 
 cdef enum:
     SHORT = 16  # below this many elements, a loop beats a call to the C library
     PREFETCH_ROWS = 16
+    CACHED_BYTES = 1 << 18  # the rows of a source this small need no fetching ahead
 
 
 cdef int copy(
@@ -18,7 +19,7 @@ cdef int copy(
     const word* source,  # [n] by [source_step]
     word* target,  # [n] by [target_step]
 ) noexcept nogil:
-    cdef Py_ssize_t i
+    cdef Py_ssize_t i, j
     cdef word value
     if n == 1:
         target[0] = source[0]
@@ -29,9 +30,28 @@ cdef int copy(
         for i in range(n):
             target[i] = value
     else:
-        for i in range(n):
+        for i in range(n // PIECE):
+            for j in range(PIECE):
+                target[j * target_step] = source[j * source_step]
+            source, target = source + PIECE * source_step, target + PIECE * target_step
+        for i in range(n % PIECE):
             target[i * target_step] = source[i * source_step]
     return OK
+
+
+cdef inline void _copy_row(Py_ssize_t width, const word* row, word* target) noexcept nogil:
+    cdef Py_ssize_t j, at = 0
+    if width > 4 * SHORT:
+        memcpy(target, row, width * sizeof(word))
+    elif width >= PIECE:
+        while at < width:
+            at = min(at, width - PIECE)  # the last piece reaches back
+            memcpy(target + at, row + at, PIECE * sizeof(word))
+            at += PIECE
+    else:
+        for j in range(PIECE - 1):
+            if j < width:
+                target[j] = row[j]
 
 
 cdef int take(
@@ -42,20 +62,18 @@ cdef int take(
     const int64_t* index,  # [n]
     word* taken,  # [n, width]
 ) noexcept nogil:
-    cdef Py_ssize_t i, j, lines = (min(width * <Py_ssize_t>sizeof(word), 256) + 126) // 64
-    cdef const word* row
+    cdef Py_ssize_t i, j, row, size = width * sizeof(word)
+    cdef Py_ssize_t lines = (min(size, 256) + 126) // 64, fetched = n if rows * size > CACHED_BYTES else 0
     if width == 1:
         return gather(rows, n, source, index, taken)
-    if classify(n, index, rows) == OUTSIDE:
-        return BAD_INDEX
     for i in range(n):
-        if i + PREFETCH_ROWS < n:  # a minibatch's rows are scattered over memory that no cache holds
-            row = source + row_of(index[i + PREFETCH_ROWS], rows) * width
+        # A minibatch's rows are scattered over memory that no cache holds.
+        if i + PREFETCH_ROWS < fetched and find_row(index[i + PREFETCH_ROWS], rows, &row):
             for j in range(lines):
-                prefetch(<const void*>(<size_t>row + 64 * j))
-        row = source + row_of(index[i], rows) * width
-        for j in range(width):
-            taken[i * width + j] = row[j]
+                prefetch(<const void*>(<size_t>source + row * size + 64 * j))
+        if not find_row(index[i], rows, &row):
+            return BAD_INDEX
+        _copy_row(width, source + row * width, taken + i * width)
     return OK
 
 
@@ -67,17 +85,14 @@ cdef int scatter_add(
     const int64_t* index,  # [n]
     real* totals,  # [rows, width]
 ) noexcept nogil:
-    cdef Py_ssize_t i, j
-    cdef real* row
+    cdef Py_ssize_t i, row
     if width == 1:
         return scatter(rows, n, values, index, totals)
-    if classify(n, index, rows) == OUTSIDE:
-        return BAD_INDEX
     memset(totals, 0, rows * width * sizeof(real))
     for i in range(n):
-        row = totals + row_of(index[i], rows) * width
-        for j in range(width):
-            row[j] += values[i * width + j]
+        if not find_row(index[i], rows, &row):
+            return BAD_INDEX
+        add_to_row(width, <real>1, values + i * width, totals + row * width)
     return OK
 
 
@@ -91,10 +106,10 @@ cdef int take_strided(
     const int64_t* index,  # [n]
     word* taken,  # [n, width]
 ) noexcept nogil:
-    cdef Py_ssize_t i, j
-    if classify(n, index, rows) == OUTSIDE:
-        return BAD_INDEX
+    cdef Py_ssize_t i, j, row
     for i in range(n):
+        if not find_row(index[i], rows, &row):
+            return BAD_INDEX
         for j in range(width):
-            taken[i * width + j] = source[row_of(index[i], rows) * row_step + j * step]
+            taken[i * width + j] = source[row * row_step + j * step]
     return OK

@@ -1,8 +1,8 @@
 """Powers, and logarithms to other bases.
 
 They carry a logarithm as a head of 26 bits and a tail, which keeps the error under one ulp: so 10.0 ** 2 is 100 and
-log10(1000) is 3, exactly. The product of two heads is exact with or without FMA. Negative and non-finite bases, and
-exponents large enough to magnify the tail's rounding, are left to libm.
+log10(1000) is 3, exactly. The product of two heads is exact with or without FMA. Negative and non-finite bases, results
+near the ends of the range, and exponents large enough to magnify the tail's rounding, are left to libm.
 """
 
 from libc cimport math as libm
@@ -10,19 +10,18 @@ from libc.math cimport INFINITY
 
 from probgrad._kernels cimport vecmath
 from probgrad._kernels.types cimport real
-from probgrad._kernels.vecmath cimport _ln2_head, _ln2_tail, _mantissa, _rounder, _two_to_the, blend
+from probgrad._kernels.vecmath cimport _ln2_head, _ln2_tail, _mantissa, _rounder, _two_to_the
 
 
 cdef inline double _head(double x) noexcept nogil:
     return vecmath.from_bits64(vecmath.bits64(x) & 0xfffffffff8000000ULL)
 
 
-cdef inline double _long_log(double x, double* tail) noexcept nogil:
-    """The head of log(x) for a positive, finite x, by log(m) = 2 atanh(s) with s = (m - 1) / (m + 1)."""
-    cdef bint subnormal = x < 2.2250738585072014e-308
+cdef inline double _long_log(double x, double shift, double* tail) noexcept nogil:
+    """The head of log(x / 2^shift) for a positive, normal x, by log(m) = 2 atanh(s) with s = (m - 1) / (m + 1)."""
     cdef double e
-    cdef double m = _mantissa[double](x * blend[double](subnormal, 18014398509481984.0, 1), &e)
-    e -= blend[double](subnormal, 54, 0)
+    cdef double m = _mantissa[double](x, &e)
+    e -= shift
     cdef double inverse = 1 / (m + 1), divisor = _head(m + 1)
     cdef double s_head = _head((m - 1) * inverse)
     cdef double s_tail = (((m - 1) - s_head * divisor) - s_head * (m - (divisor - 1))) * inverse
@@ -39,8 +38,7 @@ cdef inline double _long_log(double x, double* tail) noexcept nogil:
 
 
 cdef inline double _long_exp(double head, double tail) noexcept nogil:
-    """exp(head + tail), for a small tail."""
-    head = vecmath.clamp[double](head, -760, 720)
+    """exp(head + tail), for a small tail and a normal result."""
     cdef double k = (head * 1.4426950408889634 + _rounder(head)) - _rounder(head)
     head, tail = head - k * _ln2_head(k), tail - k * _ln2_tail(k)
     cdef double r = head + tail
@@ -50,33 +48,19 @@ cdef inline double _long_exp(double head, double tail) noexcept nogil:
     p = (0.5 + r * (1 / 6.0)) + r2 * ((1 / 24.0 + r * (1 / 120.0)) + r2 * p)
     cdef double linear = 1 + head
     cdef double reduced = linear + ((((1 - linear) + head) + tail) + r2 * p)
-    cdef double half = k * 0.5 + _rounder(k)  # scaling in two halves reaches the subnormals and infinity
-    return reduced * _two_to_the(half) * _two_to_the(k - (half - _rounder(k)) + _rounder(k))
-
-
-cdef inline double _power_of_zero(double y) noexcept nogil:
-    return blend[double](y > 0, 0, blend[double](y == 0, 1, INFINITY))
-
-
-cdef inline real power(
-    real x, real y, bint ordinary,
-) noexcept nogil:  # ordinary: (pg_bits64(x) < pg_bits64(INFINITY)) & (fabs(y) <= 64)
-    cdef double head, tail, result, y_head = _head(y)
-    if not ordinary:
-        return <real>libm.pow(x, y)
-    if real is float:
-        result = vecmath.exp[double](y * vecmath.log_of_normal[double](x))
-    else:
-        head = _long_log(x, &tail)
-        result = _long_exp(y_head * head, (y - y_head) * head + y * tail)
-    return <real>blend[double](x == 0, _power_of_zero(y), result)
+    return reduced * _two_to_the(k + _rounder(k))
 
 
 cdef inline bint _is_tame "pg_is_tame"(double x, double y) noexcept nogil:
-    """Whether x^y and x^y / x are both far from overflow and underflow, for an x that `power` itself takes."""
-    cdef double binades = libm.fabs(<int>(vecmath.bits64(x) >> 52) - 1023.0)
-    cdef bint in_range = (x == 0) | ((libm.fabs(y) + 1) * binades < 900)
-    return (vecmath.bits64(x) < vecmath.bits64(INFINITY)) & (libm.fabs(y) <= 64) & in_range
+    """Whether x is not negative, y is moderate, and x^y and x^y / x are exact zeros or far from the range's ends."""
+    cdef double binades
+    _mantissa[double](x, &binades)
+    cdef bint in_range = (x > 0) & ((libm.fabs(y) + 1) * (libm.fabs(binades) + 0.5) < 1000)
+    return (in_range | (vecmath.bits64(x) == 0)) & (libm.fabs(y) <= 64)
+
+
+cdef inline double _power_of_zero(double y) noexcept nogil:
+    return 0 if y > 0 else (1 if y == 0 else INFINITY)
 
 
 cdef inline void power_and_slopes(
@@ -91,13 +75,20 @@ cdef inline void power_and_slopes(
             log_x = vecmath.log_of_normal[double](x)
             result = vecmath.exp[double](y * log_x)
         else:
-            head = _long_log(x, &tail)
+            head = _long_log(x, 0, &tail)
             log_x, result = head + tail, _long_exp(y_head * head, (y - y_head) * head + y * tail)
-        lower = blend[double](x == 0, _power_of_zero(y - 1), result / x)
-        result = blend[double](x == 0, _power_of_zero(y), result)
+        lower = result / x
+        if x == 0:
+            result, lower = _power_of_zero(y), _power_of_zero(y - 1)
     value[0] = <real>result
-    by_base[0] = <real>blend[double](y == 0, 0, y * lower)
-    by_exponent[0] = <real>(result * blend[double](x == 0, 0, log_x))
+    by_base[0] = <real>(0 if y == 0 else y * lower)
+    by_exponent[0] = <real>(result * (0 if x == 0 else log_x))
+
+
+cdef inline real power(real x, real y, bint ordinary) noexcept nogil:  # ordinary: pg_is_tame(x, y)
+    cdef real value, by_base, by_exponent
+    power_and_slopes(x, y, ordinary, &value, &by_base, &by_exponent)
+    return value
 
 
 cdef inline real power_by_base(real x, real y, bint ordinary) noexcept nogil:  # ordinary: pg_is_tame(x, y)
@@ -115,7 +106,8 @@ cdef inline real power_by_exponent(real x, real y, bint ordinary) noexcept nogil
 cdef inline double _scaled_log(double x, double scale, double rounded_off) noexcept nogil:
     """log(x) * (scale + rounded_off)."""
     cdef double tail
-    cdef double head = _long_log(x, &tail)
+    cdef bint subnormal = x < 2.2250738585072014e-308
+    cdef double head = _long_log(x * (18014398509481984.0 if subnormal else 1), 54.0 if subnormal else 0.0, &tail)
     cdef double small = head * ((scale - _head(scale)) + rounded_off) + tail * scale
     return vecmath._log_edges(x, head * _head(scale) + small)
 

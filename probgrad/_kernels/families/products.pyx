@@ -1,23 +1,15 @@
-"""Matrix-vector and small matrix products, where a call to BLAS costs more than it saves."""
+"""Matrix products up to the size at which BLAS gains by its packing and its threads."""
 
 from probgrad._kernels.absorb cimport absorb_zeros
+from probgrad._kernels.panels cimport TILE_ROWS, by_dots, in_tiles
 from probgrad._kernels.types cimport OK, real
 from probgrad._kernels.vecmath cimport dot
-
-cdef extern from "products.h" nogil:
-    void product64 "pg_product64"(
-        Py_ssize_t m, Py_ssize_t k, Py_ssize_t n, const double* a, Py_ssize_t a_row, Py_ssize_t a_column,
-        const double* b, Py_ssize_t b_row, double* c, Py_ssize_t c_row)
-    void product32 "pg_product32"(
-        Py_ssize_t m, Py_ssize_t k, Py_ssize_t n, const float* a, Py_ssize_t a_row, Py_ssize_t a_column,
-        const float* b, Py_ssize_t b_row, float* c, Py_ssize_t c_row)
-    void dots64 "pg_dots64"(Py_ssize_t m, Py_ssize_t k, Py_ssize_t n, const double* a, const double* b, double* c)
-    void dots32 "pg_dots32"(Py_ssize_t m, Py_ssize_t k, Py_ssize_t n, const float* a, const float* b, float* c)
 
 cdef enum:
     LONG_RUN = 16  # from here on, a dot product is worth its sum across the lanes of a vector
     PANEL_WIDTH = 32
-    DEEPEST_PANEL = 128
+    PANEL_DEPTH = 80  # so that a panel of b stays in a level 1 cache while the rows of a go by
+    WORTH_TURNING = 48  # rows of a, from which laying a transposed b along rows beats dot products
 
 
 cdef inline void _combine_rows(
@@ -41,61 +33,47 @@ cdef inline void _combine_rows(
             out[j] += w0 * row[j]
 
 
-cdef inline void _in_tiles(
-    Py_ssize_t m, Py_ssize_t k, Py_ssize_t n, bint transpose_a, const real* a, const real* b, Py_ssize_t b_row,
-    real* c, Py_ssize_t c_row,
-) noexcept nogil:
-    if real is float:
-        product32(m, k, n, a, 1 if transpose_a else k, m if transpose_a else 1, b, b_row, c, c_row)
-    else:
-        product64(m, k, n, a, 1 if transpose_a else k, m if transpose_a else 1, b, b_row, c, c_row)
-
-
-cdef inline void _by_dots(
-    Py_ssize_t m, Py_ssize_t k, Py_ssize_t n, const real* a, const real* b, real* c,
-) noexcept nogil:
-    if real is float:
-        dots32(m, k, n, a, b, c)
-    else:
-        dots64(m, k, n, a, b, c)
-
-
 cdef inline void _row_times_matrix(Py_ssize_t k, Py_ssize_t n, const real* row, const real* b, real* c) noexcept nogil:
-    if n <= PANEL_WIDTH:
-        _in_tiles(1, k, n, False, row, b, n, c, n)
+    if n <= 2 * PANEL_WIDTH:
+        in_tiles[real](1, k, n, row, k, 1, b, n, c, n, NULL, NULL)
     else:  # each entry of b is used once, so it is best read in order
         _combine_rows(k, n, b, row, c)
 
 
-cdef inline void _turning_panels(
-    Py_ssize_t m, Py_ssize_t k, Py_ssize_t n, bint transpose_a, const real* a, const real* b, real* c,
-) noexcept nogil:
-    """For a transposed b, whose columns are laid along rows a panel at a time. k is at most DEEPEST_PANEL."""
-    cdef real[DEEPEST_PANEL * PANEL_WIDTH] panel
-    cdef Py_ssize_t j, p, width, first = 0
-    while first < n:
-        width = min(n - first, PANEL_WIDTH)
-        for p in range(k):
-            for j in range(width):
-                panel[p * width + j] = b[(first + j) * k + p]
-        _in_tiles(m, k, width, transpose_a, a, &panel[0], width, c + first, n)
-        first += width
+cdef inline void _turn(Py_ssize_t depth, Py_ssize_t width, const real* b, Py_ssize_t k, real* panel) noexcept nogil:
+    """panel (depth, width) = the transpose of that much of b, whose rows are k apart."""
+    cdef Py_ssize_t p, j, column = 0
+    while column + 4 <= width:
+        for p in range(depth):
+            for j in range(4):
+                panel[p * width + column + j] = b[(column + j) * k + p]
+        column += 4
+    for j in range(column, width):
+        for p in range(depth):
+            panel[p * width + j] = b[j * k + p]
 
 
-cdef inline void _turning_result(
-    Py_ssize_t m, Py_ssize_t k, Py_ssize_t n, const real* a, const real* b, real* c,
+cdef inline void _in_panels(
+    Py_ssize_t m, Py_ssize_t k, Py_ssize_t n, bint transpose_a, bint transpose_b, const real* a, const real* b, real* c,
 ) noexcept nogil:
-    """For a and b both transposed: the product of b and a as they lie is the transpose of c. A block at a time."""
-    cdef real[PANEL_WIDTH * PANEL_WIDTH] block
-    cdef Py_ssize_t i, j, row, column, top, left, height, width
-    for row in range((m + PANEL_WIDTH - 1) // PANEL_WIDTH):
-        for column in range((n + PANEL_WIDTH - 1) // PANEL_WIDTH):
-            top, left = row * PANEL_WIDTH, column * PANEL_WIDTH
-            height, width = min(m - top, PANEL_WIDTH), min(n - left, PANEL_WIDTH)
-            _in_tiles(width, k, height, False, b + left * k, a + top, m, &block[0], height)
-            for i in range(height):
-                for j in range(width):
-                    c[(top + i) * n + left + j] = block[j * height + i]
+    """A stretch of the summed axis at a time. Each after the first adds to c."""
+    cdef real[PANEL_DEPTH * PANEL_WIDTH + 16] room
+    cdef real* panel = &room[0] + (0 - <size_t>&room[0]) % 64 // sizeof(real)  # on a cache line
+    cdef Py_ssize_t a_row = 1 if transpose_a else k, a_column = m if transpose_a else 1
+    cdef Py_ssize_t depth, width, first, top = 0
+    cdef const real* part
+    while top < k:
+        depth, part, first = min(k - top, PANEL_DEPTH), a + top * a_column, 0
+        if not transpose_b:
+            in_tiles[real](m, depth, n, part, a_row, a_column, b + top * n, n, c, n, c if top else NULL, NULL)
+        while transpose_b and first < n:
+            width = min(n - first, PANEL_WIDTH)
+            width -= PANEL_WIDTH // 4 if 0 < n - first - width < PANEL_WIDTH // 4 else 0  # leave no sliver
+            _turn(depth, width, b + first * k + top, k, panel)
+            in_tiles[real](
+                m, depth, width, part, a_row, a_column, panel, width, c + first, n, c + first if top else NULL, NULL)
+            first += width
+        top += depth
 
 
 cdef inline void _tiny(
@@ -139,20 +117,18 @@ cdef int product(
         _tiny(3, 3, transpose_a, transpose_b, a, b, c)
     elif m == 4 and k == 4 and n == 1:
         _tiny(4, 1, transpose_a, transpose_b, a, b, c)
-    elif a_has_runs and b_has_runs and k >= LONG_RUN and (n == 1 or k >= 2 * m or k > DEEPEST_PANEL):
+    elif a_has_runs and b_has_runs and k >= LONG_RUN and (n == 1 or k >= 2 * m and min(m, 2 * n) < WORTH_TURNING):
         if n == 1:
-            _by_dots(1, k, m, b, a, c)
+            by_dots(1, k, m, b, a, c)
         else:
-            _by_dots(m, k, n, a, b, c)
+            by_dots(m, k, n, a, b, c)
     elif n == 1 and (k == 1 or not a_has_runs):
         _row_times_matrix(k, m, b, a, c)
     elif m == 1 and (k == 1 or not b_has_runs):
         _row_times_matrix(k, n, a, b, c)
-    elif n == 1 or k == 1 or not transpose_b:
-        _in_tiles(m, k, n, transpose_a, a, b, n, c, n)
-    elif k <= DEEPEST_PANEL:
-        _turning_panels(m, k, n, transpose_a, a, b, c)
+    elif n == 1 or k <= 1 or (not transpose_b and (k <= PANEL_DEPTH or m <= TILE_ROWS)):
+        in_tiles[real](m, k, n, a, 1 if transpose_a else k, m if transpose_a else 1, b, n, c, n, NULL, NULL)
     else:
-        _turning_result(m, k, n, a, b, c)
+        _in_panels(m, k, n, transpose_a, transpose_b, a, b, c)
     absorb_zeros(m, k, n, transpose_a, transpose_b, gradient, a, b, c)
     return OK

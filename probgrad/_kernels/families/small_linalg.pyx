@@ -1,21 +1,71 @@
 """Factorisations and solves that are too small for LAPACK to pay. large_linalg.pyx has their twins.
 
-The sizes 2, 3 and 4 are spelled out as constants, so that the compiler unrolls their loops: a stack of such matrices
-would otherwise spend most of its time on loop counters.
+Cholesky factors and solves go a few rows at a time, through the tiles of a matrix product. The sizes 2, 3 and 4 are
+spelled out as constants, so that the compiler unrolls their loops: a stack of such matrices would otherwise spend most
+of its time on loop counters.
 """
 
 from libc.math cimport frexp, isfinite, ldexp, log
 from libc.stdint cimport int64_t
-from libc.string cimport memcpy
+from libc.string cimport memcpy, memmove
+
+cdef extern from *:
+    "#define PG_SOLVES 1"
 
 from probgrad._kernels cimport triangular
+from probgrad._kernels.panels cimport TILE_ROWS, in_tiles
 from probgrad._kernels.types cimport BAD_INDEX, INVALID, OK, real
 from probgrad._kernels.vecmath cimport fabs
+
+cdef enum:
+    COLUMNS = 256  # of a right-hand side, that are solved together while they are in cache
+
+
+cdef inline void _solve_rows(
+    Py_ssize_t rows, Py_ssize_t done, Py_ssize_t k, bint unit, const real* a, Py_ssize_t a_row, Py_ssize_t a_column,
+    const real* b, real* x, Py_ssize_t x_row,
+) noexcept nogil:
+    """The next `rows` rows of a lower triangular system with k columns. With negative strides, it is an upper one."""
+    cdef real[TILE_ROWS] inverses
+    cdef Py_ssize_t i
+    for i in range(rows):
+        inverses[i] = 1 if unit else 1 / a[(done + i) * (a_row + a_column)]
+    in_tiles[real](
+        rows, done, k, a + done * a_row, a_row, a_column, x, x_row, x + done * x_row, x_row, b + done * x_row, inverses)
+
+
+cdef inline void _subtract_products(
+    Py_ssize_t rows, Py_ssize_t depth, const real* a, const real* b, real* block, Py_ssize_t stride,
+) noexcept nogil:
+    """Take a' @ b from the upper triangle of a block. a and b are (depth, rows), and all three have one stride."""
+    cdef real[TILE_ROWS * TILE_ROWS] products
+    cdef Py_ssize_t i, j
+    in_tiles[real](rows, depth, rows, a, 1, stride, b, stride, products, TILE_ROWS, NULL, NULL)
+    for i in range(rows):
+        for j in range(i, rows):
+            block[i * stride + j] -= products[i * TILE_ROWS + j]
 
 
 cdef inline int _cholesky(Py_ssize_t n, const real* a, real* factor) noexcept nogil:
     triangular.copy_lower(n, a, factor)
-    return OK if triangular.factorise(n, factor, n) else INVALID
+    return OK if triangular.factorise(n, factor, n, 1) else INVALID
+
+
+cdef inline int _cholesky_in_tiles(Py_ssize_t n, const real* a, real* u) noexcept nogil:
+    """It finds the transposed factor, whose rows are the long runs, and then turns that over."""
+    cdef Py_ssize_t i, j, end, start = 0
+    triangular.turn_lower(n, a, u)
+    while start < n:
+        end = min(start + TILE_ROWS, n)
+        _subtract_products(end - start, start, u + start, u + start, u + start * n + start, n)
+        if not triangular.factorise(end - start, u + start * n + start, 1, n):
+            return INVALID
+        _solve_rows(end - start, start, n - end, False, u, 1, n, u + end, u + end, n)
+        start = end
+    for i in range(n):
+        for j in range(i + 1, n):
+            u[j * n + i], u[i * n + j] = u[i * n + j], 0
+    return OK
 
 
 cdef int cholesky(
@@ -29,12 +79,23 @@ cdef int cholesky(
         return _cholesky(3, a, factor)
     if n == 4:
         return _cholesky(4, a, factor)
-    return _cholesky(n, a, factor)
+    return _cholesky(n, a, factor) if n <= TILE_ROWS else _cholesky_in_tiles(n, a, factor)
 
 
-cdef inline int _cholesky_backward(Py_ssize_t n, const real* g, const real* factor, real* out) noexcept nogil:
-    triangular.copy_lower(n, g, out)
-    triangular.factorise_backward(n, factor, out, n)
+cdef inline int _cholesky_backward(Py_ssize_t n, const real* g, const real* factor, real* t) noexcept nogil:
+    """triangular.pxd gives the method."""
+    cdef Py_ssize_t start, below, bottom, last = n * n - 1, end = n
+    triangular.turn_lower(n, g, t)
+    while end > 0:
+        start = max(end - TILE_ROWS, 0)
+        if end < n:
+            below, bottom = end * n + start, (n - 1) * n + end
+            _solve_rows(end - start, n - end, n - end, False, factor + last, -1, -n, t + bottom, t + bottom, -n)
+            triangular.mirror_rows(n, start, end, t)
+            _subtract_products(end - start, n - end, factor + below, t + below, t + start * n + start, n)
+        triangular.unfactorise(end - start, factor + start * n + start, t + start * n + start, n)
+        end = start
+    triangular.fold(n, t)
     return OK
 
 
@@ -53,6 +114,27 @@ cdef int cholesky_backward(
     return _cholesky_backward(n, g, factor, out)
 
 
+cdef inline void _solve(
+    Py_ssize_t n, Py_ssize_t k, bint lower, bint transpose, bint unit, const real* a, const real* b, real* x,
+) noexcept nogil:
+    """x (n, k) = op(a)^-1 b, where b may be x."""
+    cdef Py_ssize_t a_row = 1 if transpose else n, a_column = n if transpose else 1, x_row = k
+    cdef Py_ssize_t done, width, first = 0
+    if k == 1:
+        memmove(x, b, n * sizeof(real))
+        triangular.substitute(n, lower, transpose, unit, a, x)
+        return
+    if lower == transpose and n:  # an upper triangle is a lower one, when it is read from its far corner
+        a, b, x = a + n * n - 1, b + (n - 1) * k, x + (n - 1) * k
+        a_row, a_column, x_row = -a_row, -a_column, -k
+    while first < k:
+        done, width = 0, k - first if k - first < 2 * COLUMNS else COLUMNS
+        while done < n:
+            _solve_rows(min(n - done, TILE_ROWS), done, width, unit, a, a_row, a_column, b + first, x + first, x_row)
+            done += TILE_ROWS
+        first += width
+
+
 cdef inline int _solve_lower(Py_ssize_t n, bint transpose, const real* a, const real* b, real* x) noexcept nogil:
     """For one right-hand side and at most four rows, which stay in registers."""
     cdef real[4] solution
@@ -62,9 +144,9 @@ cdef inline int _solve_lower(Py_ssize_t n, bint transpose, const real* a, const 
     for i in range(n):
         solution[i] = b[i]
     if transpose:
-        triangular.substitute(n, 1, True, True, False, a, &solution[0])
+        triangular.substitute(n, True, True, False, a, &solution[0])
     else:
-        triangular.substitute(n, 1, True, False, False, a, &solution[0])
+        triangular.substitute(n, True, False, False, a, &solution[0])
     for i in range(n):
         x[i] = solution[i]
     return OK
@@ -89,11 +171,7 @@ cdef int solve_triangular(
             return _solve_lower(4, transpose != 0, a, b, x)
     if not unit and triangular.has_zero_on_diagonal(n, a):
         return INVALID
-    if k >= triangular.COLUMNS and n <= triangular.MOST_ROWS:
-        triangular.substitute_columns(n, k, lower != 0, transpose != 0, unit != 0, a, b, x)
-    else:
-        memcpy(x, b, n * k * sizeof(real))
-        triangular.substitute(n, k, lower != 0, transpose != 0, unit != 0, a, x)
+    _solve(n, k, lower != 0, transpose != 0, unit != 0, a, b, x)
     return OK
 
 
@@ -140,8 +218,8 @@ cdef int lu_solve(
     memcpy(x, b, n * k * sizeof(real))
     if not flipped:
         triangular.permute(n, k, pivots, False, x)
-    triangular.substitute(n, k, not flipped, flipped, not flipped, factors, x)
-    triangular.substitute(n, k, flipped, flipped, flipped, factors, x)
+    _solve(n, k, not flipped, flipped, not flipped, factors, x, x)
+    _solve(n, k, flipped, flipped, flipped, factors, x, x)
     if flipped:
         triangular.permute(n, k, pivots, True, x)
     return OK
@@ -224,6 +302,6 @@ cdef int cofactors(
         for i in range(j + 1):
             row[i] *= product
             product *= factors[i * n + i]
-    triangular.substitute(n, n, True, True, True, factors, out)
+    _solve(n, n, True, True, True, factors, out, out)
     triangular.permute(n, n, pivots, True, out)
     return OK

@@ -10,16 +10,18 @@ import numpy as np
 from probgrad._kernels import kernel
 from probgrad.autograd.kinds import ArrayKernel, Elementwise, Rewired
 from probgrad.autograd.op import Op
-from probgrad.autograd.primitives import Reduction, reinterpret, sum_op
+from probgrad.autograd.primitives import Reduction, reinterpret
+from probgrad.ops.arithmetic import divide
 from probgrad.ops.checks import Check
 from probgrad.ops.indexing import scatter_add, take_rows
 from probgrad.ops.packing import pack_op, starts, unpack_op
-from probgrad.ops.products import LEFT, NEITHER, RIGHT, matmul_op, product_kernel
+from probgrad.ops.products import NEITHER, matmul_op, other_side, product_kernel
 from probgrad.ops.shape import concatenate_op, embed
-from probgrad.ops.softmax import log_softmax_backward, log_softmax_op
+from probgrad.ops.softmax import log_softmax_backward, log_softmax_op, softmax_backward, softmax_op
 from probgrad.replay.ir.graph import Node
 from probgrad.replay.ir.recorder import guard
 from probgrad.replay.lowering.emit import Emitter, elementwise_order
+from probgrad.replay.lowering.lower_reductions import reduce
 from probgrad.replay.passes.fuse import SumOfProducts
 from probgrad.replay.program.instructions import Callback
 from probgrad.replay.program.layout import (
@@ -38,6 +40,9 @@ from probgrad.replay.program.layout import (
 Homes = Sequence[Ref | None]
 Rule = Callable[[Emitter, Node, Sequence[Ref], Homes], Sequence[Ref]]
 
+_DIVIDE_BY_NUMBER = kernel("quotients.divide_by_number")
+_SOFTMAXES = (softmax_op, softmax_backward, log_softmax_op, log_softmax_backward)
+
 
 def _dense_outputs(e: Emitter, node: Node, homes: Homes) -> list[Ref]:
     return [home or e.new(value.shape, value.dtype) for value, home in zip(node.outputs, homes)]
@@ -53,20 +58,39 @@ def view(e: Emitter, node: Node, inputs: Sequence[Ref], homes: Homes) -> Sequenc
 
 def _elementwise(e: Emitter, node: Node, inputs: Sequence[Ref], homes: Homes) -> Sequence[Ref]:
     assert isinstance(node.op, Elementwise)
+    shape = node.outputs[0].shape
+    if _is_costly(node.op) and max(shape, default=0) < SHORT_RUN <= math.prod(shape):
+        inputs = [ref if ref.size == 1 else e.dense(ref.broadcast(shape)) for ref in inputs]  # to make one run of it
     if any(home and _has_short_runs(home, inputs) for home in homes):
         homes = [None] * len(homes)  # it is quicker to run along the long axis, and to copy afterwards
-    order = None if any(homes) else elementwise_order(node.outputs[0].shape, inputs)
+    order = None if any(homes) else elementwise_order(shape, inputs)
     outputs = [home or e.new(value.shape, value.dtype, order) for value, home in zip(node.outputs, homes)]
-    e.elementwise(node.op.kernel, inputs, outputs)
+    by_number = node.op is divide and _has_one_divisor(outputs[0], *inputs)
+    e.elementwise(_DIVIDE_BY_NUMBER if by_number else node.op.kernel, inputs, outputs)
     return outputs
+
+
+def _is_costly(op: Elementwise) -> bool:
+    """Whether the op takes far longer than a copy. The entries that do not fill a vector then take most of its time."""
+    return not op.kernel.name.startswith("arithmetic.")
+
+
+def _runs(output: Ref, inputs: Sequence[Ref]) -> list[Ref]:
+    """The output and the inputs, with the axes over which an elementwise kernel would loop."""
+    return merge_axes([ref.broadcast(output.shape).transpose(memory_order(output)) for ref in (output, *inputs)])
+
+
+def _has_one_divisor(output: Ref, a: Ref, b: Ref) -> bool:
+    """Whether each run is long, and is divided by one number."""
+    if output.size < 2 * SHORT_RUN or b.size == output.size:
+        return False
+    run, dividends, divisors = _runs(output, (a, b))
+    return run.shape[-1] >= 2 * SHORT_RUN and dividends.strides[-1] != 0 and divisors.strides[-1] == 0
 
 
 def _has_short_runs(output: Ref, inputs: Sequence[Ref]) -> bool:
     """Whether computing straight into `output` would take a call for every few entries of a long array."""
-    if max(output.shape, default=0) < SHORT_RUN:
-        return False
-    refs = [ref.broadcast(output.shape).transpose(memory_order(output)) for ref in (output, *inputs)]
-    return merge_axes(refs)[0].shape[-1] < SHORT_RUN // 2
+    return max(output.shape, default=0) >= SHORT_RUN and _runs(output, inputs)[0].shape[-1] < SHORT_RUN // 2
 
 
 def _array_kernel(e: Emitter, node: Node, inputs: Sequence[Ref], homes: Homes) -> Sequence[Ref]:
@@ -100,7 +124,7 @@ def _scatter(e: Emitter, node: Node, inputs: Sequence[Ref], homes: Homes) -> Seq
     return outputs
 
 
-def _log_softmax(e: Emitter, node: Node, inputs: Sequence[Ref], homes: Homes) -> Sequence[Ref]:
+def _softmax(e: Emitter, node: Node, inputs: Sequence[Ref], homes: Homes) -> Sequence[Ref]:
     (out,) = node.outputs
     if not works_by_columns(node):
         return _array_kernel(e, node, inputs, homes)
@@ -111,7 +135,7 @@ def _log_softmax(e: Emitter, node: Node, inputs: Sequence[Ref], homes: Homes) ->
 
 def works_by_columns(node: Node) -> bool:
     """Whether the node's kernel has a twin for a narrow matrix that is held a column at a time, and can use it."""
-    has_twin = node.op in (scatter_add, log_softmax_op, log_softmax_backward)
+    has_twin = node.op is scatter_add or node.op in _SOFTMAXES
     return has_twin and is_narrow(node.inputs[0].shape) and len(node.outputs[0].shape) == 2
 
 
@@ -148,59 +172,6 @@ def _reduction(e: Emitter, node: Node, inputs: Sequence[Ref], homes: Homes) -> S
     return [reduce(e, node.op, [ref.broadcast(shape) for ref in inputs], node.params["axes"], homes[0])]
 
 
-def reduce(e: Emitter, op: Any, inputs: Sequence[Ref], axes: Sequence[int], home: Ref | None) -> Ref:
-    """Along contiguous runs where a reduced axis is innermost, and otherwise by combining whole rows."""
-    x, rank = inputs[0], len(inputs[0].shape)
-    kept = [axis for axis in range(rank) if axis not in axes]
-    shape = tuple(x.shape[axis] for axis in kept)
-    if not x.size:
-        out = home or e.new(shape, x.dtype)
-        e.copy(e.constant(np.zeros((), x.dtype)), out)
-        return out
-    order = memory_order(x)
-    trailing = next((k for k, axis in enumerate(reversed(order)) if (axis in axes) != (order[-1] in axes)), rank)
-    run = min(ref.shape[-1] for ref in merge_axes([ref.transpose(order) for ref in inputs]))
-    run = min(run, math.prod(x.shape[axis] for axis in order[rank - trailing :]))
-    if isinstance(op, SumOfProducts) and (order[-1] not in axes or run < SHORT_RUN):
-        axis = run_axis(x.shape)  # of a tile, this may no longer be one of those that are summed
-        order, trailing = innermost(axis if axis in axes else max(axes, key=x.shape.__getitem__), rank), 1
-    elif run < SHORT_RUN and max(x.shape) >= 4 * run:
-        order, trailing = innermost(x.shape.index(max(x.shape)), rank), 1
-        inputs = [x := e.dense(x.transpose(order), 1).transpose(np.argsort(order).tolist())]
-    if order[-1] not in axes:
-        return _combine_rows(e, op, x, axes, home)
-
-    # Reduce the run; any other reduced axes wait for a second, far smaller, pass.
-    outer = sorted(order[: rank - trailing])
-    runs = [e.dense(ref.transpose([*outer, *order[rank - trailing :]]), trailing) for ref in inputs]
-    outer_shape = runs[0].shape[: len(outer)]
-    length = math.prod(runs[0].shape[len(outer) :])
-    runs = [
-        r._replace(shape=(*outer_shape, length), strides=(*r.strides[: len(outer)], x.dtype.itemsize)) for r in runs
-    ]
-    left = [position for position, axis in enumerate(outer) if axis in axes and x.shape[axis] > 1]
-    out = home.reshape(outer_shape) if home and not left else e.new(outer_shape, x.dtype)
-    e.batched(op.kernel, runs, [out], {})
-    if not left:
-        return out.reshape(shape)
-    left = [position for position, axis in enumerate(outer) if axis in axes]
-    return reduce(e, op if isinstance(op, Reduction) else sum_op, [out], left, home)
-
-
-def _combine_rows(e: Emitter, op: Reduction, x: Ref, axes: Sequence[int], home: Ref | None) -> Ref:
-    for position, axis in enumerate(sorted(axes, reverse=True)):
-        rows = x.transpose([axis, *(other for other in range(len(x.shape)) if other != axis)])
-        x = rows.row(0)
-        if rows.shape[0] > 1:
-            last = position == len(axes) - 1
-            x = home if home and last else e.new(x.shape, x.dtype, memory_order(x))
-            e.elementwise(op.combine.kernel, (rows.row(0), rows.row(1)), (x,))
-        if rows.shape[0] > 2:
-            with e.each([rows.slice(0, 2, rows.shape[0] - 2)], 1) as (row,):
-                e.elementwise(op.combine.kernel, (x, row), (x,))
-    return x
-
-
 def _flipped(ref: Ref) -> Ref:
     rank = len(ref.shape)
     return ref.transpose([*range(rank - 2), rank - 1, rank - 2])
@@ -210,8 +181,7 @@ def _slender_product(e: Emitter, a: Ref, b: Ref, gradient: int) -> Ref:
     """With the long axis innermost in every operand, which is also how elementwise neighbours lay theirs out."""
     (m, k), n = a.shape[-2:], b.shape[-1]
     if m > max(k, n):
-        other_side = {LEFT: RIGHT, RIGHT: LEFT}.get(gradient, NEITHER)
-        return _flipped(_slender_product(e, _flipped(b), _flipped(a), other_side))
+        return _flipped(_slender_product(e, _flipped(b), _flipped(a), other_side(gradient)))
     out = e.new((*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), m, n), a.dtype)
     dims = {"m": m, "k": k, "n": n, "transpose_a": False, "transpose_b": k > n, "gradient": gradient}
     e.batched(kernel("products.product"), (a, _flipped(b) if k > n else b), [out], dims)
@@ -241,8 +211,16 @@ def _matmul(e: Emitter, node: Node, inputs: Sequence[Ref], homes: Homes) -> Sequ
     return outputs
 
 
+def new_whole(e: Emitter, node: Node) -> Ref:
+    """Room for the output of a `pack`, `concatenate` or `embed`. Columns that are put side by side are each one run."""
+    (whole,) = node.outputs
+    shape = whole.shape
+    by_columns = node.op is not pack_op and len(shape) > 1 and node.inputs[0].shape[-1] < shape[-1] <= SHORT_RUN // 2
+    return e.new(shape, whole.dtype, innermost(run_axis(shape), len(shape)) if by_columns else None)
+
+
 def places(node: Node, whole: Ref) -> list[Ref]:
-    """Where each input of a `pack` or `concatenate` goes in its dense output."""
+    """Where each input of a `pack` or `concatenate` goes in its output."""
     if node.op is pack_op:
         offsets = starts([part.shape for part in node.inputs])
         return [whole.slice(0, at, part.size).reshape(part.shape) for part, at in zip(node.inputs, offsets)]
@@ -252,10 +230,10 @@ def places(node: Node, whole: Ref) -> list[Ref]:
 
 
 def _join(e: Emitter, node: Node, inputs: Sequence[Ref], homes: Homes) -> Sequence[Ref]:
-    outputs = _dense_outputs(e, node, homes)
-    for part, place in zip(inputs, places(node, outputs[0])):
+    whole = homes[0] or new_whole(e, node)
+    for part, place in zip(inputs, places(node, whole)):
         put(e, part, place)
-    return outputs
+    return [whole]
 
 
 def is_at(source: Ref, target: Ref) -> bool:
@@ -274,7 +252,7 @@ def _unpack(e: Emitter, node: Node, inputs: Sequence[Ref], homes: Homes) -> Sequ
 
 
 def _embed(e: Emitter, node: Node, inputs: Sequence[Ref], homes: Homes) -> Sequence[Ref]:
-    (out,) = _dense_outputs(e, node, homes)
+    out = homes[0] or new_whole(e, node)
     e.copy(e.constant(np.zeros((), out.dtype)), out)
     window = out
     for axis, (start, count, step) in enumerate(node.params["window"]):
@@ -294,8 +272,7 @@ def callback(e: Emitter, node: Node, inputs: Sequence[Ref], homes: Homes) -> Seq
 _BY_OP: dict[Op, Rule] = {
     take_rows: _take,
     scatter_add: _scatter,
-    log_softmax_op: _log_softmax,
-    log_softmax_backward: _log_softmax,
+    **dict.fromkeys(_SOFTMAXES, _softmax),
     matmul_op: _matmul,
     pack_op: _join,
     concatenate_op: _join,

@@ -12,7 +12,7 @@ from probgrad.autograd.primitives import add, sum_op
 from probgrad.ops.arithmetic import chain, chain_gradients, multiply, negative, subtract
 from probgrad.ops.packing import pack_op, unpack_op
 from probgrad.replay.ir.graph import Graph, Node, Value, constant
-from probgrad.replay.program.layout import run_axis
+from probgrad.replay.program.layout import is_summed_across, run_axis
 
 _SIGNS: dict[Op, tuple[int, ...]] = {add: (1, 1), subtract: (1, -1), negative: (-1,)}
 _SHORT_SUM = 128
@@ -24,10 +24,10 @@ _PRODUCT_THEN_ADD: dict[Op, Op] = {
 
 
 class SumOfProducts(Op):
-    """sum(product(a, b), axes), without the array in between."""
+    """sum(product(a, b), axes), without the array in between. `absorbs` says whose zeros absorb a NaN."""
 
-    def __init__(self, name: str, product: Elementwise) -> None:
-        self.kernel = kernel(f"reduce.{name}")
+    def __init__(self, name: str, product: Elementwise, absorbs: tuple[bool, bool]) -> None:
+        self.kernel, self.absorbs = kernel(f"reduce.{name}"), absorbs
         super().__init__(
             name,
             lambda a, b, axes: sum_op.value(product.value(a, b), axes),
@@ -37,9 +37,9 @@ class SumOfProducts(Op):
 
 
 _PRODUCT_THEN_SUM: dict[Op, Op] = {
-    multiply: SumOfProducts("sum_of_products", multiply),
-    chain: SumOfProducts("sum_of_chains", chain),
-    chain_gradients: SumOfProducts("sum_of_chain_gradients", chain_gradients),
+    multiply: SumOfProducts("sum_of_products", multiply, (False, False)),
+    chain: SumOfProducts("sum_of_chains", chain, (True, False)),
+    chain_gradients: SumOfProducts("sum_of_chain_gradients", chain_gradients, (True, True)),
 }
 
 signed_total = ArrayKernel(
@@ -90,7 +90,7 @@ def fuse_products(graph: Graph) -> Graph:
             shape = node.inputs[0].shape
             axis = run_axis(shape)
             spans = all(((1,) * len(shape) + value.shape)[axis - len(shape)] == shape[axis] for value in inner.inputs)
-            if spans and axis in node.params["axes"]:
+            if (spans and axis in node.params["axes"]) or is_summed_across(shape, node.params["axes"]):
                 return node._replace(op=_PRODUCT_THEN_SUM[inner.op], inputs=inner.inputs)
         return node
 

@@ -7,8 +7,10 @@ same two draws may change places: that cannot change whether a step fails, and a
 from collections.abc import Callable
 
 from probgrad.replay.ir.graph import Graph
+from probgrad.replay.passes.contraction import contract_first
 from probgrad.replay.passes.fission import split_loops
 from probgrad.replay.passes.fuse import fuse_products, merge_siblings, merge_sums
+from probgrad.replay.passes.gathers import fuse_gathers, join_indices
 from probgrad.replay.passes.simplify import simplify
 from probgrad.replay.passes.sorted_indices import use_runs
 from probgrad.replay.passes.tiling import tile
@@ -18,6 +20,9 @@ PASSES: tuple[Callable[[Graph], Graph], ...] = (
     drop_unused,
     simplify,
     drop_unused,
+    contract_first,
+    join_indices,
+    fuse_gathers,
     merge_siblings,
     fuse_products,
     drop_unused,

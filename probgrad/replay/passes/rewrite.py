@@ -11,7 +11,7 @@ from probgrad.autograd.kinds import ArrayKernel, Elementwise, View
 from probgrad.autograd.op import NO_PARAMS, Op, Params
 from probgrad.autograd.primitives import Reduction, broadcast_op, reshape_op, sum_op
 from probgrad.autograd.tensor import Shape
-from probgrad.ops.shape import crop_op
+from probgrad.ops.shape import crop_op, transpose_op
 from probgrad.replay.ir.graph import Graph, Node, Value, constant
 
 # Given a node whose inputs are already rewritten: what replaces its output or outputs, or None to keep it.
@@ -89,6 +89,11 @@ class Rewriter:
     def broadcast(self, x: Value, shape: Shape) -> Value:
         return x if x.shape == shape else self.emit(broadcast_op, (x,), shape, x.dtype, {"shape": shape})
 
+    def transpose(self, x: Value, axes: Sequence[int]) -> Value:
+        if list(axes) == sorted(axes):
+            return x
+        return self.emit(transpose_op, (x,), tuple(x.shape[axis] for axis in axes), x.dtype, {"axes": tuple(axes)})
+
     def slice(self, x: Value, axis: int, index: int) -> Value:
         """One position along an axis, which stays, with a size of one."""
         if x.shape[axis] == 1:
@@ -108,3 +113,12 @@ def number(value: Value) -> Any:
         return None
     content, width = value.key[2], value.dtype.itemsize
     return value.array.flat[0] if content == content[:width] * value.size else None  # type: ignore[union-attr]
+
+
+def long_axes(shape: Shape) -> list[int]:
+    """The axes whose size is not one."""
+    return [axis for axis, size in enumerate(shape) if size != 1]
+
+
+def squeezed(shape: Shape) -> Shape:
+    return tuple(size for size in shape if size != 1)

@@ -8,20 +8,21 @@ import math
 from collections.abc import Sequence
 from functools import partial, reduce
 from operator import itemgetter
+from typing import Any
 
 import numpy as np
 
 from probgrad.autograd.kinds import Elementwise, View
 from probgrad.autograd.op import Op
 from probgrad.autograd.primitives import add, broadcast_op, identity, reinterpret, reshape_op, stop, sum_op
-from probgrad.ops.arithmetic import chain, divide, multiply, negative, subtract
+from probgrad.ops.arithmetic import chain, chain_gradients, divide, multiply, negative, subtract
 from probgrad.ops.indexing import scatter_add
 from probgrad.ops.logic import where
 from probgrad.ops.packing import pack_op, unpack_op
-from probgrad.ops.products import LEFT, NEITHER, RIGHT, matmul_op
-from probgrad.ops.shape import concatenate_op, embed
+from probgrad.ops.products import BOTH, LEFT, NEITHER, RIGHT, matmul_op
+from probgrad.ops.shape import concatenate_op, embed, transpose_op
 from probgrad.replay.ir.graph import Graph, Node, Value
-from probgrad.replay.passes.rewrite import Rewriter, Rule, number
+from probgrad.replay.passes.rewrite import Rewriter, Rule, long_axes, number, squeezed
 
 LARGE = 64  # elements; below this an instruction costs the same whatever its size, so only their number counts
 _TINY_PRODUCT = 48  # multiplications
@@ -52,6 +53,24 @@ def _skip_view(r: Rewriter, node: Node) -> Value | None:
     if node.op is broadcast_op:
         return r.broadcast(source, out.shape)
     return r.broadcast(r.reshape(source, ()), out.shape) if source.size == 1 else None
+
+
+def _transpose_once(r: Rewriter, node: Node) -> Value | None:
+    """Transposes with only axes of size one added or dropped between them make one transpose, or none."""
+    (x,), (out,) = node.inputs, node.outputs
+    source = x
+    if (inner := r.made_by(x, reshape_op)) and squeezed(inner.inputs[0].shape) == squeezed(x.shape):
+        source = inner.inputs[0]
+    renumbered = dict(zip(long_axes(x.shape), long_axes(source.shape)))
+    order = [renumbered[axis] for axis in node.params["axes"] if axis in renumbered]
+    if inner := r.made_by(source, transpose_op):
+        source, order = inner.inputs[0], [inner.params["axes"][axis] for axis in order]
+    if order == sorted(order):
+        return r.reshape(source, out.shape)
+    if source is x:
+        return None
+    units = [axis for axis in range(len(source.shape)) if axis not in order]
+    return r.reshape(r.transpose(source, [*units, *order]), out.shape)
 
 
 def _compute_before_broadcasting(r: Rewriter, node: Node) -> Sequence[Value] | None:
@@ -101,13 +120,28 @@ def _absorb_negation(r: Rewriter, node: Node) -> Value | None:
     return None
 
 
+def _is_power_of_two(factor: Any) -> bool:
+    return factor is not None and abs(math.frexp(factor)[0]) == 0.5 and 1e-30 < abs(factor) < 1e30
+
+
 def _divide_once(r: Rewriter, node: Node) -> Value | None:
     """x / c = x * (1 / c), which is exact if the constant c is a power of two."""
     a, b = node.inputs
     divisor = number(b)
-    if divisor is None or abs(math.frexp(divisor)[0]) != 0.5 or not 1e-30 < abs(divisor) < 1e30:
+    if not _is_power_of_two(divisor):
         return None
     return r.broadcast(r.apply(multiply, a, r.constant(1 / divisor, b.dtype)), node.outputs[0].shape)
+
+
+def _merge_constant_factors(r: Rewriter, node: Node) -> Value | None:
+    """c * x = x * c, so that the two are merged; and x * c * 2 = x * (2 c), as in the gradient of -x^2 / 2."""
+    a, b = node.inputs
+    if a.is_literal and not b.is_literal:
+        return r.apply(multiply, b, a)
+    inner = r.made_by(a, multiply) if b.dtype.kind == "f" and not b.shape and number(b) == 2 else None
+    if inner and not inner.inputs[1].shape and (factor := number(inner.inputs[1])) and 1e-30 < abs(factor) <= 0.5:
+        return r.apply(multiply, inner.inputs[0], r.constant(2 * factor, b.dtype))
+    return None
 
 
 def _double_the_factor(r: Rewriter, node: Node) -> Value | None:
@@ -127,12 +161,19 @@ def _product_by_entries(r: Rewriter, node: Node) -> Value | None:
     """
     (a, b), (out,), gradient = node.inputs, node.outputs, node.params.get("gradient", NEITHER)
     (m, k), n = a.shape[-2:], b.shape[-1]
-    is_long_and_tiny = max(out.shape[:-2], default=0) >= LARGE and 0 < k <= 8 and m * k * n <= _TINY_PRODUCT
+
+    def product(left: Value, right: Value) -> Value:
+        factors = (right, left) if gradient == RIGHT else (left, right)
+        return r.apply({NEITHER: multiply, BOTH: chain_gradients}.get(gradient, chain), *factors)
+
+    is_long = max(out.shape[:-2], default=0) >= LARGE
+    if is_long and (m, k, n).count(1) == 2:  # a stack of vectors, whose axes of size one would only be in the way
+        terms = product(r.reshape(a, (*a.shape[:-2], m * k)), r.reshape(b, (*b.shape[:-2], k * n)))
+        return r.reshape(r.sum(terms, (len(terms.shape) - 1,)) if k != 1 else terms, out.shape)
+    is_long_and_tiny = is_long and 0 < k <= 8 and m * k * n <= _TINY_PRODUCT
     if k != 1 and not is_long_and_tiny:
         return None
-    pairs = [(r.slice(a, -1, inner), r.slice(b, -2, inner)) for inner in range(k)]
-    op = multiply if gradient == NEITHER else chain
-    return reduce(partial(r.apply, add), [r.apply(op, *(pair[::-1] if gradient == RIGHT else pair)) for pair in pairs])
+    return reduce(partial(r.apply, add), [product(r.slice(a, -1, each), r.slice(b, -2, each)) for each in range(k)])
 
 
 def _as_scaled(r: Rewriter, value: Value) -> tuple[Op, tuple[Value, ...], Value] | None:
@@ -192,6 +233,45 @@ def _shorter_sum(r: Rewriter, node: Node) -> Value | None:
         source = r.reshape(source, (1,) * (len(x.shape) - len(source.shape)) + source.shape)
         repeats = r.constant(count // math.prod(source.shape[axis] for axis in axes), x.dtype)
         return r.broadcast(r.apply(multiply, repeats, r.sum(source, axes)), out.shape)
+    return None
+
+
+def _sum_before_views(r: Rewriter, node: Node) -> Value | None:
+    """A sum of a transpose, or of a reshape that only adds or drops axes of size one, reads what they read."""
+    (x,), (out,), axes = node.inputs, node.outputs, node.params["axes"]
+    if inner := r.made_by(x, transpose_op):
+        order = inner.params["axes"]
+        kept = [axis for position, axis in enumerate(order) if position not in axes]
+        total = r.sum(inner.inputs[0], tuple(sorted(order[position] for position in axes)))
+        return r.transpose(total, [sorted(kept).index(axis) for axis in kept])
+    if (inner := r.made_by(x, reshape_op)) and squeezed((source := inner.inputs[0]).shape) == squeezed(x.shape):
+        pairs = zip(long_axes(x.shape), long_axes(source.shape))
+        return r.reshape(r.sum(source, tuple(theirs for ours, theirs in pairs if ours in axes)), out.shape)
+    return None
+
+
+def _factor_out(r: Rewriter, node: Node) -> Value | None:
+    """A gradient is summed before it meets a slope that is the same all along the sum."""
+    (x,), (out,), axes = node.inputs, node.outputs, node.params["axes"]
+    product = r.made_by(x, chain) if x.size >= LARGE else None
+    if product is None:
+        return None
+    g, slope = product.inputs
+    kept_shape = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
+
+    def stays_put(value: Value) -> bool:
+        return all(size in (1, kept) for size, kept in zip(value.shape[::-1], kept_shape[::-1]))
+
+    def scaled(terms: Value, factor: Value) -> Value:
+        return r.reshape(r.apply(chain, r.reshape(r.sum(terms, axes), kept_shape), factor), out.shape)
+
+    if g.shape == x.shape and stays_put(slope):
+        return scaled(g, slope)
+    # The slope of a / b in b is a / b / b.
+    outer = r.made_by(slope, divide)
+    inner = outer and r.made_by(outer.inputs[0], divide)
+    if outer and inner and outer.inputs[1] is (b := inner.inputs[1]) and stays_put(b):
+        return scaled(r.apply(chain, g, outer.inputs[0]), r.apply(divide, r.constant(1, b.dtype), b))
     return None
 
 
@@ -257,10 +337,14 @@ _BY_OP: list[tuple[Rule, tuple[Op, ...]]] = [
     (_known_condition, (where,)),
     (_absorb_negation, (add, subtract, negative)),
     (_divide_once, (divide,)),
+    (_merge_constant_factors, (multiply,)),
+    (_transpose_once, (transpose_op,)),
     (_double_the_factor, (add,)),
     (_product_by_entries, (matmul_op,)),
     (_shorter_sum, (sum_op,)),
     (_scale_afterwards, (sum_op, reshape_op, multiply, chain, matmul_op, scatter_add)),
+    (_sum_before_views, (sum_op,)),
+    (_factor_out, (sum_op,)),
     (_join_windows, (add,)),
     (_add_to_part, (add,)),
     (_repack, (pack_op,)),

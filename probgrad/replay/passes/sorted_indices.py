@@ -6,6 +6,7 @@ from probgrad.autograd.kinds import ArrayKernel
 from probgrad.autograd.op import NO_PARAMS, Effect, Example
 from probgrad.ops.indexing import scatter_add, take_rows
 from probgrad.replay.ir.graph import Graph, Node, Value
+from probgrad.replay.passes.gathers import table_rows
 
 _SORTED = np.repeat([2, 0, -1, 1], [40, 3, 17, 33])
 _LENGTHS = np.concatenate([np.arange(count, 0, -1) for count in (40, 3, 17, 33)])
@@ -34,15 +35,13 @@ def use_runs(graph: Graph) -> Graph:
     lengths: dict[Value, Value] = {}
     nodes = []
     for node in graph.nodes:
-        if node.op in (take_rows, scatter_add):
-            (x, index), (out,) = node.inputs, node.outputs
-            long, short = (out, x) if node.op is take_rows else (x, out)
-            fits = x.varying and not index.varying and x.dtype.kind == "f" and long.shape == (index.size, 1)
-            if fits and len(short.shape) == 2 and len(index.shape) == 1 and index.size >= max(256, 8 * short.size):
-                if index not in lengths:
-                    lengths[index] = index.like()
-                    nodes.append(Node(run_lengths, (index,), NO_PARAMS, (lengths[index],)))
-                op = take_runs if node.op is take_rows else scatter_runs
-                node = node._replace(op=op, inputs=(x, index, lengths[index]))
+        rows = table_rows(node)
+        if rows is not None and node.inputs[1].size >= max(256, 8 * rows):
+            x, index = node.inputs
+            if index not in lengths:
+                lengths[index] = index.like()
+                nodes.append(Node(run_lengths, (index,), NO_PARAMS, (lengths[index],)))
+            op = take_runs if node.op is take_rows else scatter_runs
+            node = node._replace(op=op, inputs=(x, index, lengths[index]))
         nodes.append(node)
     return Graph(graph.inputs, nodes, graph.outputs)

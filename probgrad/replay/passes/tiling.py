@@ -15,6 +15,7 @@ from probgrad.autograd.op import Effect, Op
 from probgrad.autograd.primitives import Reduction
 from probgrad.ops.checks import Check
 from probgrad.ops.products import matmul_op
+from probgrad.ops.shape import concatenate_op, embed
 from probgrad.replay.analysis.axes import axes_of
 from probgrad.replay.ir.graph import Graph, Node, Value
 from probgrad.replay.ir.regions import Tiles
@@ -68,7 +69,10 @@ def _role(node: Node, rows: int) -> _Role | None:
     in_inputs, in_outputs = axes.find(label)
     sliced = tuple(axis is not None for axis in in_inputs)
     if isinstance(node.op, ArrayKernel) and isinstance(label, str) and set(in_outputs) != {0}:
-        return None  # a kernel's core must be dense, which a tile of it is only along its first axis
+        # A kernel's core must be dense, so a tile of its columns may take a copy. That is cheap for a few long rows.
+        out = node.outputs[0]
+        if out.shape[-1:] != (rows,) or out.size > _FEWEST_LARGE_ROWS * rows:
+            return None
     if None not in in_outputs:
         return _Role(sliced) if any(sliced) else None
     has_small_partials = len(node.outputs) == 1 and node.outputs[0].size <= MAX_PARTIAL
@@ -78,11 +82,13 @@ def _role(node: Node, rows: int) -> _Role | None:
 def _gains_from_tiles(node: Node, rows: int) -> bool:
     if node.op is matmul_op:  # BLAS tiles a product itself, unless it is thin
         (m, k), n = node.inputs[0].shape[-2:], node.inputs[1].shape[-1]
-        return len(node.outputs[0].shape) == 2 and (min(m, k, n) == 1 or is_slender(m, k, n))
+        is_stack = len(node.outputs[0].shape) > 2
+        return (is_slender(m, k, n) and rows == max(m, k, n)) if is_stack else min(m, k, n) == 1 or is_slender(m, k, n)
     if any(rows in value.shape and _rows_of(value) != rows for value in (*node.inputs, *node.outputs)):
         return False  # tiles across a long leading axis would be many short runs
     runs_in_a_kernel = isinstance(node.op, (Elementwise, ArrayKernel, Reduction, SumOfProducts, Check))
-    return isinstance(node.op, View) or (runs_in_a_kernel and node.op.effect is not Effect.DRAW)
+    only_moves = isinstance(node.op, View) or node.op in (concatenate_op, embed)
+    return only_moves or (runs_in_a_kernel and node.op.effect is not Effect.DRAW)
 
 
 def _bytes(value: Value) -> int:

@@ -153,6 +153,16 @@ def is_narrow(shape: Shape) -> bool:
     return len(shape) == 2 and 1 < shape[1] <= SHORT_RUN // 2 and shape[0] >= 4 * SHORT_RUN
 
 
+def is_summed_across(shape: Shape, axes: Sequence[int]) -> bool:
+    """Whether a sum is best taken a block of columns at a time, with each block's totals in registers.
+
+    That goes down the rows in strides, so a large matrix must be either short or narrow.
+    """
+    size, rows = math.prod(shape), max(shape[axis] for axis in axes)
+    fits_cache = size <= 1 << 17 or rows <= 2 * SHORT_RUN or size <= 4 * SHORT_RUN * rows
+    return size >= 4 * SHORT_RUN and rows > 1 and run_axis(shape) not in axes and fits_cache
+
+
 def innermost(axis: int, rank: int) -> list[int]:
     """The order that moves one axis to the inside."""
     return [*(other for other in range(rank) if other != axis), axis]

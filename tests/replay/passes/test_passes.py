@@ -8,11 +8,17 @@ import probgrad as pg
 import probgrad.distributions as dist
 from probgrad.autograd.context import recording, using_generator
 from probgrad.autograd.tensor import as_tensor
+from probgrad.infer import SVI, Trace_ELBO
+from probgrad.infer.autoguide import AutoNormal
+from probgrad.linalg import solve_triangular
+from probgrad.optim import Adam
 from probgrad.replay import Recorder, fold
 from probgrad.replay.lowering.lower import lower
 from probgrad.replay.passes import pipeline
+from probgrad.replay.passes.contraction import contract_first
 from probgrad.replay.passes.fission import split_loops
 from probgrad.replay.passes.fuse import fuse_products, merge_siblings, merge_sums
+from probgrad.replay.passes.gathers import fuse_gathers, join_indices
 from probgrad.replay.passes.simplify import simplify
 from probgrad.replay.passes.sorted_indices import use_runs
 from probgrad.replay.passes.tiling import tile
@@ -131,3 +137,70 @@ def test_tile_leaves_a_check_on_its_side_of_a_draw(apply):
 
     effects = [name for name in names(apply(tile, f, LONG)[1]) if name in ("tiled", "standard_normal")]
     assert effects[:4] == ["tiled", "standard_normal", "tiled", "standard_normal"]
+
+
+def simplified(optimisation):
+    return lambda graph: optimisation(drop_unused(simplify(graph)))
+
+
+def test_contract_first_solves_for_few_columns_unless_all_are_read(apply):
+    a, b, x = 3 * np.eye(3) + RNG.random((2, 3, 3)), RNG.random((2, 3, 50)), RNG.random((2, 50, 2))
+
+    def totals(a, b, x, more=np.sum):
+        solved = solve_triangular(a, b, lower=True)
+        return np.sin(solved @ x).sum() + np.sin(solved.mT.sum(1)).sum() + more(solved)
+
+    def columns(graph):
+        return sorted(node.outputs[0].shape[-1] for node in graph.nodes if node.op.name == "solve_triangular")
+
+    assert columns(apply(simplified(contract_first), totals, a, b, x)[1]) == [1, 1, 2]
+    assert columns(apply(simplified(contract_first), lambda *xs: totals(*xs, np.max), a, b, x)[1]) == [50]
+
+
+def test_join_indices_gathers_and_scatters_once_for_small_tables(apply):
+    sizes = 3, 500, 4, 5
+    tables, indices = [RNG.random(size) for size in sizes], [RNG.integers(-size, size, 2000) for size in sizes]
+
+    def f(a, b, c, d, i, j, k, m):
+        return np.sin(a[i] + b[j] + 0.5 + c[k] + d[m]).sum() + np.cos(c[k[::-1]]).sum()
+
+    after = apply(
+        simplified(join_indices), lambda *xs: np.concatenate(pg.grad(f, (0, 1, 2, 3))(*xs)), *tables, steady=indices
+    )[1]
+    moves = [node.op.name for node in after.nodes if node.varies]
+    assert moves.count("take_rows") == moves.count("scatter_add") == 3
+
+
+def test_a_joint_index_is_checked_against_each_table():
+    i, j = np.zeros((2, 2000), int)
+
+    def model(i, j):
+        a, b = (pg.sample(name, dist.Normal(np.zeros(size), 1.0).to_event(1)) for name, size in [("a", 3), ("b", 4)])
+        pg.factor("y", (a[i] + b[j]).sum())
+
+    svi = SVI(model, AutoNormal(model), Adam(0.01), Trace_ELBO(), progress=False, jit=True)
+    svi.run(3, i, j)
+    j[7] = 4  # within the joint table of 12
+    with pytest.raises(IndexError, match="index 4"):
+        svi.run(3, i, j)
+
+
+@pytest.mark.parametrize("width", [2, 3, 7, 20])
+@pytest.mark.parametrize("form", [lambda a, b: (a * b).sum(1), lambda a, b: np.einsum("ij,ij->i", a, b)])
+def test_fuse_gathers_leaves_no_array_of_rows(apply, form, width):
+    a, b, x = (RNG.normal(size=(rows, width)) for rows in (7, 9, 100))
+    i, j = RNG.integers(-7, 7, 100), RNG.integers(9, size=100)
+
+    def f(a, b, i, j, x):
+        return np.sin(form(a[i], x) + form(b[j], a[i])).sum()
+
+    after = apply(simplified(fuse_gathers), lambda *xs: pg.grad(f, 1)(*xs), a, b, steady=(i, j, x))[1]
+    assert all(node.outputs[0].size <= 9 * width + 100 for node in after.nodes if node.varies)
+
+
+def test_a_fused_scatter_keeps_a_zero_gradient_zero(apply):
+    a, x, i = RNG.normal(size=(7, 3)), RNG.normal(size=(100, 3)), RNG.integers(7, size=100)
+    x[::9, 1] = np.nan
+    slope = pg.grad(lambda a, i, x: np.where(np.isnan(x[:, 1]), 0.0, np.sin((a[i] * x).sum(1))).sum())
+    assert np.isfinite(slope(a, i, x)).all()
+    assert "scatter_add" not in names(apply(simplified(fuse_gathers), slope, a, steady=(i, x))[1])

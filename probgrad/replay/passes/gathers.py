@@ -1,0 +1,174 @@
+"""Gathers and scatters go an entry at a time, while their neighbours go a vector at a time. These passes make fewer."""
+
+import math
+from collections.abc import Sequence
+from functools import partial, reduce
+
+import numpy as np
+
+from probgrad.autograd.kinds import INT64, ArrayKernel
+from probgrad.autograd.op import Effect, Example
+from probgrad.autograd.primitives import add, reshape_op, sum_op
+from probgrad.ops.arithmetic import chain, multiply
+from probgrad.ops.indexing import scatter_add, take_rows
+from probgrad.replay.ir.graph import Graph, Node, Value
+from probgrad.replay.passes.rewrite import Rewriter
+from probgrad.replay.passes.simplify import LARGE, simplify
+from probgrad.replay.passes.unused import drop_unused
+
+_ROWS_PER_CELL = 16  # of a joint table, so that making it costs little beside a gather from it
+_MOST_CELLS = 4096  # and it stays in a level 1 cache
+
+_FIRST, _SECOND = np.array([3, 0, -1, 0]), np.array([1, -2, 2, 0])
+_WIDTHS = (1, 2, 3, 4, 5, 11)
+row_dots = ArrayKernel(
+    "row_dots",
+    "row_products.row_dots",
+    effect=Effect.CHECK,
+    separate=("n",),
+    reference=lambda a, i, b, j: (a[i] * b[j]).sum(-1),
+    examples=[Example((5, width), _FIRST, (3, width), _SECOND) for width in _WIDTHS],
+)
+scatter_chains = ArrayKernel(
+    "scatter_chains",
+    "row_products.scatter_chains",
+    effect=Effect.CHECK,
+    separate=("n",),
+    joined_by=sum_op,
+    reference=lambda g, i, b, j, rows: scatter_add.reference(g[:, None] * b[j], i, rows),  # type: ignore[misc]
+    examples=[Example((4,), _FIRST, (3, width), _SECOND, rows=5) for width in _WIDTHS],
+)
+
+
+def table_rows(node: Node) -> int | None:
+    """The size of the table, if the node gathers or scatters single varying numbers by one steady index."""
+    if node.op not in (take_rows, scatter_add):
+        return None
+    (x, index), (out,) = node.inputs, node.outputs
+    long, table = (out, x) if node.op is take_rows else (x, out)
+    fits = x.varying and not index.varying and x.dtype.kind == "f" and long.shape == (*index.shape, 1)
+    return table.size if fits and len(table.shape) == 2 and len(index.shape) == 1 else None
+
+
+def join_indices(graph: Graph) -> Graph:
+    """a[i] + b[j] is one gather from the table of all sums of a and b, if that is small. Its gradient is one scatter.
+
+    The prologue makes the joint index, and checks each of the others as it does so.
+    """
+    groups = _joinable(graph)
+    if not groups:
+        return graph
+    group_of = {node.outputs[0]: group for group in groups for node in group}
+    tables: dict[Value, Value] = {}  # of each gather that has been passed
+    indices: dict[Value, Value] = {}  # of each group, by its first output
+    totals: dict[Value, Value] = {}
+
+    def rule(r: Rewriter, node: Node) -> Value | None:
+        group = group_of.get(node.outputs[0]) if node.outputs else None
+        if group is None:
+            return None
+        (x, _), (out,) = node.inputs, node.outputs
+        first, sizes = group[0].outputs[0], tuple(table_rows(each) or 0 for each in group)
+        axis, cells = [each.outputs[0] for each in group].index(out), math.prod(sizes)
+        if first not in indices:
+            indices[first] = _joint_index(r, [each.inputs[1] for each in group], sizes)
+        index = indices[first]
+        if node.op is scatter_add:
+            if first not in totals:
+                totals[first] = r.emit(scatter_add, (x, index), (cells, 1), x.dtype, {"rows": cells})
+            others = tuple(each for each in range(len(sizes)) if each != axis)
+            return r.reshape(r.sum(r.reshape(totals[first], sizes), others), out.shape)
+        tables[out] = r.reshape(x, (x.size,) + (1,) * (len(sizes) - 1 - axis))
+        if any(each.outputs[0] not in tables for each in group):  # the last of the gathers stands for them all
+            return r.broadcast(r.constant(0, x.dtype), out.shape)
+        sums = reduce(partial(r.apply, add), [tables[each.outputs[0]] for each in group])
+        return r.emit(take_rows, (r.reshape(sums, (cells, 1)), index), out.shape, x.dtype)
+
+    steady_first = Graph(graph.inputs, sorted(graph.nodes, key=lambda node: node.varies), graph.outputs)
+    return drop_unused(simplify(Rewriter(lambda op: [rule]).rewrite(steady_first)))
+
+
+def _joinable(graph: Graph) -> list[list[Node]]:
+    """Groups of gathers that are only added together, and of scatters of the same values."""
+    moves = [node for node in graph.nodes if table_rows(node) and node.inputs[1].size >= _ROWS_PER_CELL * LARGE]
+    readers = graph.readers() if len(moves) > 1 else {}
+
+    def total_of(value: Value) -> Value:
+        """The last of the sums that alone reads `value`."""
+        while len(users := readers.get(value, ())) == 1 and users[0] and users[0].op in (add, reshape_op):
+            if users[0].outputs[0].size != value.size:
+                break
+            (value,) = users[0].outputs
+        return value
+
+    # Gathers and scatters go in one order, so that they come to the same joint indices.
+    seen = list(dict.fromkeys(node.inputs[1] for node in moves))
+    families: dict[tuple[object, Value], list[Node]] = {}
+    for node in sorted(moves, key=lambda node: (table_rows(node), seen.index(node.inputs[1]))):
+        shared = total_of(node.outputs[0]) if node.op is take_rows else node.inputs[0]
+        families.setdefault((node.op, shared), []).append(node)
+    groups = [group for family in families.values() for group in _packed(family)]
+    return [group for group in groups if len(group) > 1]
+
+
+def _packed(nodes: list[Node]) -> list[list[Node]]:
+    """Into few groups with small joint tables. Each, from the largest, joins the first group that has room."""
+    most = min(nodes[0].inputs[1].size // _ROWS_PER_CELL, _MOST_CELLS)
+    groups: list[list[Node]] = []
+    for node in reversed(nodes):
+        roomy = (group for group in groups if math.prod(table_rows(each) or 0 for each in (node, *group)) <= most)
+        if group := next(roomy, None):
+            group.insert(0, node)
+        else:
+            groups.append([node])
+    return groups
+
+
+def _joint_index(r: Rewriter, indices: Sequence[Value], sizes: Sequence[int]) -> Value:
+    """Looking each index up in a table of offsets checks it against its own size, and wraps a negative one."""
+    offsets = []
+    for axis, (index, size) in enumerate(zip(indices, sizes)):
+        table = r.constant(np.arange(size)[:, None] * math.prod(sizes[axis + 1 :]), INT64)
+        offsets.append(r.emit(take_rows, (table, index), (index.size, 1), INT64))
+    return r.reshape(reduce(partial(r.apply, add), offsets), indices[0].shape)
+
+
+def fuse_gathers(graph: Graph) -> Graph:
+    """Do sum(a[i] * x, axis=1), and the scatter of g[:, None] * x that is its gradient, in one pass each.
+
+    x is data, or is gathered too. A gather that is left with no reader goes, since the new kernels check its index.
+    """
+    if not any(node.op is take_rows and _has_many_rows(node.outputs[0]) for node in graph.nodes):
+        return graph
+    readers = graph.readers()
+    bypassed: set[Value] = set()
+
+    def rows_of(r: Rewriter, x: Value) -> tuple[Value, ...]:
+        """A table and an index."""
+        if not x.varying:
+            return x, r.constant(np.arange(x.shape[0]), INT64)
+        bypassed.add(x)
+        return r.producers[x].inputs
+
+    def rule(r: Rewriter, node: Node) -> Value | None:
+        x, (out,) = node.inputs[0], node.outputs
+        product = r.made_by(x, multiply if node.op is sum_op else chain)
+        if product is None or not _has_many_rows(x) or len(readers[x]) > 1:
+            return None
+        a, b = product.inputs
+        is_rows = [each.shape == x.shape and (not each.varying or r.made_by(each, take_rows)) for each in (a, b)]
+        if node.op is sum_op and node.params["axes"] == (1,) and all(is_rows):
+            return r.emit(row_dots, (*rows_of(r, a), *rows_of(r, b)), out.shape, x.dtype)
+        if node.op is scatter_add and a.shape == (x.shape[0], 1) and is_rows[1] and len(out.shape) == 2:
+            inputs = (r.reshape(a, x.shape[:1]), node.inputs[1], *rows_of(r, b))
+            return r.emit(scatter_chains, inputs, out.shape, x.dtype, node.params)
+        return None
+
+    fused = Rewriter(lambda op: [rule] if op in (sum_op, scatter_add) else []).rewrite(graph)
+    nodes, needed = fused.live()
+    unread = bypassed - needed
+    return Graph(graph.inputs, [node for node in nodes if unread.isdisjoint(node.outputs)], fused.outputs)
+
+
+def _has_many_rows(x: Value) -> bool:
+    return x.varying and x.dtype.kind == "f" and len(x.shape) == 2 and x.shape[0] >= LARGE and x.shape[1] > 1
