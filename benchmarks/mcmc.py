@@ -87,7 +87,7 @@ SAMPLERS = {
     "probgrad": by_probgrad,
     "numpyro": by_numpyro,
     "nutpie": by_nutpie,
-    "nutpie-low-rank": lambda *task: by_nutpie(*task, adaptation="low_rank"),
+    "nutpie-low-rank": lambda *task: by_nutpie(*task, low_rank_modified_mass_matrix=True),
 }
 
 
