@@ -27,7 +27,9 @@ from probgrad.infer.svi.state import State
 from probgrad.infer.svi.step import Step
 from probgrad.infer.svi.tables import OtherUse, Patch
 from probgrad.inputs import Arguments
+from probgrad.model.groups import same_groups
 from probgrad.model.handlers import Model
+from probgrad.model.provenance import Provenance, with_provenance
 from probgrad.model.site import warn
 from probgrad.ops.checks import REFUSALS, InvalidValueError, deferred_checks
 from probgrad.optim import Optimizer
@@ -75,6 +77,7 @@ class SVI:
         self._previous: tuple[State, int] | None = None  # the state before this one, and the steps between them
         self._loaded: Checkpoint | None = None  # a file that was loaded before the model could be run
         self._latents: Mapping[str, Any] = {}  # what the parameters of an automatic guide stand for
+        self._groups = same_groups()  # warns if a later step has other labels
         self._is_stepping = False
         self._configure()
 
@@ -130,7 +133,7 @@ class SVI:
         """The current value of each parameter, in its constrained form. Empty before the first step."""
         if self._state is None:
             return {} if self._loaded is None else {name: value.copy() for name, value in self._loaded.params.items()}
-        return self._state.params
+        return with_provenance(self._state.params, Provenance(self._groups.labels))
 
     @property
     def num_steps(self) -> int:
@@ -272,7 +275,7 @@ class SVI:
     def _discover(self, arguments: Arguments) -> Discover:
         if (guide := learning_guide(self.guide)) is not None:
             guide._train_on(arguments, is_new_fit=True)
-        with naming_sites(), Discover(init_params=self._init_params) as found:
+        with naming_sites(), self._groups, Discover(init_params=self._init_params) as found:
             _, loss = self.loss.surrogate(self.model, self.guide, *arguments.wrapped())
         undeclared = (
             "The loss depends on a network's parameters, or on a tensor with requires_grad=True, that no site "
@@ -386,7 +389,8 @@ class SVI:
         """
         state = self._current
         tables = flat[len(flat) - len(state.tables) :]
-        variables, loss, patches = self._step_on(state, args, kwargs).take(state.variables.like(flat), tables)
+        with self._groups:
+            variables, loss, patches = self._step_on(state, args, kwargs).take(state.variables.like(flat), tables)
         self._configured = self._settings()  # an objective may keep notes on itself, and those are no new settings
         return variables.flat(), (loss, *chain(*patches)) if tables else loss
 

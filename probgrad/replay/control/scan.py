@@ -48,5 +48,8 @@ def scan_length(stacks: Sequence[Tensor], length: int | None) -> int:
     found = lengths.pop() if len(lengths) == 1 else None
     if found is None or found < 0:
         seen = f"xs of shapes {[x.shape for x in stacks]} and length={length}"
-        raise ValueError(f"scan needs one number of steps, from the first axis of xs or from `length`, but got {seen}.")
+        raise ValueError(
+            f"scan needs one number of steps, from the first axis of xs or from `length`, but got {seen}. "
+            "To forecast, pad the observations with masked entries, or give them by handlers.condition."
+        )
     return found
