@@ -2,7 +2,7 @@
 
 from libc.stdint cimport int64_t, uint64_t
 
-from probgrad._kernels.types cimport BAD_INDEX, INVALID, OK, number, rarely, real
+from probgrad._kernels.types cimport BAD_INDEX, INVALID, OK, number, real
 from probgrad._kernels.vecmath cimport chain
 
 cdef enum:
@@ -60,6 +60,17 @@ cdef int cumprod(
     return OK
 
 
+cdef inline bint _recur(Py_ssize_t n, Py_ssize_t step, const real* links, const real* terms, real* out) noexcept nogil:
+    """One column, with no test for zero to wait for. False if that mattered: a NaN, once made, reaches the end."""
+    cdef real running = terms[0]
+    cdef Py_ssize_t i
+    out[0] = running
+    for i in range(1, n):
+        running = terms[i * step] + running * links[i * step]
+        out[i * step] = running
+    return running == running
+
+
 cdef int recurrence(
     Py_ssize_t rows,
     Py_ssize_t n,
@@ -71,20 +82,16 @@ cdef int recurrence(
 ) noexcept nogil:
     """Each entry is its term plus its neighbour times the link between them; link i joins entries i - 1 and i."""
     cdef Py_ssize_t row, _, j, at, step = -width if reverse else width, link = width if reverse else 0
-    cdef real running
     for row in range(rows if n else 0):
         at = (row * n + (n - 1 if reverse else 0)) * width
+        if width == 1 and _recur(n, step, links + at + link, terms + at, out + at):
+            continue
         for j in range(at, at + width):
             out[j] = terms[j]
-        running = terms[at] if width else 0
         for _ in range(1, n):
             at += step
-            if width == 1:  # the running value stays in a register, and its test for zero off the critical path
-                running = terms[at] if rarely(running == 0) else terms[at] + running * links[at + link]
-                out[at] = running
-            else:
-                for j in range(at, at + width):
-                    out[j] = terms[j] + chain(out[j - step], links[j + link])
+            for j in range(at, at + width):
+                out[j] = terms[j] + chain(out[j - step], links[j + link])
     return OK
 
 

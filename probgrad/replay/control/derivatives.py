@@ -8,6 +8,8 @@ from probgrad.autograd.op import Effect
 from probgrad.autograd.sweep import zeros_like
 from probgrad.autograd.tensor import Tensor
 from probgrad.autograd.transforms import vjp
+from probgrad.ops.shape import concatenate
+from probgrad.replay.control.affine.coupled import MOST_CARRIED
 from probgrad.replay.control.cond import cond
 from probgrad.replay.control.execute import run_region
 from probgrad.replay.control.keeping import carry_that_is_read, worth_keeping
@@ -67,24 +69,45 @@ def _of_loop(loop: Loop, inputs: Tensors, outs: Tensors, seeds: Gradients, neede
     (fixed, carry, xs), (fixed_at, carry_at, xs_at) = loop.groups(inputs), loop.groups(range(len(inputs)))
     kept = _kept_stacks(loop, inputs, outs)
     flowing = [k for k in range(loop.carried) if carry[k].dtype.kind == "f"]
+    seeds, early = _a_round_early(loop, seeds)
     weighted = [k for k in seeds if k >= loop.carried]
     summed = [k for k in needed if k in fixed_at]
     varied = [*(carry_at[k] for k in flowing), *(k for k in needed if k in xs_at), *summed]
 
     def step(tensors: list[Tensor]) -> list[Tensor]:
         remaining = iter(tensors)
-        g_carry, x, rows, g_ys = (list(islice(remaining, len(group))) for group in (flowing, xs, kept, weighted))
+        groups = flowing, xs, kept, weighted, early
+        g_carry, x, rows, g_ys, g_early = (list(islice(remaining, len(group))) for group in groups)
         known = dict(zip(kept, rows))
         olds = [known.get(old, unread) for old, unread in zip(loop.groups(loop.body.inputs)[1], carry)]
         gs = dict(zip([*flowing, *weighted], [*g_carry, *g_ys]))
         gradients = _pull_back(lambda operands: evaluate(loop.body, operands, known), [*fixed, *olds, *x], gs, varied)
+        for k, g in zip(early, g_early):
+            gradients[carry_at[k]] = gradients[carry_at[k]] + g
         return list(gradients.values())
 
     start = [seeds[k] if k in seeds else zeros_like(carry[k]) for k in flowing]
-    stacks = [*xs, *kept.values(), *(seeds[k] for k in weighted)]
+    stacks = [*xs, *kept.values(), *(seeds[k] for k in weighted), *early.values()]
     count = fixed[0] if loop.counted else None
     results = run_steps(step, start, stacks, loop.length, not loop.reverse, count=count, summed=len(summed))
     return dict(zip(varied, results))
+
+
+def _a_round_early(loop: Loop, seeds: Gradients) -> tuple[Gradients, Gradients]:
+    """The seeds, less those of ys that are just a small new carry; and for each such carry, a stack to add instead.
+
+    A new carry is the next round's old one, so its seed can be added as that round ends. It then need not pass through
+    the body, which would double the work of solving the loop as an affine one.
+    """
+    seeds, early, outputs = dict(seeds), {}, loop.body.outputs
+    for k, new in enumerate(outputs[: loop.carried] if loop.length and not loop.counted else ()):
+        y = next((at for at in seeds if at >= loop.carried and outputs[at] is new), None)
+        if y is not None and new.size <= MOST_CARRIED:
+            stack = seeds.pop(y)
+            last, zero = stack[0 if loop.reverse else -1], zeros_like(stack[:1])
+            seeds[k] = seeds[k] + last if k in seeds else last
+            early[k] = concatenate([stack[1:], zero] if loop.reverse else [zero, stack[:-1]])
+    return seeds, early
 
 
 def _kept_stacks(loop: Loop, inputs: Tensors, outs: Tensors) -> Mapping[Value, Tensor]:

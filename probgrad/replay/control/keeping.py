@@ -1,9 +1,9 @@
 """What a region keeps of its forward run, so that its derivative need not compute it again."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from probgrad.autograd.context import MODE
-from probgrad.autograd.kinds import Elementwise
+from probgrad.autograd.kinds import Elementwise, View
 from probgrad.autograd.op import Effect
 from probgrad.autograd.tensor import Tensor, is_taped
 from probgrad.replay.control.tracing import can_recall
@@ -11,6 +11,7 @@ from probgrad.replay.ir.graph import Node, Value
 from probgrad.replay.ir.regions import Loop
 
 SMALL = 64  # entries per step; stacking this many is always affordable
+LARGE = 512  # a call on this many costs nothing beside the trips to memory that a stack takes
 _MOST_BESIDE_CARRY = 4  # a larger value is kept only if it is at most this many times the size of the carry
 
 
@@ -39,11 +40,27 @@ def worth_keeping(loop: Loop) -> list[Value]:
     carry = carry_that_is_read(loop)
     limit = max(SMALL, _MOST_BESIDE_CARRY * sum(value.size for value in carry))
     nodes = [node for node in loop.body.nodes if node.op.effect is Effect.DRAW or _repays_keeping(node, limit)]
-    return [*carry, *(value for node in nodes for value in node.outputs)]
+    producers = loop.body.producers()
+    nodes = [_source(node, producers, limit) or node for node in nodes]
+    return list(dict.fromkeys([*carry, *(value for node in nodes for value in node.outputs)]))
+
+
+def _source(node: Node, producers: Mapping[Value, Node], limit: int) -> Node | None:
+    """For an op such as tanh, the node that makes its input. Its slope needs that, and gives its value for free."""
+    if not (isinstance(node.op, Elementwise) and node.op.joints and len(node.inputs) == 1):
+        return None
+    source = producers.get(node.inputs[0])
+    while source is not None and isinstance(source.op, View):
+        source = producers.get(source.inputs[0])
+    return source if source is not None and _can_keep(source, limit) else None
+
+
+def _can_keep(node: Node, limit: int) -> bool:
+    return can_recall(node) and all(value.size <= limit for value in node.outputs)
 
 
 def _repays_keeping(node: Node, limit: int) -> bool:
-    if not can_recall(node) or any(value.size > limit for value in node.outputs):
+    if not _can_keep(node, limit):
         return False
     if isinstance(node.op, Elementwise):  # a few entries a step are done faster afterwards, for all steps at once
         return not node.op.linear and node.outputs[0].dtype.kind == "f" and node.outputs[0].size > SMALL

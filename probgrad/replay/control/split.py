@@ -12,12 +12,10 @@ from probgrad.replay.control.affine.coupled import Histories, solve_coupled
 from probgrad.replay.control.affine.entrywise import solve_entrywise
 from probgrad.replay.control.batching import folding_axis, run_batched
 from probgrad.replay.control.execute import RegionFailure, run_region
-from probgrad.replay.control.keeping import SMALL, may_be_differentiated, worth_keeping
+from probgrad.replay.control.keeping import LARGE, SMALL, may_be_differentiated, worth_keeping
 from probgrad.replay.control.tracing import apply_node
 from probgrad.replay.ir.graph import Graph, Node, Value
 from probgrad.replay.ir.regions import Loop
-
-LARGE = 512  # entries per step; a call on this many costs nothing beside the trips to memory that a stack takes
 
 
 class Split:
@@ -170,8 +168,8 @@ class Split:
 def _better_in_the_loop(body: Graph, news: dict[Value, Value], rows: Sequence[Value]) -> set[int]:
     """The ids of the nodes that could leave the loop, but are better done there, while their step is in cache.
 
-    Those are the large ones of a loop that works on large arrays anyway, such as a recurrent network's gates. Products
-    still leave, since one large product beats many, and so does whatever has to leave with them.
+    Those are the large ones of a loop that works on large arrays anyway, such as a recurrent network's gates. A product
+    of a few rows still leaves, since one large product beats many, and so does whatever has to leave with it.
     """
     after_carry, before_carry = _downstream(body, news), _upstream(body, news.values())
 
@@ -185,11 +183,19 @@ def _better_in_the_loop(body: Graph, news: dict[Value, Value], rows: Sequence[Va
     if not any(is_large(node) and touches(node, cycles) for node in body.nodes):
         return set()
     changing = after_carry | _downstream(body, rows)
-    products = [node for node in body.nodes if folding_axis(node, [value in changing for value in node.inputs])]
+    products = [node for node in body.nodes if _gains_from_folding(node, [v in changing for v in node.inputs])]
     early = [node.outputs[0] for node in products if not touches(node, after_carry)]
     late = [node.outputs[0] for node in products if touches(node, after_carry) and not touches(node, before_carry)]
     staying = (after_carry | before_carry) - _upstream(body, early) - _downstream(body, late)
     return {id(node) for node in body.nodes if is_large(node) and touches(node, staying)}
+
+
+def _gains_from_folding(node: Node, stacked: Sequence[bool]) -> bool:
+    """Whether it is a product whose shared factor, read again in each round, outweighs the rows that pass through."""
+    if not folding_axis(node, stacked):
+        return False
+    shared = sum(value.size for value, is_stacked in zip(node.inputs, stacked) if not is_stacked)
+    return shared > sum(value.size for value in (*node.inputs, *node.outputs)) - shared
 
 
 def _downstream(body: Graph, values: Iterable[Value]) -> set[Value]:

@@ -11,12 +11,13 @@ from probgrad.autograd.primitives import add, broadcast_to, reshape, sum_leftmos
 from probgrad.autograd.tensor import Tensor, wrap
 from probgrad.ops.shape import moveaxis
 from probgrad.replay.analysis.axes import axes_of
-from probgrad.replay.control.keeping import SMALL
+from probgrad.replay.control.keeping import LARGE, SMALL
 from probgrad.replay.control.tracing import apply_node
 from probgrad.replay.ir.graph import Graph, Node, Value
 from probgrad.replay.ir.regions import Loop
 
-_MOST_GROWTH = 4  # stacking a product's factors pays until they are this many times the size of the product
+# Stacking a product's factors pays until they outgrow the product, or while they are small, this many times over.
+_MOST_GROWTH = 4
 _DEEPEST = 16  # additions and views through which a product is sought
 
 
@@ -87,7 +88,8 @@ def _summed_axes(node: Node) -> list[int] | None:
     axes = axes_of(node) if len(node.inputs) > 1 else None
     if axes is None or axes.joined_by is not sum_op:
         return None
-    if sum(value.size for value in node.inputs) > _MOST_GROWTH * node.outputs[0].size:
+    factors = sum(value.size for value in node.inputs)
+    if factors > (_MOST_GROWTH if factors < LARGE else 1) * node.outputs[0].size:
         return None
     for label in axes.inputs[0]:
         if label is not None and label not in axes.outputs[0] and all(label in labels for labels in axes.inputs):

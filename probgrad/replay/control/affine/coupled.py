@@ -24,7 +24,7 @@ from probgrad.replay.control.batching import run_batched
 from probgrad.replay.ir.graph import Node, Value
 from probgrad.replay.ir.regions import Loop
 
-_MOST_CARRIED = 8
+MOST_CARRIED = 8
 _MOST_COEFFICIENTS = 512  # each takes an op, and beyond this many the loop itself is cheaper
 
 
@@ -73,7 +73,7 @@ def solve_coupled(loop: Loop, operands: Sequence[Tensor]) -> Histories | None:
 def _is_small(nodes: Sequence[Node], olds: Sequence[Value], affine: set[Value]) -> bool:
     """Whether every node works on the carry, in its precision, and all of them take few enough coefficients."""
     size = sum(old.size for old in olds)
-    if not 0 < size <= _MOST_CARRIED or olds[0].dtype.kind != "f" or any(v.dtype != olds[0].dtype for v in affine):
+    if not 0 < size <= MOST_CARRIED or olds[0].dtype.kind != "f" or any(v.dtype != olds[0].dtype for v in affine):
         return False
     if any(not node.outputs or affine.isdisjoint(node.inputs) for node in nodes):
         return False
@@ -141,7 +141,7 @@ class _Forms:
     def __init__(self, olds: Sequence[Value], affine: set[Value], given: dict[Value, Tensor], length: int) -> None:
         self.zero, one = (wrap(np.array(number, olds[0].dtype)) for number in (0, 1))
         self.given, self.affine, self.length = given, affine, length
-        positions = iter(range(_MOST_CARRIED))
+        positions = iter(range(MOST_CARRIED))
         self.known = {old: _each(lambda _: {next(positions): one}, np.empty(old.shape)) for old in olds}
 
     def of(self, value: Value) -> np.ndarray:
