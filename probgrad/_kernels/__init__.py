@@ -31,7 +31,7 @@ __all__ = [
     "KernelFailure",
     "Status",
     "available_variants",
-    "block_entry",
+    "blocks",
     "describe",
     "follow_limit",
     "kernel",
@@ -73,9 +73,9 @@ def _module(family: str, variant: str) -> Any:
         return import_module(name if find_spec(name) else _module_name(family, "baseline"))
 
 
-def block_entry() -> int:
-    """The address of what runs a program's blocks of multiply-adds."""
-    return _module("fused", _variant).RUN_BLOCK
+def blocks() -> Any:
+    """The module that runs a program's blocks. They take any number of operands, so are not declared as kernels."""
+    return _module("blocks", _variant)
 
 
 @cache
@@ -157,7 +157,7 @@ def _plan(signature: Signature, inputs: tuple[tuple[Shape, np.dtype], ...], *giv
         kind = None if operand.role == "generator" else moved if operand.type == "word" else operand.dtype(special)
         layout.append((operand.role, shape, kind))
     sizes = tuple(binding.dims[name] for name in signature.dims)
-    return ArrayPlan(signature.entries[special][0], sizes, binding.batch, layout)
+    return ArrayPlan(signature.entry(special, 0, binding.dims), sizes, binding.batch, layout)
 
 
 _kernels: dict[str, Kernel] = {}

@@ -26,9 +26,13 @@ FUSED = {  # as in types.pxd
 # The start of any function whose name has no leading underscore. It must go on as FUNCTION does.
 PUBLIC = re.compile(r"^cdef [^#=:\n]*?\b(?!inline\b)([A-Za-z]\w*) *\(", re.M)
 FUNCTION = re.compile(r"cdef (inline )?(\w+) ([a-z]\w*)\(((?:#.*\n|[^()#])*)\) noexcept nogil:(?: *# *(.*))?$", re.M)
-REMARK = re.compile(r"#.*\b(?:scalars|ordinary) *:.*")
+REMARK = re.compile(r"#.*\b(?:scalars|ordinary|unrolled) *:.*")
 PARAMETER = re.compile(r"(const )?(\w+)(\*?) (\w+)")
 EXTENT = re.compile(r"\[(.*?)\](?: by \[(.*?)\])?(?: (scratch|updated))?")
+VALUES = re.compile(r"(\w+)=(\d+)\.\.(\d+)")
+
+# What one adapter is built for: a mask of an elementwise kernel's scalar inputs, or values of the unrolled dimensions.
+Case = int | tuple[int, ...]
 
 
 @dataclass
@@ -63,6 +67,7 @@ class Declaration:
         self.fused = next((operand.type for operand in self.operands if operand.type in FUSED), None)
         self.scalars: tuple[str, ...] = ()  # inputs that are often one number
         self.ordinary = ""  # a C condition, passed in as `bint ordinary`
+        self.unrolled: dict[str, range] = {}  # dimensions, and the values for which each is a constant
         self._read_remark(remark)
 
     def _read_remark(self, remark: str) -> None:
@@ -71,9 +76,14 @@ class Declaration:
             self.scalars = _expressions(text)
         elif keyword == "ordinary":
             self.ordinary = text.strip()
-        understood = self.elementwise and (self.scalars or self.ordinary) and not REMARK.search(f"#{text}")
-        if remark and not understood:
-            raise self._fault(f"`# {remark}` would be ignored: an inline kernel takes one `scalars:` or `ordinary:`")
+        elif keyword == "unrolled":
+            self.unrolled = {name: range(int(low), int(high) + 1) for name, low, high in VALUES.findall(text)}
+        understood = (self.scalars or self.ordinary) if self.elementwise else self.unrolled
+        if remark and (not understood or REMARK.search(f"#{text}")):
+            allowed = "one `scalars:` or `ordinary:`" if self.elementwise else "`unrolled: n=1..4`"
+            raise self._fault(f"`# {remark}` would be ignored: this kind of kernel takes {allowed}")
+        if self.unrolled and len(self.unrolled.keys() & self.dims) != len(_expressions(text)):
+            raise self._fault("each part of `# unrolled:` gives a dimension and its values, as in n=1..4")
         if strangers := set(self.scalars) - (set(self.inputs) - set(self.settings)):
             raise self._fault(f"`# scalars:` names {', '.join(sorted(strangers))}, but takes only non-const inputs")
         if bool(self.ordinary) != ("ordinary" in self.parameters):
@@ -110,11 +120,17 @@ class Declaration:
         choices += [(1 << self.inputs.index(name),) for name in self.settings]
         return sorted({*map(sum, itertools.product(*choices)), (1 << len(self.inputs)) - 1})
 
+    def cases(self) -> list[Case]:
+        return [*self.masks(), *(itertools.product(*self.unrolled.values()) if self.unrolled else ())]
+
     def concrete(self, kind: str, special: str) -> str:
         return special if kind == self.fused else kind
 
     def c_name(self, special: str) -> str:
         return f"pg_{self.name}_{special}"
+
+    def adapter_name(self, special: str, case: Case) -> str:
+        return f"{self.c_name(special)}_{case if isinstance(case, int) else 'at_' + '_'.join(map(str, case))}"
 
     def cython_wrapper(self, special: str) -> str:
         """One specialisation under a fixed C name, for the adapter to call."""
@@ -128,7 +144,8 @@ class Declaration:
         header = f'cdef inline {returns} {name} "{name}"({", ".join(typed)}) noexcept nogil:'
         return f"{header}\n    {'' if returns == 'void' else 'return '}{call}\n"
 
-    def c_adapter(self, special: str, mask: int) -> str:
+    def c_adapter(self, special: str, case: Case) -> str:
+        mask, constants = (case, {}) if isinstance(case, int) else (0, dict(zip(self.unrolled, map(str, case))))
         lines, values = [], {}
         for position, operand in enumerate(self.operands):
             kind, name = self.concrete(operand.type, special), f"p{position}"
@@ -140,7 +157,8 @@ class Declaration:
                 if self.elementwise:
                     name = f"{name}[i]" if operand.role == "in" else f"{name} + i"
             values[operand.name] = name
-        values |= {name: f"dims[{position}]" for position, name in enumerate(self.dims)} | {"ordinary": "ORDINARY"}
+        values |= {name: f"dims[{position}]" for position, name in enumerate(self.dims)} | constants
+        values["ordinary"] = "ORDINARY"
         arguments = [values[each if isinstance(each, str) else each.name] for each in self.parameters]
         call = f"{self.c_name(special)}({', '.join(arguments)})"
         if self.elementwise:
@@ -158,13 +176,14 @@ class Declaration:
             lines += [f"{loop} {statement};", "return 0;"]
         else:
             lines.append(f"return {call};")
-        header = f"static PG_FLATTEN int {self.c_name(special)}_{mask}(void **operands, const Py_ssize_t *dims)"
+        header = f"static PG_FLATTEN int {self.adapter_name(special, case)}(void **operands, const Py_ssize_t *dims)"
         return header + " {\n    " + "\n    ".join(lines) + "\n}\n"
 
     def description(self) -> dict[str, object]:
         operands = [asdict(each) | {"type": DTYPES.get(each.type, each.type)} for each in self.operands]
-        entries = [(DTYPES.get(special, ""), mask) for special in self.specialisations() for mask in self.masks()]
-        return {"elementwise": self.elementwise, "dims": self.dims, "operands": operands, "entries": entries}
+        entries = [(DTYPES.get(special, ""), case) for special in self.specialisations() for case in self.cases()]
+        described = {"elementwise": self.elementwise, "dims": self.dims, "operands": operands, "entries": entries}
+        return described | ({"unrolled": list(self.unrolled)} if self.unrolled else {})
 
 
 def _declarations(family: str, source: str) -> list[Declaration]:
@@ -197,10 +216,10 @@ class Family:
         self.vectorised = "# variants: baseline" not in source
         self.draws = "bitgen_t" in source
 
-    def _entries(self) -> Iterator[tuple[Declaration, str, int]]:
+    def _entries(self) -> Iterator[tuple[Declaration, str, Case]]:
         for kernel in self.kernels:
-            for special, mask in itertools.product(kernel.specialisations(), kernel.masks()):
-                yield kernel, special, mask
+            for special, case in itertools.product(kernel.specialisations(), kernel.cases()):
+                yield kernel, special, case
 
     def cython_source(self) -> str:
         wrappers = [kernel.cython_wrapper(special) for kernel in self.kernels for special in kernel.specialisations()]
@@ -215,12 +234,12 @@ class Family:
         ])  # fmt: skip
 
     def c_source(self, variant: str) -> str:
-        names = ", ".join(f"{kernel.c_name(special)}_{mask}" for kernel, special, mask in self._entries())
+        names = ", ".join(kernel.adapter_name(special, case) for kernel, special, case in self._entries())
         return "\n".join([
             f"#define PyInit_{self.name} PyInit_{self.name}_{variant}",
             f'#include "{self.name}.c"',
             '#include "compiler.h"',
-            *(kernel.c_adapter(special, mask) for kernel, special, mask in self._entries()),
+            *(kernel.c_adapter(special, case) for kernel, special, case in self._entries()),
             f"static const pg_entry pg_entries[] = {{{names}}};",
             "static size_t pg_address(int index) { return (size_t)pg_entries[index]; }\n",
         ])  # fmt: skip

@@ -120,6 +120,23 @@ cdef int repeat(
     return OK if status == EXITED else status
 
 
+cdef int repeat_call(const Instruction* call, Frame* frame, const Plan* plan, Py_ssize_t count) noexcept nogil:
+    """`repeat`, for the commonest loop: one call to a kernel, in rounds that are over too soon to need the clock."""
+    cdef Entry entry = <Entry>call.entry
+    cdef void** slots = frame.slots
+    cdef void** operands = slots + call.slot
+    cdef const Py_ssize_t* dims = frame.dims + call.dim
+    cdef Py_ssize_t done = 0
+    cdef int status = OK
+    while done < count and status == OK:
+        status = entry(operands, dims)
+        advance(slots, plan, 1)
+        done += 1
+    advance(slots, plan, -done)
+    frame.work_left -= done * plan.work
+    return status
+
+
 cdef inline void advance(void** slots, const Plan* plan, Py_ssize_t times) noexcept nogil:
     cdef const Py_ssize_t* pairs = <const Py_ssize_t*>(plan + 1)
     cdef Py_ssize_t k, moving = plan.moving
@@ -141,6 +158,9 @@ cdef int loop(const Instruction* at, Frame* frame) noexcept nogil:
 
 cdef inline int rounds(const Instruction* at, Frame* frame, Py_ssize_t first, Py_ssize_t count) noexcept nogil:
     cdef const Plan* plan = <const Plan*>(frame.dims + at.dim)
+    cdef bint is_one_call = at.span == 1 and <size_t>at[1].entry > CALLBACK
+    if first == 0 and is_one_call and <double>count * plan.work < WORK_BETWEEN_LOOKS:
+        return repeat_call(at + 1, frame, plan, count)
     if first == 0:
         return repeat(at + 1, at + 1 + at.span, frame, plan, count)
     advance(frame.slots, plan, first)

@@ -84,10 +84,21 @@ class Signature:
         self.moves_words = any(each.type == "word" for each in self.operands)  # any dtype will do, by its width
         # precision -> (which inputs are single numbers, a bit each) -> the address of the adapter
         self.entries: dict[np.dtype | None, dict[int, int]] = {}
-        for (dtype, mask), address in zip(description["entries"], addresses):
-            self.entries.setdefault(np.dtype(dtype) if dtype else None, {})[mask] = address
+        self.unrolled: list[str] = description.get("unrolled", [])  # dimensions with an adapter for each small value
+        self._unrolled_entries: dict[tuple[Any, ...], int] = {}
+        for (dtype, case), address in zip(description["entries"], addresses):
+            special = np.dtype(dtype) if dtype else None
+            if isinstance(case, int):
+                self.entries.setdefault(special, {})[case] = address
+            else:
+                self._unrolled_entries[special, *case] = address
         # The inputs that have a loop for a single number. The last mask is for when all are, and is no loop.
         self.scalar_inputs = reduce(or_, sorted(next(iter(self.entries.values())))[:-1], 0)
+
+    def entry(self, special: np.dtype | None, mask: int, dims: Mapping[str, int]) -> int:
+        """The address of the fastest adapter for a call."""
+        case = special, *[dims[name] for name in self.unrolled]
+        return self._unrolled_entries.get(case) or self.entries[special][mask]
 
     def specialise(self, dtypes: Sequence[np.dtype], otherwise: np.dtype | None = None) -> np.dtype | None:
         """The precision to run at, given the inputs' dtypes; `otherwise` serves if only an output is fused."""

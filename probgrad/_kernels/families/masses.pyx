@@ -28,7 +28,9 @@ cdef inline void category(real y, int64_t count, int64_t* index, boolean* inside
     index[0], inside[0], outside[0] = <int64_t>(y if known else <real>0), known, _impossible(y)
 
 
-cdef inline void bernoulli_logit_jointly(real y, real logit, real* value, real* slope) noexcept nogil:
+cdef inline void bernoulli_logit_jointly(
+    real y, real logit, real* value, real* slope
+) noexcept nogil:  # scalars: logit
     cdef bint inside = (y == 0) | (y == 1)
     cdef real sign = y + y - <real>1
     cdef real margin = sign * logit, tail = exp_of_negative(-fabs(logit))
@@ -36,13 +38,13 @@ cdef inline void bernoulli_logit_jointly(real y, real logit, real* value, real* 
     slope[0] = sign * (<real>1 if margin < 0 else tail) / (<real>1 + tail) if inside else <real>0
 
 
-cdef inline real bernoulli_logit(real y, real logit) noexcept nogil:
+cdef inline real bernoulli_logit(real y, real logit) noexcept nogil:  # scalars: logit
     cdef real out[2]
     bernoulli_logit_jointly(y, logit, &out[0], &out[1])
     return out[0]
 
 
-cdef inline real bernoulli_logit_by_logit(real y, real logit) noexcept nogil:
+cdef inline real bernoulli_logit_by_logit(real y, real logit) noexcept nogil:  # scalars: logit
     cdef real out[2]
     bernoulli_logit_jointly(y, logit, &out[0], &out[1])
     return out[1]

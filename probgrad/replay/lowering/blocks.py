@@ -1,35 +1,19 @@
-"""Turning each run of calls on a few numbers into one `Block` of multiply-adds.
+"""Turning each run of calls on a few numbers into one `Block`, since a call costs as much as several of its rows."""
 
-A call costs as much as several multiply-adds, and much of the arithmetic in a small loop's body can be written as
-them, exactly: a + b is a * 1 + b, and a * b is a * b + -0.0. A block of nothing else needs no dispatch at all.
-"""
-
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import groupby
+from itertools import chain, groupby
 
-import numpy as np
+from probgrad.autograd.kinds import FLOAT64
+from probgrad.ops.products import NEITHER, RIGHT
+from probgrad.replay.lowering.tiny import AS_MULTIPLY_ADD, ZERO
+from probgrad.replay.program.instructions import MOST_ROWS, Block, Call, Instruction, Loop, Row
+from probgrad.replay.program.layout import Ref, Rounds
 
-from probgrad.ops.products import LEFT, RIGHT
-from probgrad.replay.program.instructions import Block, Call, Instruction, Loop, MultiplyAdd
-from probgrad.replay.program.layout import Ref, Rounds, Storage, external
-
-_MOST_PER_CALL = 4  # multiply-adds that take no longer than a call
-_MOST_PER_PRODUCT = 16  # a matrix product's call costs more
+_MOST_PER_CALL = 4  # rows that take no longer than a call
 _MOST_UNROLLED = 32  # from one loop
-
-_FLOAT64 = np.dtype(np.float64)
-_ONE, _MINUS_ONE, _ZERO = (external(Storage.CONSTANT, (), (), _FLOAT64, np.array(each)) for each in (1.0, -1.0, -0.0))
-
-_ELEMENTWISE: dict[str, Callable[..., MultiplyAdd]] = {
-    "add": lambda a, b, out: MultiplyAdd(a, _ONE, b, out),
-    "subtract": lambda a, b, out: MultiplyAdd(b, _MINUS_ONE, a, out),
-    "negative": lambda a, out: MultiplyAdd(a, _MINUS_ONE, _ZERO, out),
-    "multiply": lambda a, b, out: MultiplyAdd(a, b, _ZERO, out),
-    "multiply_add": MultiplyAdd,
-    "chain": lambda g, slope, out: MultiplyAdd(g, slope, _ZERO, out, absorbs=True),
-    "chain_add": lambda g, slope, c, out: MultiplyAdd(g, slope, c, out, absorbs=True),
-}
+_OF_LAST = ("absolute", "sqrt", "exp", "log")  # operations on the result of the row before
+_AS_THEY_ARE = ("copy", "divide", *_OF_LAST)  # kernels with an operation of the same name
 
 
 def with_blocks(code: Sequence[Instruction]) -> list[Instruction]:
@@ -38,66 +22,85 @@ def with_blocks(code: Sequence[Instruction]) -> list[Instruction]:
     for fits, group in groupby(((each, _expanded(each)) for each in code), key=lambda pair: pair[1] is not None):
         run, expansions = zip(*group)
         if fits and (len(run) > 1 or isinstance(run[0], Loop)):
-            result.append(Block(tuple(row for rows in expansions for row in rows)))
+            result += _blocks(list(chain(*expansions)))
         else:
             result += [replace(each, body=with_blocks(each.body)) if isinstance(each, Loop) else each for each in run]
     return result
 
 
-def _expanded(instruction: Instruction) -> list[MultiplyAdd] | None:
-    """The instruction as multiply-adds, or None if it is of another kind or would take too many."""
+def _blocks(rows: Sequence[Row]) -> list[Block]:
+    size = MOST_ROWS // 2  # each may need a copy before it
+    return [Block(tuple(_linked(rows[start : start + size]))) for start in range(0, len(rows), size)]
+
+
+def _linked(rows: Sequence[Row]) -> Iterator[Row]:
+    """The rows, each taking the result of the one before from a register where it can."""
+    last = None
+    for a, b, c, out, operation in rows:
+        if operation in _OF_LAST:
+            if a != last:
+                yield Row(a, ZERO, ZERO, out, "copy")
+            a = ZERO
+        elif operation == "multiply_add" and last in (a, b):
+            a, b, operation = ZERO, b if a == last else a, "multiply_last_add"
+        elif operation == "multiply_add" and last == c:
+            c, operation = ZERO, "multiply_add_last"
+        yield Row(a, b, c, out, operation)
+        last = out
+
+
+def _expanded(instruction: Instruction) -> list[Row] | None:
+    """The instruction as rows, or None if it is of another kind or would take too many."""
     if isinstance(instruction, Loop):
         return _unrolled(instruction)
-    if not isinstance(instruction, Call) or any(ref.dtype != _FLOAT64 for ref in instruction.operands):
+    if not isinstance(instruction, Call):
         return None
     name, operands, dims = instruction.name, instruction.operands, instruction.dims
-    if name == "product":
-        return _product(operands, **dims)
-    if not 0 < dims.get("n", 0) <= _MOST_PER_CALL:
+    count = dims.get("m", 1) * dims.get("k", 1) * dims.get("n", 0)
+    if not 0 < count <= _MOST_PER_CALL or any(ref.dtype != FLOAT64 for ref in operands):
         return None
-    positions = range(dims["n"])
-    if name in _ELEMENTWISE:
-        steps = [0 if instruction.mask >> k & 1 else 1 for k in range(len(operands))]
-        return [_ELEMENTWISE[name](*(_entry(ref, i * step) for ref, step in zip(operands, steps))) for i in positions]
-    if name == "copy":
-        (source, target), source_step, target_step = operands, dims["source_step"], dims["target_step"]
-        pairs = [(_entry(source, i * source_step), _entry(target, i * target_step)) for i in positions]
-        return [MultiplyAdd(a, _ONE, _ZERO, b) for a, b in pairs]
-    if name == "sum":
-        return _total([(_entry(operands[0], i), _ONE) for i in positions], operands[1], False)
-    if name in ("sum_of_products", "sum_of_chains"):
-        pairs = [(_entry(operands[0], i), _entry(operands[1], i)) for i in positions]
-        return _total(pairs, operands[2], name == "sum_of_chains")
-    return None
+    if name == "contract":
+        return _contraction(*operands, gradient=dims["gradient"])
+    if name == "multiply_add_rows":
+        return [_row("chain_add" if dims["absorbs"] else "multiply_add", *at) for at in zip(*map(_entries, operands))]
+    if name not in AS_MULTIPLY_ADD and name not in _AS_THEY_ARE:
+        return None
+    steps = [0 if instruction.mask >> k & 1 else 1 for k in range(len(operands))]
+    steps = [dims["source_step"], dims["target_step"]] if name == "copy" else steps
+    return [_row(name, *(_entry(ref, i * step) for ref, step in zip(operands, steps))) for i in range(count)]
+
+
+def _row(kernel: str, *operands: Ref) -> Row:
+    *inputs, out = operands
+    if kernel in _AS_THEY_ARE:
+        return Row(inputs[0], (*inputs, ZERO)[1], ZERO, out, kernel)
+    a, b, c, absorbs = AS_MULTIPLY_ADD[kernel](*inputs)
+    return Row(a, b, c, out, "chain_add" if absorbs else "multiply_add")
 
 
 def _entry(ref: Ref, position: int) -> Ref:
-    return Ref(ref.buffer, ref.offset + position * _FLOAT64.itemsize, (), (), _FLOAT64, ref.steps)
+    return Ref(ref.buffer, ref.offset + position * FLOAT64.itemsize, (), (), FLOAT64, ref.steps)
 
 
-def _total(pairs: Sequence[tuple[Ref, Ref]], out: Ref, absorbs: bool) -> list[MultiplyAdd]:
-    out = _entry(out, 0)
-    return [MultiplyAdd(a, b, out if k else _ZERO, out, absorbs) for k, (a, b) in enumerate(pairs)]
+def _entries(ref: Ref) -> list[Ref]:
+    positions = [0]
+    for size, stride in zip(ref.shape, ref.strides):
+        positions = [at + i * stride // FLOAT64.itemsize for at in positions for i in range(size)]
+    return [_entry(ref, at) for at in positions]
 
 
-def _product(
-    operands: Sequence[Ref], m: int, k: int, n: int, transpose_a: int, transpose_b: int, gradient: int
-) -> list[MultiplyAdd] | None:
-    if not 0 < m * k * n <= _MOST_PER_PRODUCT:
-        return None
-    (a, b, c), rows = operands, []
-    for i, j in np.ndindex(m, n):
-        lefts = [_entry(a, p * m + i if transpose_a else i * k + p) for p in range(k)]
-        rights = [_entry(b, j * k + p if transpose_b else p * n + j) for p in range(k)]
-        pairs = zip(rights, lefts) if gradient == RIGHT else zip(lefts, rights)
-        rows += _total(list(pairs), _entry(c, i * n + j), gradient in (LEFT, RIGHT))
-    return rows
+def _contraction(a: Ref, b: Ref, out: Ref, gradient: int) -> list[Row]:
+    factors = [_entries(ref.transpose((0, 2, 1))) for ref in (a, b)]
+    pairs = zip(*(factors[::-1] if gradient == RIGHT else factors))
+    operation = "multiply_add" if gradient == NEITHER else "chain_add"
+    terms = range(a.shape[1])
+    return [Row(*next(pairs), total if k else ZERO, total, operation) for total in _entries(out) for k in terms]
 
 
-def _unrolled(loop: Loop) -> list[MultiplyAdd] | None:
+def _unrolled(loop: Loop) -> list[Row] | None:
     if loop.may_end_early or not loop.count or not 0 < loop.count * len(loop.body) <= _MOST_UNROLLED:
         return None
-    body: list[MultiplyAdd] = []
+    body: list[Row] = []
     for instruction in loop.body:
         if (rows := _expanded(instruction)) is None:
             return None
@@ -105,7 +108,7 @@ def _unrolled(loop: Loop) -> list[MultiplyAdd] | None:
     if loop.count * len(body) > _MOST_UNROLLED:
         return None
     return [
-        MultiplyAdd._make([*(_in_round(ref, loop.rounds, number) for ref in row[:4]), row.absorbs])
+        Row._make([*(_in_round(ref, loop.rounds, number) for ref in row[:4]), row.operation])
         for number in range(loop.count)
         for row in body
     ]

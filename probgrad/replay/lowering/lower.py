@@ -18,6 +18,7 @@ from probgrad.replay.lowering.blocks import with_blocks
 from probgrad.replay.lowering.emit import Emitter
 from probgrad.replay.lowering.lower_ops import places
 from probgrad.replay.lowering.lower_regions import lower_region
+from probgrad.replay.lowering.tiny import lower_tiny
 from probgrad.replay.passes.pipeline import optimise
 from probgrad.replay.program.instructions import Program
 from probgrad.replay.program.layout import SHORT_RUN, Ref, Storage, dense_strides, external
@@ -165,5 +166,7 @@ class Scope:
         homes = [self.homes.get(value) for value in node.outputs]
         if node.region is not None:
             return lower_region(self, node, inputs, homes)
+        if len(homes) == 1 and (out := lower_tiny(self.e, node, inputs, homes[0])):
+            return [out]
         rule = lower_ops.view if isinstance(node.op, View) else lower_ops.rule_for(node.op)
         return rule(self.e, node, inputs, homes)

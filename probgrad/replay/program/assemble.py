@@ -3,25 +3,36 @@
 import bisect
 import sys
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from probgrad._kernels import block_entry
+from probgrad._kernels import blocks
 from probgrad._kernels.executor import ALL_ROUNDS, CALLBACK, EXIT, FIRST_ROUNDS, LAST_ROUNDS, LOOP, SCRATCH
-from probgrad.replay.program.instructions import Block, Callback, Exit, Instruction, Loop, Program, walk, work
+from probgrad.replay.program.instructions import Block, Call, Callback, Exit, Instruction, Loop, Program, walk, work
 from probgrad.replay.program.layout import Buffer, Ref, Rounds, Storage
 
 ALIGNMENT = 64
 _PAGE = 4096
+_WORTH_REUSING = 1024  # bytes
+
+Listing = Sequence[tuple[Instruction, tuple[Loop, ...]]]
 
 
-def _lifetimes(program: Program) -> tuple[dict[Buffer, tuple[float, float]], set[Buffer]]:
-    """The first and last instruction that need each work buffer, counting through the prologue and then the body.
+class _Life(NamedTuple):
+    """The first and last instruction that need a work buffer, counting through the prologue and then the body."""
 
-    Also, which buffers live within one round of a parallel loop, so that each thread needs its own.
-    """
-    listing = list(walk([*program.prologue, *program.body]))
+    first: float
+    last: float
+    loops: tuple[Loop, ...] = ()  # it lives within one round of each of these
+
+    @property
+    def is_private(self) -> bool:
+        """Whether each thread needs its own."""
+        return any(loop.parallel for loop in self.loops)
+
+
+def _lives(program: Program, listing: Listing) -> dict[Buffer, _Life]:
     boundary = len(list(walk(program.prologue)))
     spans: dict[Any, list[int]] = {}
     uses: dict[Buffer, list[tuple[int, tuple[Loop, ...]]]] = {}
@@ -36,24 +47,38 @@ def _lifetimes(program: Program) -> tuple[dict[Buffer, tuple[float, float]], set
                 if depth is not None:
                     uses[buffer].append((position, loops[:depth]))
 
-    lifetimes: dict[Buffer, tuple[float, float]] = {}
-    private = set()
+    lives: dict[Buffer, _Life] = {}
     for buffer, places in uses.items():
         shared = 0  # how many loops enclose every use
         while all(len(loops) > shared and loops[shared] is places[0][1][shared] for _, loops in places):
             shared += 1
-        if any(loop.parallel for loop in places[0][1][:shared]):
-            private.add(buffer)
         reach = [p for position, loops in places for p in (spans[loops[shared]] if loops[shared:] else [position])]
         first, last = min(reach), max(reach)
-        lifetimes[buffer] = first, np.inf if first < boundary <= last else last
-    for ref in (*program.state, *program.feeds):
-        lifetimes[ref.buffer] = -1, np.inf
+        lives[buffer] = _Life(first, np.inf if first < boundary <= last else last, places[0][1][:shared])
+    # The caller fills or reads these, so all threads share them even if only a parallel loop uses them.
     for ref in program.results:
         if ref.buffer.storage is Storage.WORK:
-            lifetimes[ref.buffer] = lifetimes.get(ref.buffer, (-1, 0))[0], np.inf
-    # The caller fills or reads these, so all threads share them even if only a parallel loop uses them.
-    return lifetimes, private - {ref.buffer for ref in (*program.state, *program.feeds, *program.results)}
+            lives[ref.buffer] = _Life(lives[ref.buffer].first if ref.buffer in lives else -1, np.inf)
+    return lives | {ref.buffer: _Life(-1, np.inf) for ref in (*program.state, *program.feeds)}
+
+
+def _overwritten(listing: Listing, lives: dict[Buffer, _Life]) -> dict[Buffer, Buffer]:
+    """For each new result of an elementwise call, an input that it may replace, which keeps long chains in cache."""
+    replaced: dict[Buffer, Buffer] = {}
+    for position, (call, loops) in enumerate(listing):
+        if not isinstance(call, Call) or not call.signature.elementwise:
+            continue
+        local = {ref.buffer: ref.dtype for ref in call.operands if ref.buffer.high >= _WORTH_REUSING}
+        for ref in call.operands:
+            is_whole = ref.size == call.dims["n"] and ref.buffer.high == ref.size * ref.dtype.itemsize
+            if not (is_whole and ref.buffer in lives and lives[ref.buffer].loops == loops):
+                local.pop(ref.buffer, None)
+        dying = [buffer for buffer in local if lives[buffer].first < position == lives[buffer].last]
+        for new in (buffer for buffer in local if lives[buffer].first == position):
+            if old := next((buffer for buffer in dying if local[buffer] == local[new]), None):
+                replaced[new] = old
+                dying.remove(old)
+    return replaced
 
 
 def _allocate(lifetimes: dict[Buffer, tuple[float, float]]) -> tuple[dict[Buffer, int], int]:
@@ -83,13 +108,9 @@ class Assembly:
 
     def __init__(self, program: Program) -> None:
         self.program = program
-        lifetimes, self._private = _lifetimes(program)
-        self._offsets, self.arena_bytes = _allocate(
-            {b: span for b, span in lifetimes.items() if b not in self._private}
-        )
-        offsets, self.scratch_bytes = _allocate({b: span for b, span in lifetimes.items() if b in self._private})
-        self._offsets |= offsets
-        refs = [ref for each, _ in walk([*program.prologue, *program.body]) for ref in each.operands]
+        listing = list(walk([*program.prologue, *program.body]))
+        self._place_buffers(listing)
+        refs = [ref for each, _ in listing for ref in each.operands]
         buffers = dict.fromkeys(ref.buffer for ref in (*refs, *program.results))
         constants = [buffer for buffer in buffers if buffer.storage is Storage.CONSTANT]
         generator = next((buffer for buffer in buffers if buffer.storage is Storage.GENERATOR), None)
@@ -112,6 +133,19 @@ class Assembly:
         self.result_slots = [self._slot(ref) for ref in program.results]
         self.state_offsets = [self._offsets[ref.buffer] for ref in program.state]
         self.code, self.dims, self.homes = (np.array(each, np.intp) for each in (self._rows, self._dims, self._homes))
+
+    def _place_buffers(self, listing: Listing) -> None:
+        lives = _lives(self.program, listing)
+        self._private = {buffer for buffer, life in lives.items() if life.is_private}
+        replaced = _overwritten(listing, lives)
+        spans = {buffer: (life.first, life.last) for buffer, life in lives.items()}
+        for new, old in reversed(replaced.items()):
+            spans[old] = spans[old][0], spans.pop(new)[1]
+        shared, self.arena_bytes = _allocate({b: span for b, span in spans.items() if b not in self._private})
+        private, self.scratch_bytes = _allocate({b: span for b, span in spans.items() if b in self._private})
+        self._offsets = shared | private
+        for new, old in replaced.items():
+            self._offsets[new] = self._offsets[old]
 
     def _slot(self, ref: Ref) -> int:
         slot = len(self._homes)
@@ -141,7 +175,11 @@ class Assembly:
                 )
                 dims = [most, which, instruction.parallel, max(work(instruction.body), 1), len(moving) // 2, *moving]
             elif isinstance(instruction, Block):
-                row[0], dims = block_entry(), [len(instruction.rows), *(each.absorbs for each in instruction.rows)]
+                addresses = blocks().OPERATIONS
+                row[0], dims = (
+                    blocks().START,
+                    [*(addresses[each.operation] for each in instruction.rows), blocks().STOP],
+                )
             elif isinstance(instruction, Exit):
                 row[0], dims = EXIT, [instruction.when]
             elif isinstance(instruction, Callback):
@@ -150,7 +188,7 @@ class Assembly:
                 count = instruction.input_count
                 self.callbacks.append((instruction.function, kinds[:count], kinds[count:]))
             else:
-                row[0] = instruction.signature.entries[instruction.special][instruction.mask]
+                row[0] = instruction.signature.entry(instruction.special, instruction.mask, instruction.dims)
                 dims = [instruction.dims[name] for name in instruction.signature.dims]
             row[2] = len(self._dims)
             self._dims += dims

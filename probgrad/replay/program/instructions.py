@@ -10,10 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from probgrad._kernels import blocks
 from probgrad._kernels.signature import Operand, Signature, evaluate
 from probgrad.replay.program.layout import Buffer, Ref, Rounds, Storage, dense_strides, extent
 
 CALL_WORK = 16  # what making a call is worth, in elements read
+MOST_ROWS = 512  # in a block. Each calls the next, which takes stack in a build that is not optimised
 _CALLBACK_WORK = 20_000
 _GUESSED_ROUNDS = 8  # of a loop whose length is known only when it runs
 
@@ -51,21 +53,21 @@ class Callback:
         return [position >= self.input_count for position in range(len(self.operands))]
 
 
-class MultiplyAdd(NamedTuple):
-    """out = a * b + c, on single float64 numbers. If it `absorbs`, an `a` of zero gives `c` whatever `b` is."""
+class Row(NamedTuple):
+    """One of the operations of blocks.pyx, on single float64 numbers."""
 
     a: Ref
     b: Ref
     c: Ref
     out: Ref
-    absorbs: bool = False
+    operation: str
 
 
 @dataclass(frozen=True, eq=False)
 class Block:
-    """Multiply-adds that one call does in order."""
+    """Rows that one call does in order."""
 
-    rows: tuple[MultiplyAdd, ...]
+    rows: tuple[Row, ...]
     name = "block"
 
     @cached_property
@@ -200,6 +202,10 @@ def _extents(instruction: Instruction) -> list[tuple[int, int]]:
     if isinstance(instruction, Block):
         if any(ref.dtype != np.float64 or ref.buffer.storage is Storage.GENERATOR for ref in instruction.operands):
             raise InvalidProgram("a block works on float64 alone")
+        if len(instruction.rows) > MOST_ROWS or any(
+            row.operation not in blocks().OPERATIONS for row in instruction.rows
+        ):
+            raise InvalidProgram("a block has too many rows, or an operation that does not exist")
         return [(0, 8)] * len(instruction.operands)
     if not isinstance(instruction, Call):
         return [_dense_extent(ref) for ref in instruction.operands]
@@ -286,7 +292,7 @@ def _line(instruction: Instruction, describe: Callable[[Ref], str]) -> str:
         return f"exit {'if' if instruction.when else 'unless'} {describe(instruction.operands[0])}"
     if isinstance(instruction, Block):
         count, results = len(instruction.rows), ", ".join(describe(row.out) for row in instruction.rows[-3:])
-        return f"{'..., ' * (count > 3)}{results} = block({count} multiply-adds)"
+        return f"{'..., ' * (count > 3)}{results} = block({count} operations)"
     sides: tuple[list[str], list[str]] = [], []
     for ref, written in zip(instruction.operands, instruction.written()):
         sides[written and ref.buffer.storage is Storage.WORK].append(describe(ref))

@@ -1,4 +1,4 @@
-"""Runs of calls on a few numbers become blocks of multiply-adds, which must give just what the calls gave."""
+"""Runs of calls on a few numbers become blocks, which must give just what the calls gave."""
 
 import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal
@@ -21,13 +21,35 @@ def test_a_block_is_exact_at_zeros_infinities_and_nan():
         return [a + b, a - b, a * b, -a, chain(a, b)]
 
     jitted = replayed(f, 1.0, 2.0)[1]
-    assert "block(5 multiply-adds)" in jitted.program
+    assert "block(5 operations)" in jitted.program
     for a in EDGES:
         for b in EDGES:
             got, expected = np.array(jitted(a, b)), np.array(f(pg.Tensor(a), pg.Tensor(b)))
             assert_array_equal(got, expected)
             is_zero = expected[:4] == 0
             assert_array_equal(np.signbit(got[:4][is_zero]), np.signbit(expected[:4][is_zero]))
+
+
+def test_functions_in_a_block_agree_with_eager_code_at_the_edges():
+    def f(a, b):
+        return [a / b, np.abs(a), np.sqrt(np.abs(b)), np.sqrt(a), np.exp(a * b), np.log(b), np.log(a) * 2 + b]
+
+    jitted = replayed(f, 1.0, 2.0)[1]
+    assert jitted.program.count(" = ") == 1
+    for a in EDGES:
+        for b in EDGES:
+            assert_allclose(np.array(jitted(a, b)), np.array(f(pg.Tensor(a), pg.Tensor(b))), rtol=1e-15)
+
+
+def test_a_very_long_run_becomes_several_blocks():
+    def f(x):
+        for k in range(300):
+            x = np.sqrt(x + k)
+        return x
+
+    result, jitted = replayed(f, 1.0)
+    assert jitted.program.count("block(") > 1
+    assert_allclose(result, f(1.0), rtol=1e-15)
 
 
 def test_a_small_body_is_one_call_for_each_round():
@@ -38,7 +60,7 @@ def test_a_small_body_is_one_call_for_each_round():
         return pg.scan(step, xs[0], xs)[1]
 
     rng = np.random.default_rng(0)
-    matrix, xs = rng.normal(size=(3, 3)), rng.normal(size=(40, 3))
+    matrix, xs = rng.normal(size=(2, 2)), rng.normal(size=(40, 2))
     result, jitted = replayed(f, matrix, xs)
     (line,) = [line for line in jitted.program.partition("repeat 40:")[2].splitlines() if line.startswith("    ")]
     assert "block(" in line

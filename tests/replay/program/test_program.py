@@ -57,12 +57,12 @@ def test_a_loop_that_walks_out_of_its_buffer_is_refused():
 
 
 def test_the_listing_shows_each_instruction():
-    listing = str(compiled(lambda x, y: np.exp(x) * 2.0 + y, np.ones(3), 1.0))
-    assert listing.splitlines()[1:4] == ["prologue:", "  t2[3] = exp(a0[3])", "  t3[3] = multiply_add(t2[3], 2, a1)"]
+    listing = str(compiled(lambda x, y: np.exp(x) * 2.0 + y, np.ones(5), 1.0))
+    assert listing.splitlines()[1:4] == ["prologue:", "  t2[5] = exp(a0[5])", "  t3[5] = multiply_add(t2[5], 2, a1)"]
 
 
 def test_duplicates_merge_constants_fold_and_dead_code_goes():
-    assert kernels(lambda x: (np.log(x), np.exp(x) - np.exp(x * np.sqrt(pg.Tensor(1.0))))[1], 2.0) == [
+    assert kernels(lambda x: (np.log(x), np.exp(x) - np.exp(x * np.sqrt(pg.Tensor(1.0))))[1], np.ones(5)) == [
         "exp",
         "subtract",
     ]
