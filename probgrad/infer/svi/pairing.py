@@ -6,13 +6,14 @@ from contextvars import ContextVar
 from typing import Any
 
 from probgrad.distributions import Delta, core_of
+from probgrad.infer.keywords import unwrapped
 from probgrad.infer.svi.baselines import read_baseline
 from probgrad.inputs import Arguments
 from probgrad.model.enumeration import Enumeration, is_enumerated
 from probgrad.model.handlers import Model, Trace, replay, trace
 from probgrad.model.observations import ShapeError
 from probgrad.model.primitives import is_determined
-from probgrad.model.site import Handler, Site
+from probgrad.model.site import Site
 
 # Set by an objective that needs each latent at its own site of the guide. Otherwise a guide may draw many at once.
 SITE_BY_SITE: ContextVar[bool] = ContextVar("probgrad.site_by_site", default=False)
@@ -30,8 +31,7 @@ class LearningGuide:
 
 def learning_guide(guide: Model) -> LearningGuide | None:
     """The guide itself, or the one inside any handlers, if it is a `LearningGuide`."""
-    while isinstance(guide, Handler) and guide.fn is not None:
-        guide = guide.fn
+    guide = unwrapped(guide)
     return guide if isinstance(guide, LearningGuide) else None
 
 

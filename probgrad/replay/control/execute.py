@@ -35,14 +35,14 @@ def _execute(*arrays: np.ndarray, region: ControlFlow) -> tuple[np.ndarray, ...]
     if SHAPES_ONLY.get() and region.effect is not None:  # on made-up values it could fail, or never end
         return tuple(np.zeros(*kind) for kind in region.output_kinds())
     machine = _machine(region, tuple((array.shape, array.dtype) for array in arrays), current_variant())
-    status, results = machine.once(
+    status, (_, _, results) = machine.once(
         [np.require(array, requirements=["C", "A"]) for array in arrays], current_generator()
     )
     if status == Status.TOO_MANY_ROUNDS:
         raise RuntimeError(_TOO_MANY_ROUNDS)
     if status != Status.OK:
         raise RegionFailure("a check failed inside a loop or a branch")
-    return tuple(results)
+    return tuple(rows[0, ...] for rows in results)
 
 
 REGION_OPS = {

@@ -154,7 +154,7 @@ class Scope:
         for node in reversed(self.graph.nodes):
             if node.op in (pack_op, concatenate_op) and not self._in_prologue(node):
                 (whole,) = node.outputs
-                home = self.homes.setdefault(whole, self.e.new(whole.shape, whole.dtype))
+                home = self.homes.setdefault(whole, lower_ops.new_whole(self.e, node))
                 for part, place in zip(node.inputs, places(node, home)):
                     self.want(part, place)
         for node in self.graph.nodes:

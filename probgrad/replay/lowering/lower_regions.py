@@ -9,7 +9,8 @@ from probgrad.autograd.kinds import ArrayKernel
 from probgrad.autograd.primitives import reshape_op
 from probgrad.replay.ir.graph import Graph, Node, Value
 from probgrad.replay.ir.regions import Branches, Loop, Tiles, While
-from probgrad.replay.lowering.lower_ops import Homes, put, reduce, works_by_columns
+from probgrad.replay.lowering.lower_ops import Homes, put, works_by_columns
+from probgrad.replay.lowering.lower_reductions import reduce
 from probgrad.replay.passes.pipeline import optimise
 from probgrad.replay.program.layout import Ref, Rounds, innermost, run_axis
 

@@ -52,8 +52,7 @@ def profile(program: Program, arguments: Sequence[np.ndarray], state: Sequence[n
     samples: list[np.ndarray] = []
     count, deadline = 1, time.perf_counter() + _SECONDS
     while len(samples) < 5 or time.perf_counter() < deadline:
-        for slot, array in zip(workspace.state, [*state, 0.0]):
-            slot[...] = array
+        workspace.load([*state, 0.0])
         results = [np.empty((count, *ref.shape), ref.dtype) for ref in program.results]
         completed, _ = workspace.run(count, (), results)
         samples.append(1e6 * workspace.state[-1] / max(completed, 1))

@@ -7,7 +7,7 @@ import numpy as np
 from probgrad._kernels import kernel
 from probgrad.autograd.kinds import FLOAT64, Elementwise
 from probgrad.autograd.primitives import Reduction
-from probgrad.ops.products import LEFT, NEITHER, RIGHT, matmul_op
+from probgrad.ops.products import BOTH, LEFT, NEITHER, matmul_op, other_side
 from probgrad.replay.ir.graph import Node
 from probgrad.replay.lowering.emit import Emitter
 from probgrad.replay.passes.fuse import SumOfProducts
@@ -36,8 +36,8 @@ def lower_tiny(e: Emitter, node: Node, inputs: Sequence[Ref], home: Ref | None) 
     if not all(v.dtype == FLOAT64 and all(0 < n <= _LONGEST for n in v.shape) for v in (*node.inputs, *node.outputs)):
         return None
     shape, name = node.outputs[0].shape, node.op.name
-    if node.op is matmul_op and len(shape) == 2:
-        return _product(e, *inputs, node.params.get("gradient", NEITHER), home or e.new(shape, FLOAT64))
+    if node.op is matmul_op and len(shape) == 2 and (gradient := node.params.get("gradient", NEITHER)) != BOTH:
+        return _product(e, inputs[0], inputs[1], gradient, home or e.new(shape, FLOAT64))
     if isinstance(node.op, Elementwise) and name in AS_MULTIPLY_ADD and 0 < len(axes := _long_axes(shape)) <= 2:
         *operands, absorbs = AS_MULTIPLY_ADD[name](*inputs)
         a, b, c = (_matrix(ref.broadcast(shape), axes) for ref in operands)
@@ -91,7 +91,7 @@ def _contract(e: Emitter, a: Ref, b: Ref, gradient: int, out: Ref) -> Ref:
     shape = np.broadcast_shapes(a.shape, b.shape, (1, 1, 1))
     a, b = a.broadcast(shape), b.broadcast(shape)
     if _steps(a)[2] not in (0, 1) or not b.strides[2]:  # the kernel is quickest with the stranger layout in b
-        a, b, gradient = b, a, _other_side(gradient)
+        a, b, gradient = b, a, other_side(gradient)
     names = "m", "k", "n", "a_row", "a_term", "a_step", "b_row", "b_term", "b_step", "gradient"
     e.call(_CONTRACT, (a, b, out), dict(zip(names, (*shape, *_steps(a), *_steps(b), gradient))))
     return out
@@ -99,7 +99,7 @@ def _contract(e: Emitter, a: Ref, b: Ref, gradient: int, out: Ref) -> Ref:
 
 def _product(e: Emitter, a: Ref, b: Ref, gradient: int, out: Ref) -> Ref:
     if b.shape[1] == 1 < a.shape[0]:  # a column is made as a row
-        a, b, gradient = b.transpose((1, 0)), a.transpose((1, 0)), _other_side(gradient)
+        a, b, gradient = b.transpose((1, 0)), a.transpose((1, 0)), other_side(gradient)
     if e.is_loop_invariant(b):
         b = e.dense(b)
     return _contract(e, _with_axis(a, 2), b, gradient, out)
@@ -115,7 +115,3 @@ def _sum(e: Emitter, a: Ref, b: Ref, axes: Sequence[int], gradient: int, out: Re
         return _contract(e, a, b, gradient, out)
     columns = _contract(e, a, b, gradient, e.new(a.shape[1:], FLOAT64))
     return _contract(e, _with_axis(columns, 1), ONE, NEITHER, out)
-
-
-def _other_side(gradient: int) -> int:
-    return {LEFT: RIGHT, RIGHT: LEFT}.get(gradient, NEITHER)

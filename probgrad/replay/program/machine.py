@@ -68,12 +68,19 @@ class Machine:
         except IndexError:
             return Workspace(self.assembly)
 
-    def once(self, arguments: Arrays, generator: np.random.Generator) -> tuple[int, list[np.ndarray]]:
-        """One round of a program whose arguments are all varying, and which has no state: its status and results."""
-        results = [np.empty((1, *ref.shape), ref.dtype) for ref in self.program.results]
-        with self.workspaces(1, arguments, generator) as prepared:
-            status = Status.INVALID if prepared is None else prepared[0].run(1, (), results, threaded=True)[1]
-        return status, [rows[0, ...] for rows in results]
+    def once(self, arguments: Arrays, generator: np.random.Generator, state: Arrays = ()) -> tuple[int, Slice]:
+        """One round, with the least ado, and its status. After a failure the caller must put back the draws."""
+        follow_limit()
+        workspace = self._idle_workspace()
+        try:
+            if not workspace.prepare(arguments, generator, self._prologue_once):
+                return Status.INVALID, Slice(0, [], [])
+            workspace.load(state)
+            status, results = workspace.run_once()
+            return status, Slice(1, [slot.copy() for slot in workspace.state], results)
+        finally:
+            workspace.release()
+            self._idle.append(workspace)
 
     def run(
         self,
@@ -121,8 +128,7 @@ class _Batch:
         start = Bookmark(generator) if workspace.assembly.draws else None
         count = self.count
         while True:
-            for slot, array in zip(workspace.state, state):
-                slot[...] = array
+            workspace.load(state)
             try:
                 completed, status = self._run(workspace, 0, count, threaded=True)
             except BaseException:  # Ctrl-C: the caller keeps the state from before this slice, so the draws go back too

@@ -79,6 +79,16 @@ class Workspace:
     def release(self) -> None:
         self._borrowed = None
 
+    def load(self, state: Sequence[np.ndarray | float]) -> None:
+        for slot, array in zip(self.state, state):
+            slot[...] = array
+
+    def run_once(self) -> tuple[int, list[np.ndarray]]:
+        """One round of a program with no feeds: its status, and a row of each result."""
+        assembly, results = self.assembly, [np.empty((1, *ref.shape), ref.dtype) for ref in self.program.results]
+        streams = [*zip(assembly.result_slots, results)]
+        return self._execute(assembly.body_start, assembly.body_stop, True, results=streams)[1], results
+
     def run(
         self,
         count: int,
@@ -93,8 +103,6 @@ class Workspace:
         and the run goes on. `threaded` lets the program's parallel loops use the pool of threads.
         """
         assembly, program = self.assembly, self.program
-        if self._borrowed is None:
-            raise ValueError("the workspace has not been prepared")
         feeds = [np.ascontiguousarray(feed, ref.dtype) for feed, ref in zip(feeds, program.feeds, strict=True)]
         for rows, ref in zip((*feeds, *results), (*program.feeds, *program.results), strict=True):
             if rows.shape != (count, *ref.shape) or rows.dtype != ref.dtype or not rows.flags.c_contiguous:
@@ -105,7 +113,8 @@ class Workspace:
         return self._execute(assembly.body_start, assembly.body_stop, threaded, count=count, invalid=invalid, **streams)
 
     def _execute(self, start: int, stop: int, threaded: bool, **request: Any) -> tuple[int, int]:
-        assert self._borrowed is not None
+        if self._borrowed is None:
+            raise ValueError("the workspace has not been prepared")
         bits = self._borrowed[1]
         share = self._share if threaded and self.assembly.is_parallel and threads.get_num_threads() > 1 else None
         # Python code may draw too, so with callbacks the generator is not locked; and no recorder must hear them.

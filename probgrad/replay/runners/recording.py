@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from probgrad.autograd.context import current_generator
+from probgrad._kernels import Status
+from probgrad.autograd.context import Bookmark, current_generator
 from probgrad.autograd.tensor import Tensor
 from probgrad.autograd.tree import flatten, unflatten
 from probgrad.inputs import Arguments
@@ -111,6 +112,12 @@ class RecordedStep:
             yield Steps(taken, after, self.nest.fill(results))
 
     def step(self, state: State, given: Given) -> Steps | None:
-        """One step, or None if it fails."""
-        taken = list(self.run(1, state, given))
-        return taken[0] if taken else None
+        """One step; or None if it fails, and then the generator is where it was."""
+        generator, status = self.generator or current_generator(), None
+        start = Bookmark(generator) if self.machine.assembly.draws else None
+        try:
+            status, (taken, after, results) = self.machine.once(given.arrays, generator, state)
+        finally:
+            if start and status != Status.OK:
+                start.rewind()
+        return Steps(taken, after, self.nest.fill(results)) if status == Status.OK else None

@@ -6,7 +6,7 @@ import scipy.special
 from numpy.testing import assert_allclose
 
 import probgrad as pg
-from probgrad.special import log_softmax
+from probgrad import special
 from tests.replay.lowering.test_blocks import replayed
 
 
@@ -16,30 +16,31 @@ def test_short_rows_are_gathered_and_scattered_along_the_long_axis(rows, width, 
     rng = np.random.default_rng(0)
     table, x = (rng.normal(size=(count, width)).astype(dtype) for count in (11, rows))
     group = rng.integers(-11, 11, rows)
-    slope, jitted = replayed(pg.grad(lambda table, x, g: np.sin((table[g] * x).sum(1)).sum()), table, x, group)
+    slope, jitted = replayed(pg.grad(lambda table, x, g: np.sin((np.exp(table[g]) * x).sum(1)).sum()), table, x, group)
     assert "take_columns(" in jitted.program
     assert "scatter_columns(" in jitted.program
     expected = np.zeros(table.shape)
-    np.add.at(expected, group, np.cos((table[group] * x).sum(1))[:, None] * x)
-    assert_allclose(slope, expected, atol=1e-3 if dtype == "f" else 1e-11)
+    np.add.at(expected, group, np.cos((terms := np.exp(table[group]) * x).sum(1))[:, None] * terms)
+    assert_allclose(slope, expected, atol=1e-2 if dtype == "f" else 1e-11)
     with pytest.raises(IndexError, match="index 11"):
         jitted(table, x, np.full(rows, 11))
 
 
 @pytest.mark.parametrize("dtype", ["f", "d"])
-def test_log_softmax_by_columns_keeps_the_edges_and_the_digits_of_the_plain_kernel(dtype):
+@pytest.mark.parametrize("name", ["softmax", "log_softmax"])
+def test_softmax_by_columns_keeps_the_edges_and_the_digits_of_the_plain_kernel(name, dtype):
     x, g = np.random.default_rng(0).normal(size=(2, 70, 3)).astype(dtype)
     x[:6] = [[0, -40, -50], [2, 2, 2], [-np.inf, 1, 0], [np.nan, 0, 1], [np.inf, 0, 1], [-np.inf] * 3]
     g[0] = [1, 0, 0]
 
     def f(x, g):
-        value, pullback = pg.vjp(lambda x: log_softmax(x, 1), x)
+        value, pullback = pg.vjp(lambda x: getattr(special, name)(x, 1), x)
         return value, pullback(g)[0]
 
     (value, slope), jitted = replayed(f, x, g)
     assert jitted.program.count("_columns(") == 2
     tolerance = 1e-5 if dtype == "f" else 1e-13
-    assert_allclose(value[6:], scipy.special.log_softmax(x[6:], 1), rtol=tolerance)
+    assert_allclose(value[6:], getattr(scipy.special, name)(x[6:], 1), rtol=tolerance)
     for got, expected in zip((value, slope), f(x, g)):
         assert_allclose(got[:6], expected[:6], rtol=tolerance)
         assert_allclose(got[6:], expected[6:], atol=tolerance)

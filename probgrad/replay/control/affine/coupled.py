@@ -16,7 +16,7 @@ from probgrad.autograd.primitives import add, broadcast_to, reshape
 from probgrad.autograd.tensor import Shape, Tensor, wrap
 from probgrad.ops.arithmetic import chain, multiply
 from probgrad.ops.cumulative import coupled_recurrence
-from probgrad.ops.products import LEFT, RIGHT, matmul_op
+from probgrad.ops.products import LEFT, NEITHER, RIGHT, matmul_op
 from probgrad.ops.shape import concatenate, crop, stack
 from probgrad.replay.analysis.linearity import affine_values, destinations, linear_group, origins
 from probgrad.replay.control.affine.forms import OFFSET, Form, apply_to_forms
@@ -170,7 +170,9 @@ class _Forms:
         """The other factor of a matrix product is already the map's matrix, so its entries are used as they lie."""
         left, right = self.of(node.inputs[0])[..., None], self.of(node.inputs[1])[..., None, :, :]
         side, forms, factors = (LEFT, left, right) if node.inputs[0] in self.affine else (RIGHT, right, left)
-        return _summed_over(_scaled(chain if node.params.get("gradient") == side else multiply, forms, factors), -2)
+        return _summed_over(
+            _scaled(chain if node.params.get("gradient", NEITHER) & side else multiply, forms, factors), -2
+        )
 
     def _by_unit_vectors(self, node: Node) -> np.ndarray:
         """Any other linear op, such as indexing: what it makes of each unit vector is a column of its matrix."""
