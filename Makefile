@@ -15,8 +15,10 @@ demo: $(VENV)/.examples
 test: $(VENV)/.test
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q -n auto --dist worksteal
 
-docs: $(VENV)/.built
-	$(BIN)/python docs/make_api.py
+# The manual as a site, in build/docs. Any warning fails it, such as a broken link or a malformed docstring.
+docs: $(VENV)/.docs
+	rm -rf build/docs docs/reference
+	$(BIN)/python -m sphinx --quiet --fail-on-warning docs build/docs
 
 # The tests under AddressSanitizer and UBSan, in a copy of the tree. It needs GCC on Linux.
 sanitize: $(VENV)/.test $(VENV)/.compile
@@ -68,5 +70,5 @@ $(PEERS)/.installed:
 	touch $@
 
 clean:
-	rm -rf $(VENV) $(PEERS) build dist probgrad.egg-info
+	rm -rf $(VENV) $(PEERS) build dist probgrad.egg-info docs/reference
 	find probgrad -name '*.so' -delete

@@ -1,15 +1,14 @@
-"""The code in the README and the manual runs, the links lead somewhere, and the reference is current."""
+"""The code in the README and the manual runs, and the links lead somewhere on a git host."""
 
 import re
 from pathlib import Path
 
 import pytest
 
-from docs import make_api
-
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-FENCED = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+FRONT_PAGE = ROOT / "docs" / "index.md"  # the README again, and the site's menu
+PAGES = [ROOT / "README.md", *sorted({*(ROOT / "docs").glob("*.md")} - {FRONT_PAGE})]
+FENCED = re.compile(r"^```(\S*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 NUMBER = re.compile(r"-?\d[\d,]*(?:\.\d+)?")
 
 
@@ -64,10 +63,7 @@ def test_links_resolve(page):
         assert not anchor or anchor in anchors(target), link
 
 
-def test_readme_lists_every_page():
-    assert {f"docs/{page.name}" for page in PAGES[1:]} <= set(links(PAGES[0]))
-
-
-def test_reference_is_current():
-    is_current = make_api.PAGE.read_text(encoding="utf-8") == make_api.page()
-    assert is_current, "A docstring or a signature has changed. Run `make docs`."
+def test_the_readme_lists_every_page_in_the_order_of_the_menu():
+    listed = re.findall(r"^\|.*?\]\(docs/([\w-]+)\.md\) \|", prose(PAGES[0]), re.MULTILINE)
+    assert sorted(listed) == sorted(page.stem for page in PAGES[1:])
+    assert listed == re.findall(r"^[\w-]+$", FRONT_PAGE.read_text(encoding="utf-8"), re.MULTILINE)

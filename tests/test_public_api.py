@@ -6,7 +6,7 @@ To accept a change that you mean: python -m tests.test_public_api
 import inspect
 from pathlib import Path
 
-from docs.make_api import MODULES, entries, exported
+from tests.public_names import MODULES, entries, exported
 
 LISTING = Path(__file__).with_name("public_api.txt")
 

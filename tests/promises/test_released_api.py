@@ -12,11 +12,11 @@ from numpy.testing import assert_allclose
 
 import probgrad as pg
 import probgrad.distributions as dist
-from docs.make_api import signature_text
 from probgrad.distributions import constraints, transforms
 from probgrad.infer import SVI, Trace_ELBO
 from probgrad.infer.autoguide import AutoContinuous
 from probgrad.optim import Adam, Optimizer
+from tests.public_names import signature_text
 
 LINE = re.compile(r"(?P<indent> *)\.?(?P<name>[\w.]+)(?P<signature>\(.*\))?(?:: (?P<base>\w+))?")
 

@@ -1,4 +1,4 @@
-"""Write the API reference, docs/api.md, from the docstrings. `make docs` runs this."""
+"""The public names, with their signatures and docstrings: what the modules of the API reference export."""
 
 import importlib
 import inspect
@@ -9,30 +9,8 @@ from typing import Any, NamedTuple
 
 from probgrad.distributions.constraints import Constraint
 
-PAGE = Path(__file__).with_name("api.md")
-MODULES = (
-    "probgrad",
-    "probgrad.infer",
-    "probgrad.infer.autoguide",
-    "probgrad.infer.reparam",
-    "probgrad.optim",
-    "probgrad.handlers",
-    "probgrad.distributions",
-    "probgrad.distributions.constraints",
-    "probgrad.distributions.transforms",
-    "probgrad.distributed",
-    "probgrad.special",
-    "probgrad.linalg",
-    "probgrad.integrate",
-    "probgrad.nn",
-    "probgrad.nn.functional",
-)
-INTRODUCTION = """\
-# API reference
-
-`make docs` builds this page from the docstrings. What these modules do not export is private. A method that a class
-inherits, or overrides with the same meaning, is described once, under its base class.
-"""
+REFERENCE = Path(__file__).parents[1] / "docs" / "reference.md"
+MODULES = re.findall(r"^ +(probgrad[\w.]*)$", REFERENCE.read_text(encoding="utf-8"), re.MULTILINE)
 
 
 class Entry(NamedTuple):
@@ -58,7 +36,7 @@ def entries(module_name: str) -> Iterator[Entry]:
         elif inspect.isroutine(thing):
             yield Entry(name, signature_text(thing), inspect.getdoc(thing) or "")
         elif isinstance(thing, Constraint):
-            yield Entry(name, "", f"Requires a value to be {thing.description}.")
+            yield Entry(name, "", thing.description)
         elif not inspect.ismodule(thing):
             yield Entry(name, signature_text(thing), inspect.getdoc(thing) or "")
 
@@ -108,38 +86,3 @@ def _default(value: Any) -> Any:
         return value
     text = getattr(value, "__name__", None) or repr(value)
     return _Verbatim("..." if text.startswith("<") else text)
-
-
-def _markdown(doc: str) -> str:
-    """Fence the examples, and make a list of each `Args:` section and its like."""
-    paragraphs = []
-    for paragraph in doc.split("\n\n"):
-        heading, _, body = paragraph.partition("\n")
-        if paragraph.startswith(">>>"):
-            paragraph = f"```pycon\n{paragraph}\n```"
-        elif re.fullmatch(r"\w+:", heading):
-            paragraph = f"{heading}\n\n" + re.sub(r"(?m)^ {4}(\w+):", r"- `\1`:", body)
-        paragraphs.append(paragraph)
-    return "\n\n".join(paragraphs)
-
-
-def _section(entry: Entry) -> Iterator[str]:
-    yield f"### {entry.name}"
-    if entry.signature or entry.base:
-        yield f"`{entry.name}{entry.signature}`" + (f", a subclass of `{entry.base}`" if entry.base else "")
-    yield _markdown(entry.doc)
-    for member in entry.members:
-        yield f"**`.{member.name}{member.signature}`** {_markdown(member.doc)}".rstrip()
-
-
-def page() -> str:
-    contents = "\n".join(f"- [{module}](#{module.replace('.', '')})" for module in MODULES)
-    blocks = [INTRODUCTION.rstrip(), contents]
-    for module in MODULES:
-        blocks += [f"## {module}", _markdown(inspect.getdoc(importlib.import_module(module)) or "")]
-        blocks += [block for entry in entries(module) for block in _section(entry)]
-    return "\n\n".join(blocks) + "\n"
-
-
-if __name__ == "__main__":
-    PAGE.write_text(page(), encoding="utf-8")
