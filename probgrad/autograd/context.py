@@ -141,7 +141,7 @@ class _Drawing:
         _DRAWING.reset(self._token)
 
     def generator(self) -> np.random.Generator:
-        """That of the calling thread, which may have inherited the block with its context."""
+        """The calling thread's generator. A thread that inherited this block with a context gets one of its own."""
         thread = threading.get_ident()
         if thread not in self._by_thread:
             self._by_thread[thread] = _offshoot(self._generator)

@@ -3,10 +3,30 @@
 import inspect
 import traceback
 import warnings
+from contextvars import ContextVar
+
+from probgrad.autograd.context import setting
+
+_NOT_THE_USERS = ("probgrad", "numpy", "scipy", "contextlib")
+_MUTED: ContextVar[type[Warning] | None] = ContextVar("probgrad.muted", default=None)
 
 
-def warn_of(doubt: str) -> None:
-    """Issue a `RuntimeWarning` at the innermost line that is neither ours nor NumPy's."""
-    packages = (frame.f_globals.get("__package__") or "" for frame, _ in traceback.walk_stack(inspect.currentframe()))
-    outside = (level for level, name in enumerate(packages, 1) if name.partition(".")[0] not in ("probgrad", "numpy"))
-    warnings.warn(doubt, RuntimeWarning, stacklevel=next(outside, 1))
+def warn_of(doubt: str, category: type[Warning] = RuntimeWarning) -> None:
+    """Issue a warning at the innermost line that is the user's own."""
+    if is_muted(category):
+        return
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(inspect.currentframe()))
+    outside = (level for level, name in enumerate(modules, 1) if name.partition(".")[0] not in _NOT_THE_USERS)
+    warnings.warn(doubt, category, stacklevel=next(outside, 1))
+
+
+def muted(category: type[Warning]) -> setting:
+    """Leave out our warnings of this category, in this thread alone.
+
+    `warnings.catch_warnings` acts on the whole process, and two threads that overlap in it can leave it muted for good.
+    """
+    return setting(_MUTED, category)
+
+
+def is_muted(category: type[Warning]) -> bool:
+    return issubclass(category, _MUTED.get() or ())

@@ -94,7 +94,8 @@ class QuantileSearch:
         with taping(False):
             x = self._found().detach()
         if MODE.get().taping and not self.is_discrete:
-            # Newton steps of length zero. Each doubles the order to which x has the derivatives of the true quantile.
+            # The search leaves x with no derivatives. A Newton step from the root does not move it, but gives it the
+            # quantile's first derivative, and a second such step gives it the next two.
             for _ in range(2):
                 excess, log_tail = self._excess(x)
                 step = self._newton_step(x, excess - excess.detach(), log_tail)

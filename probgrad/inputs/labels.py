@@ -34,9 +34,8 @@ def factorise(data: Any) -> tuple[tuple[Label, ...], np.ndarray]:
     else:
         distinct, index = _factorise_array(np.asanyarray(data))
     distinct = distinct.tolist() if isinstance(distinct, np.ndarray) and distinct.dtype.kind in "iuU" else distinct
-    return tuple([each if type(each) in (str, int) else plain_label(each) for each in distinct]), np.asarray(
-        index, np.int64
-    )
+    labels = [each if type(each) in (str, int) else plain_label(each) for each in distinct]
+    return tuple(labels), np.asarray(index, np.int64)
 
 
 def _factorise_array(array: np.ndarray) -> tuple[Any, np.ndarray]:

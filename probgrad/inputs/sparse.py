@@ -60,7 +60,10 @@ class Sparse(Tensor):
 
     @property
     def size(self) -> int:  # type: ignore[override]
-        """SciPy counts the stored entries, and a model may rely on that. Our own ops need the count of them all."""
+        """SciPy counts the stored entries, and a model may rely on that. Our own ops need the count of them all.
+
+        Only the caller tells the two apart: ops get this very object, since a product must find it still sparse.
+        """
         is_ours = sys._getframe(2).f_globals.get("__name__", "").startswith("probgrad.")  # past __getattribute__
         return math.prod(self._shape) if is_ours or self._is_by_row else self._real().size
 
@@ -185,23 +188,8 @@ class Sparse(Tensor):
         return as_sparse(answer) if is_sparse(answer) else answer
 
 
-for _name in (
-    "add",
-    "radd",
-    "sub",
-    "rsub",
-    "mul",
-    "rmul",
-    "truediv",
-    "pow",
-    "neg",
-    "abs",
-    "gt",
-    "ge",
-    "lt",
-    "le",
-    "ne",
-):
+_OPERATORS = ("add", "radd", "sub", "rsub", "mul", "rmul", "truediv", "pow", "neg", "abs", "gt", "ge", "lt", "le", "ne")
+for _name in _OPERATORS:
     setattr(Sparse, f"__{_name}__", lambda self, *others, name=f"__{_name}__": self._arithmetic(name, *others))
 
 

@@ -20,7 +20,8 @@ from probgrad.model.site import STACK
 
 
 class MarkedAxes(NamedTuple):
-    """From the left, a marked value in a scan has `chains` earlier axes, as many present ones, and `outer` others."""
+    """The axes of a marked value in a scan, from the left: `chains` for the step before, `chains` for this step, and
+    then `outer` others."""
 
     rank: int = 0  # of the batch in an ordinary run; zero if nothing is being summed out
     outer: int = 0  # the batch's axes, and those of the marked sites outside any scan

@@ -33,7 +33,7 @@ _OWN = Stepwise(lambda step: step.value, ())
 
 
 class LoopSite:
-    """Made from the site of the probe's step, which it at once sends out to the handlers in its stacked form.
+    """A site of a scan. It is made in the first, trial run of the body, and at once shown to the handlers outside.
 
     Attributes:
         site: The stacked site.
@@ -162,7 +162,7 @@ class LoopSite:
         self.latest, self.support = step, support
         self.holes = {position: tensor for position, tensor in enumerate(tensors) if varies(tensor)}
         self.scale_varies = isinstance(step.scale, Tensor) and varies(step.scale)
-        # What a draw was made from cannot leave the loop, so a draw that is scored better from that is scored here.
+        # Some draws are scored from their intermediates, which cannot leave the loop, so those are scored here.
         is_own_draw = self.compute is None and step.fn.has_rsample and origin_of(step.value) is not None
         return {
             "value": step.value,

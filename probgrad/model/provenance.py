@@ -49,7 +49,7 @@ def with_provenance(values: dict[str, Any], provenance: Provenance) -> dict[str,
 
 
 def provenance_of(sites: Trace) -> Provenance:
-    """That of any values that are fitted to the data of this run."""
+    """What values that are fitted to the data of this run should remember."""
     observed = [site for site in sites.values() if site.is_observed and not site.infer.get("is_auxiliary")]
     tied_to_latents = [site for site in observed if site.loop is not None or gaps_of(site, sites)]
     return Provenance(labels_of(sites), {site.name: fingerprint(site) for site in tied_to_latents})
@@ -67,7 +67,7 @@ def gaps_of(site: Site, sites: Trace) -> str | None:
 
 
 def fingerprint(site: Site, steps: int = 0) -> Fingerprint:
-    """That of a sample site, or of its first `steps` if it is in a scan, so that a forecast matches its fitted past."""
+    """Digest a sample site. In a scan only its first `steps` count, so that a forecast matches its fitted past."""
     kept = scored_entries(site)
     values = np.where(kept, site.value._array, 0)
     if site.loop is not None:

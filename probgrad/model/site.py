@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import sys
 import threading
-import warnings
 from collections.abc import Callable, Collection, Iterable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -14,10 +12,11 @@ from types import FunctionType
 from typing import Any, NamedTuple, Self
 
 from probgrad.autograd.context import RECORDING_THREADS
+from probgrad.autograd.doubts import warn_of
 from probgrad.autograd.tensor import Shape, Tensor, as_tensor
 from probgrad.model.stacked import tensors_of
 from probgrad.ops.arithmetic import chain
-from probgrad.replay import LIBRARIES, enclosing_construct
+from probgrad.replay import enclosing_construct
 
 STACK: ContextVar[tuple[Handler, ...]] = ContextVar("probgrad.handlers", default=())
 # If set, it is called with each handler and each site that is about to reach it.
@@ -32,11 +31,7 @@ class ModelWarning(UserWarning):
 
 def warn(message: str) -> None:
     """Give a `ModelWarning`, placed at the user's own call."""
-    frame: Any = sys._getframe(1)
-    level = 2
-    while frame.f_back is not None and frame.f_code.co_filename.startswith((*LIBRARIES, contextlib.__file__)):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, ModelWarning, stacklevel=level)
+    warn_of(message, ModelWarning)
 
 
 class PlateFrame(NamedTuple):

@@ -10,9 +10,10 @@ from numpy.testing import assert_allclose
 import probgrad as pg
 import probgrad.distributions as dist
 from probgrad.handlers import ModelWarning
-from probgrad.infer import SVI, Predictive, Trace_ELBO, log_likelihood
+from probgrad.infer import MCMC, NUTS, SVI, Predictive, Trace_ELBO, log_likelihood
 from probgrad.infer.autoguide import AutoNormal
 from probgrad.infer.results.sites import with_labels
+from probgrad.integrate import odeint
 from probgrad.optim import Adam
 
 pytestmark = pytest.mark.filterwarnings("error::probgrad.handlers.ModelWarning")
@@ -138,7 +139,7 @@ def test_gaps_in_a_scan_serve_a_forecast_and_are_no_observations():
         pg.scan(lambda last, y: (pg.sample("y", dist.Normal(last, 1), obs=y, obs_mask=~np.isnan(y)), None), 0.0, y)
 
     past = np.array([2.0, np.nan, 6.0])
-    fit = pg.fit(series, past, seed=0, num_draws=1000)
+    fit = pg.fit(series, past, seed=0, num_draws=1000, last_stage="importance")
     assert_allclose(fit.predict(np.r_[past, np.nan])["y"].mean(0), [2, 4, 6, 6], atol=0.15)
     assert_allclose(fit.predict(-past)["y"].mean(0), [-2, -2, -6], atol=0.15)
     assert len(fit.loo(max_refits=0).pointwise) == 2
@@ -163,3 +164,19 @@ def test_new_rows_warn_if_the_model_rescales_by_its_rows(covariate, is_pooled, t
             loaded.predict(x[:1])
     else:
         loaded.predict(x[:1])
+
+
+@pytest.mark.filterwarnings("ignore::probgrad.FitWarning")
+def test_groups_that_share_only_a_solvers_steps_are_not_taken_to_be_mixed():
+    def decay(towns, y=None):
+        with pg.groups("towns", towns) as g:
+            rate = pg.sample("rate", dist.LogNormal(0, 0.3))
+        left = odeint(lambda y, t: -rate * y, np.ones(len(g)), np.arange(2.0), rtol=1e-4)[-1]
+        with pg.plate("rows", len(towns)):
+            pg.sample("y", dist.Normal(left[g.index], 0.01), obs=y)
+
+    mcmc = MCMC(NUTS(decay), num_warmup=100, num_samples=100, seed=0)
+    mcmc.run(TOWNS, LEVELS / 5)
+    fit = pg.fit(decay, TOWNS, LEVELS / 5, seed=0, num_draws=100, last_stage="gaussian")
+    for predict in (Predictive(decay, mcmc.get_samples(), seed=0), fit.predict):
+        assert_allclose(predict(TOWNS[:2])["y"].mean(0), [0.4, 0.6], atol=0.01)

@@ -16,7 +16,7 @@ from probgrad.ops.logic import where
 from probgrad.ops.shape import stack
 
 
-class _Censored(OnScalarBase):
+class Censored(OnScalarBase):
     """Censoring changes the score of an observation, and not the event: draws and moments are those of `base_dist`."""
 
     def __init__(self, base_dist: Distribution, validate_args: bool | None, **flags: Any) -> None:
@@ -25,7 +25,7 @@ class _Censored(OnScalarBase):
         vars(self).update(flags)  # as booleans
 
 
-class _OneSided(_Censored):
+class _OneSided(Censored):
     arg_constraints = {"censored": constraints.boolean}
     censored: Tensor
 
@@ -77,7 +77,7 @@ class RightCensoredDistribution(_OneSided):
         return where(self.censored, log_tails_at_bound(self.base_dist, value)[1], self.base_dist.log_prob(value))
 
 
-class IntervalCensoredDistribution(_Censored):
+class IntervalCensoredDistribution(Censored):
     """`base_dist`, observed as pairs (lower, upper) along a last axis, with lower < event <= upper.
 
     Equal bounds are an exact observation, and a draw is such a pair. `left_censored` drops the lower bound and

@@ -77,9 +77,9 @@ class Gated(OnScalarBase):
     def _log_tails(self, value: Tensor) -> tuple[Tensor, Tensor]:
         (log_shut, log_open), rest = self._gate._log_chances(), self._when_open()
         below, above = log_open + rest.log_cdf(value), log_open + rest.log_sf(value)
-        return where(value < 0.0, below, np.logaddexp(log_shut, below)), where(
-            value < 0.0, np.logaddexp(log_shut, above), above
-        )
+        below = where(value < 0.0, below, np.logaddexp(log_shut, below))
+        above = where(value < 0.0, np.logaddexp(log_shut, above), above)
+        return below, above
 
     @property
     def mean(self) -> Tensor:

@@ -30,9 +30,8 @@ REJECTION_ROUNDS = 16  # of draws from the base, which together cost less than o
 
 def _inner(bound: Any, other: Any, on_tensors: Any, on_floats: Any) -> Any:
     """The tighter of two bounds, which stays a Python number if both are."""
-    return (
-        on_floats(bound, other) if isinstance(bound, float) and isinstance(other, float) else on_tensors(bound, other)
-    )
+    are_floats = isinstance(bound, float) and isinstance(other, float)
+    return (on_floats if are_floats else on_tensors)(bound, other)
 
 
 class TruncatedDistribution(OnScalarBase, ByLogTails):
@@ -93,9 +92,9 @@ class TruncatedDistribution(OnScalarBase, ByLogTails):
         base, under, total = self.base_dist, self._under(), self._log_mass_kept()
         is_under, is_over = value <= under, value >= self.high
         below, above = log_mass_between(base, under, value) - total, log_mass_between(base, value, self.high) - total
-        return where(is_under, -math.inf, where(is_over, 0.0, below)), where(
-            is_under, 0.0, where(is_over, -math.inf, above)
-        )
+        below = where(is_under, -math.inf, where(is_over, 0.0, below))
+        above = where(is_under, 0.0, where(is_over, -math.inf, above))
+        return below, above
 
     def _quantile(self, log_below: Tensor, log_above: Tensor) -> Tensor:
         # Each of the base's tails at the quantile is a weighted mean of that tail at the two bounds.
@@ -103,9 +102,8 @@ class TruncatedDistribution(OnScalarBase, ByLogTails):
         tails = zip(log_tails_at_bound(self.base_dist, self._under()), log_tails_at_bound(self.base_dist, self.high))
         levels: list[Any] = [np.logaddexp(log_above + at_low, log_below + at_high) for at_low, at_high in tails]
         x, (first, last) = self.base_dist._quantile(*levels), constraints.bounds(self.support)
-        return where(
-            (x < first) | (log_below == -math.inf), first, where((x > last) | (log_above == -math.inf), last, x)
-        )
+        is_first, is_last = (x < first) | (log_below == -math.inf), (x > last) | (log_above == -math.inf)
+        return where(is_first, first, where(is_last, last, x))
 
     def draw(self, sample_shape: Shape) -> Tensor:
         family = type(core_of(self.base_dist))

@@ -63,11 +63,8 @@ class DiscreteHMM(HiddenMarkovModel):
         super().__init__(
             (), initial_logits=initial_logits, transition_logits=transition_logits, validate_args=validate_args
         )
-        initial, transition, states = (
-            self.initial_logits,
-            self.transition_logits,
-            count_categories(self, "initial_logits"),
-        )
+        initial, transition = self.initial_logits, self.transition_logits
+        states = count_categories(self, "initial_logits")
         if transition.shape[-2:] != (states, states) or observation_dist.batch_shape[-1:] not in [(states,), (1,)]:
             raise ValueError(
                 f"DiscreteHMM: there are {states} initial_logits, so the shape of transition_logits must end in "

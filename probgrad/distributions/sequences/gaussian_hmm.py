@@ -142,8 +142,9 @@ class GaussianHMM(HiddenMarkovModel):
     def _smoothed_draw(self, value: Tensor, sample_shape: Shape) -> tuple[Tensor, Tensor]:
         """The states and the observations' errors, drawn given `value`.
 
-        In a model whose noise is centred on a draw of itself, the posterior mean is a draw from the true posterior.
-        That mean follows from the likelihood's slopes, so no covariance of the state has to be factorised or inverted.
+        Draw all the noise from its prior, and take those draws as the noise's means. The posterior mean of that shifted
+        model is then an exact draw from the posterior of this one. It follows from the likelihood's slopes, so no
+        covariance of the state has to be factorised or inverted.
         """
         start, changes, errors = self._noise(
             sample_shape + broadcast_shapes(value.shape[:-2], self.batch_shape), value.shape[-2]
@@ -154,9 +155,8 @@ class GaussianHMM(HiddenMarkovModel):
         by_state = times_vectors(self.transition_matrix, by_change)  # the slope in the state before each step
         earlier = means[..., :-1, :] + times_vectors(covariances[..., :-1, :, :], by_state)
         states = concatenate([earlier, means[..., -1:, :]], -2)[..., 1:, :]
-        return states.astype(self.dtype), (errors - times_vectors(_square(self._offset_factor), by_value)).astype(
-            self.dtype
-        )
+        errors = errors - times_vectors(_square(self._offset_factor), by_value)
+        return states.astype(self.dtype), errors.astype(self.dtype)
 
     def rsample_posterior(self, value: Any, sample_shape: Any = (), rng: Seed = None) -> Tensor:
         """Differentiable draws of the states given all of `value`, of shape (..., steps, hidden size)."""

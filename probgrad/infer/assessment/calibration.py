@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any
@@ -11,7 +10,9 @@ import numpy as np
 
 from probgrad.autograd.context import Seed, setting, using_generator
 from probgrad.autograd.convert import as_count
+from probgrad.autograd.doubts import muted
 from probgrad.autograd.tensor import Tensor, wrap
+from probgrad.distributions.combinators.censored import Censored
 from probgrad.infer.arrays import Draws
 from probgrad.infer.assessment.ranks import FAILED, Calibration
 from probgrad.infer.density.policy import POLICY
@@ -32,6 +33,7 @@ from probgrad.model.handlers import Model, Trace, uncondition
 from probgrad.model.plate import subsample
 from probgrad.model.primitives import is_factor
 from probgrad.model.site import Handler, Site
+from probgrad.model.stacked import step_family
 
 RANKED_DRAWS = 99  # few enough that, spread over a fit's draws, they are nearly independent
 FIT_OPTIONS = ("guide", "max_steps", "num_draws", "last_stage")
@@ -51,7 +53,7 @@ def calibrate(
         fit_options: `guide`, `max_steps`, `num_draws` and `last_stage`, for every fit. Any other goes to the model.
 
     Raises:
-        ValueError: The model cannot be simulated, because it has a factor, a parameter or a flat prior.
+        ValueError: The model cannot be simulated, because it has a factor, a parameter, a flat prior or censoring.
     """
     check_model("calibrate", model)
     options = {name: fit_options.pop(name, None) for name in FIT_OPTIONS}
@@ -63,8 +65,7 @@ def calibrate(
     ranked: dict[int, dict[str | None, np.ndarray]] = {}
     errors: dict[int, Exception] = {}
     unreliable, count = 0, min(RANKED_DRAWS, options["num_draws"] or RANKED_DRAWS)
-    with Progress(runs, progress, "fit") as bar, warnings.catch_warnings():
-        warnings.simplefilter("ignore", FitWarning)
+    with Progress(runs, progress, "fit") as bar, muted(FitWarning):
         for run in range(runs):
             truth = {name: array[run, ...] for name, array in truths.items()}
             with setting(_SIMULATED, {name: wrap(truth[name]) for name in observed}):
@@ -97,6 +98,11 @@ class _Unobserved(uncondition):
         if site.type == "param" or is_factor(site):
             kind = "parameter" if site.type == "param" else "factor"
             raise ValueError(f"calibrate must simulate the whole model, but site {site.name!r} is a {kind}.")
+        if site.is_observed and isinstance(step_family(site.fn), Censored):
+            raise ValueError(
+                f"calibrate must simulate the whole model, but site {site.name!r} is censored, and the model does not "
+                "say which rows of new data would be."
+            )
         if site.is_observed:
             self.observed[site.name] = None
         super().before(site)

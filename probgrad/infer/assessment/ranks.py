@@ -1,6 +1,5 @@
 """The result of `calibrate`: where the true values fell among the posterior draws, and whether that was uniform."""
 
-import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,13 +8,12 @@ import numpy as np
 from probgrad.infer.arrays import entry_name, printable
 from probgrad.infer.diagnostics.uniformity import CUTS, band_for, counts_below
 from probgrad.infer.keywords import check_count
-from probgrad.infer.results.extras import import_extra
+from probgrad.infer.results.plots import with_panels
 from probgrad.infer.results.sites import SiteInfo
 
 FALSE_ALARMS = 0.01  # the chance that a correct method fails any of the tests
 FAILED = -1  # in place of a rank, in a run whose fit raised an error
 LIKELIHOOD = "the log-likelihood"
-COLUMNS = 4
 
 
 class Calibration:
@@ -74,17 +72,15 @@ class Calibration:
         the band, the posteriors are too narrow, and above it too wide.
         """
         check_count("max_panels", max_panels)
-        pyplot, shown = import_extra("matplotlib.pyplot", "Calibration.plot"), self._order[:max_panels]
-        columns = min(len(shown), COLUMNS)
-        rows = math.ceil(len(shown) / columns)
-        figure = pyplot.figure(figsize=(2.8 * columns, 2.1 * rows + 0.3), layout="constrained")
+        shown = self._order[:max_panels]
+        figure = with_panels(len(shown), "Calibration.plot")
 
         def gaps(counts: np.ndarray) -> np.ndarray:
             return np.pad(counts / self._runs - CUTS, 1)
 
         levels = [0, *CUTS, 1]
-        for position, column in enumerate(shown, 1):
-            axes, name = figure.add_subplot(rows, columns, position), self._names[column]
+        for axes, column in zip(figure.axes, shown):
+            name = self._names[column]
             colour = "firebrick" if name in self.failures else "C0"
             axes.fill_between(levels, gaps(self._band.low), gaps(self._band.high), color="0.88", linewidth=0)
             axes.plot(levels, gaps(self._counts[0, column]), "-", color=colour, label="rank")

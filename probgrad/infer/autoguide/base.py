@@ -106,7 +106,7 @@ class AutoGuide(LearningGuide):
         return latents
 
     def _provenance(self, call: Any = None) -> Provenance:
-        """That of the arguments that it was last trained on, or of the (args, kwargs) in `call`."""
+        """The groups and gaps of the arguments that it was last trained on, or of the (args, kwargs) in `call`."""
         if self._arguments is None or not any(part._has_provenance for part in self._automatic):
             return Provenance()
         (args, kwargs), names = call or self._arguments.wrapped(), [latent.name for latent in self.latents]

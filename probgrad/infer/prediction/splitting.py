@@ -20,6 +20,7 @@ from probgrad.infer.joint.initialization import Strategy, search, widening_strat
 from probgrad.inputs import is_leaf, wrap_arguments
 from probgrad.model.handlers import Model, Trace, trace
 from probgrad.model.isolation import isolated
+from probgrad.model.provenance import labels_of
 from probgrad.model.site import Handler, Site
 from probgrad.ops.checks import REFUSALS, deferred_checks
 from probgrad.replay import LIBRARIES, Fault, Recorder, RowFault, RowTracker, Value
@@ -240,7 +241,13 @@ def _compare(trials: Sequence[_Trial], counts: Sequence[int], plate: str) -> Sur
         try:
             tracker.follow(first.recorder.nodes[:stop], second.recorder.nodes, start)
         except RowFault as found:
-            raise _refusal(plate, first.recorder.origins[found.position], found.fault) from None
+            origin, names = first.recorder.origins[found.position], list(labels_of(first.sites))
+            if found.fault is Fault.ESCAPES and names and "groups(" in origin:
+                raise SplitError(
+                    f"The rows of plate {plate!r} cannot be split into chunks: each would have labels of its own for "
+                    f"the groups {names[0]!r}. Pass integer codes and their number, and use a plate."
+                ) from None
+            raise _refusal(plate, origin, found.fault) from None
 
     def template(name: str, value: Value, twin: Value) -> Template | None:
         try:

@@ -13,7 +13,7 @@ import numpy as np
 
 from probgrad.infer.archive import Archive, Path, read_archive, write_archive
 from probgrad.infer.diagnostics.verdict import Diagnostics
-from probgrad.infer.results.layout import Layout
+from probgrad.infer.results.layout import Coding, Layout
 from probgrad.infer.results.posterior import Posterior
 from probgrad.infer.results.sites import SiteInfo, labels_by_plate
 from probgrad.inputs import Label
@@ -78,7 +78,7 @@ def read_fit(path: Path) -> tuple[Posterior, np.random.Generator]:
     with archive.interpreting():
         meta, version = archive.meta, archive.version
         chains, length = map(operator.index, meta["shape"])
-        labels = {plate: tuple(each) for plate, each in meta["labels"].items()} if version > 1 else {}
+        labels = {plate: _labels(each) for plate, each in meta["labels"].items()} if version > 1 else {}
         sites = {name: _read_site(entry, labels, version) for name, entry in meta["sites"].items()}
         draws = {name: archive.arrays["draws/" + name] for name in meta["stored"]}
         if min(chains, length) < 1 or (not draws and chains * length > MOST_EMPTY_DRAWS):
@@ -146,11 +146,24 @@ def _read_fingerprint(steps: Any, mask: Any, values: Any) -> Fingerprint:
 
 def _read_layout(meta: dict[str, Any]) -> Layout:
     return Layout(
-        columns={name: list(names) for name, names in meta["columns"].items()},
-        codings=[{name: dict(pairs) for name, pairs in each.items()} for each in meta["codings"]],
+        columns={name: list(_labels(names)) for name, names in meta["columns"].items()},
+        codings=[_read_coding(each) for each in meta["codings"]],
         coupled=list(map(str, meta["coupled"])),
         pooled=list(map(str, meta["pooled"])),
     )
+
+
+def _read_coding(entry: dict[str, Any]) -> Coding:
+    coding = {name: {label: int(np.int64(code)) for label, code in pairs} for name, pairs in entry.items()}
+    if not coding:
+        raise ValueError("one of its codings names no column")
+    return coding
+
+
+def _labels(items: Any) -> tuple[Label, ...]:
+    if others := [each for each in items if not isinstance(each, Label)]:
+        raise ValueError(f"it has a {type(others[0]).__name__} in place of a name or a label")
+    return tuple(items)
 
 
 def _diagnostics_fields(version: int) -> dict[str, type]:
@@ -161,6 +174,7 @@ def _read_diagnostics(entry: dict[str, Any], version: int) -> Diagnostics:
     """A field that is newer than the file keeps its default."""
     fields = {field: kind(entry[field]) for field, kind in _diagnostics_fields(version).items()}
     _one_of(STAGES, version, "stage", fields["stage"])
+    _labels(fields.get("heavy_tailed", ()))
     if version == 1 and fields["reason"].startswith("the tails are too heavy"):  # it had these words, and no code
         site = fields["worst_site"].rpartition("[")[0] if fields["worst_site"].endswith("]") else fields["worst_site"]
         fields |= {"cause": "heavy_tails", "heavy_tailed": (site,)}

@@ -12,21 +12,20 @@ from probgrad.autograd.context import using_generator
 from probgrad.infer.archive import FileFormatError, refusal
 from probgrad.infer.arrays import Draws
 from probgrad.infer.keywords import named_arguments
-from probgrad.infer.prediction.predictive import provenance_of_guide, read_log_likelihood
+from probgrad.infer.prediction.predictive import provenance_of_guide
 from probgrad.infer.prediction.runs import Inspect, Marked, Read, Values, over_draws
-from probgrad.infer.prediction.splitting import RowArguments, SplitError, rows_in
+from probgrad.infer.prediction.splitting import SplitError
 from probgrad.infer.results import layout
 from probgrad.infer.results.layout import Layout
 from probgrad.infer.results.posterior import Posterior, Training
+from probgrad.infer.results.probes import couples_groups, pooled_sites
 from probgrad.infer.results.sites import family_of, labels_by_plate, provenance_in
-from probgrad.inputs import take_rows
 from probgrad.model.dependencies import ancestors, find_parents
-from probgrad.model.handlers import Model, Trace, trace
+from probgrad.model.handlers import Model, Trace
 from probgrad.model.provenance import Provenance
-from probgrad.model.site import Handler, Site, warn
+from probgrad.model.site import Handler, warn
 
 T = TypeVar("T")
-TRIAL_ROWS = 4096  # of the training data, on which to try whether a row depends on the others
 
 
 class _Seen(Exception):
@@ -59,57 +58,12 @@ class FittedModel:
         if columns := layout.label_columns(arguments):
             codings = self.look(self.training, lambda run, sites: layout.find_codings(run, sites, columns))
         labels = labels_by_plate(self.posterior.sites)
-        coupled = [plate for plate in labels if self._couples_groups(self.training, plate, len(labels[plate]))]
-        return Layout(layout.column_names(arguments), codings, coupled, self._pooled_sites(self.training))
-
-    def _couples_groups(self, data: Training, plate: str, size: int) -> bool:
-        """Whether some observation moves with each of three groups' latents, as all do under `level - level.mean()`."""
-        posterior, moved = self.posterior, np.arange(min(size, 3))
-        draws = self.given(np.zeros(1 + len(moved), np.intp))
-        for name, array in draws.items():
-            if plate in (plates := posterior.sites[name].plates):
-                first, last = (np.moveaxis(each, 1 + plates.index(plate), 1) for each in (array, posterior.draws[name]))
-                first[1 + moved, moved] = last[-1, moved]
-        if size < 2 or self._lacks_latents:
-            return False
-        probe = FittedModel(self.model, posterior._replace(draws=draws, shape=(1, 1 + len(moved))), data)
-        with using_generator(0):
-            terms = probe.run(data, None, read_log_likelihood, marked="summed")
-        factors = [name for name, info in posterior.sites.items() if info.role == "factor"]
-        by_row = [each.reshape(len(each), -1) for name, each in terms.items() if name not in factors]
-        # A mean passes on 1 / size of a change. Far less comes from a solver whose steps all the groups share.
-        shifts = [np.abs(each[1:] - each[0]) for each in by_row if each[0].size > 1]
-        return any((each > each.max(axis=1, keepdims=True) * 0.01 / size).all(axis=0).any() for each in shifts)
-
-    def _pooled_sites(self, data: Training) -> list[str]:
-        """The observed sites whose distributions change once some rows are repeated, as under `x - x.mean()`."""
-        infos = {name: info for name, info in self.posterior.sites.items() if info.role == "observed" and info.shape}
-        count = max((info.shape[0] for info in infos.values()), default=0)
-        rest, arrays = RowArguments.split(data.args, data.kwargs, lambda leaf: rows_in(leaf) == count)
-        if count < 4 or not arrays or self._lacks_latents:
-            return []
-
-        def two_runs(run: Callable[[], Any], sites: Trace) -> tuple[Trace, Trace]:
-            with using_generator(1), trace() as again:
-                run()
-            return sites, again
-
-        def runs_on(rows: np.ndarray) -> tuple[Trace, Trace]:
-            part = Training(*rest.filled(take_rows(array, rows) for array in arrays))
-            return FittedModel(self.model, self.posterior, part).look(part, two_runs)
-
-        head = np.arange(min(count, TRIAL_ROWS))
-        repeated = np.r_[head, : len(head) // 2]
-        try:
-            (first, again), (longer, _) = runs_on(head), runs_on(repeated)
-            by_row = [first[name] for name, info in infos.items() if info.shape[0] == count and not first[name].loop]
-            steady = [site for site in by_row if _scores_alike(site, again[site.name], head)]  # it has no noise
-            return [site.name for site in steady if not _scores_alike(site, longer[site.name], repeated)]
-        except Exception:  # the model does not run on other numbers of rows, so it cannot be misled by them
-            return []
+        coupled = [plate for plate in labels if couples_groups(self, self.training, plate, len(labels[plate]))]
+        return Layout(layout.column_names(arguments), codings, coupled, pooled_sites(self, self.training))
 
     @property
-    def _lacks_latents(self) -> bool:
+    def lacks_latents(self) -> bool:
+        """Whether some latent had too many entries to store, and so must come from the guide."""
         posterior = self.posterior
         return any(info.role == "latent" and name not in posterior.draws for name, info in posterior.sites.items())
 
@@ -167,7 +121,7 @@ class FittedModel:
                 inspect(run, sites, given)
 
         model = self.model if under is None else under(self.model)
-        guide = data.guide if self._lacks_latents else None
+        guide = data.guide if self.lacks_latents else None
         provenance = Provenance(labels)
         if data is not self.training:
             provenance = provenance_of_guide(guide) or provenance_in(posterior.sites)
@@ -237,10 +191,3 @@ class FittedModel:
                 "these rows are not treated as the fitted ones were. Work out means and scales from the training "
                 "data, outside the model."
             )
-
-
-def _scores_alike(site: Site, other: Site, rows: np.ndarray) -> bool:
-    """Whether an observed site has the same densities in `other`, a run on `rows`: all its own, and then any more."""
-    terms = site.log_prob()._array
-    others = other.fn.log_prob(site.value[rows])._array[: len(terms)]
-    return bool(np.allclose(others, terms, rtol=1e-5, atol=1e-5, equal_nan=True))

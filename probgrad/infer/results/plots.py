@@ -14,18 +14,25 @@ from probgrad.infer.results.summary import Entries, rows_each
 COLUMNS = 4
 
 
+def with_panels(count: int, caller: str) -> Any:
+    """A figure with that many empty axes, in rows."""
+    columns = min(count, COLUMNS)
+    rows, pyplot = math.ceil(count / columns), import_extra("matplotlib.pyplot", caller)
+    figure = pyplot.figure(figsize=(2.8 * columns, 2.1 * rows + 0.3), layout="constrained")
+    for position in range(1, count + 1):
+        figure.add_subplot(rows, columns, position)
+    return figure
+
+
 def plot(posterior: Posterior, sites: Collection[str], max_panels: int) -> Any:
-    pyplot, trace, diagnostics = import_extra("matplotlib.pyplot", "Fit.plot"), posterior.trace, posterior.diagnostics
-    room = max(max_panels - 1, 1)
+    diagnostics, room = posterior.diagnostics, max(max_panels - 1, 1)
     entries = [Entries(name, posterior.draws[name], posterior.sites[name]) for name in sites]
     allowance = rows_each([len(each.shown) for each in entries], room)
     marginals = [(each.name(at), each.at(at)) for each in entries for at in each.shown[:allowance]][:room]
-    columns = min(len(marginals) + 1, COLUMNS)
-    rows = math.ceil((len(marginals) + 1) / columns)
-    figure = pyplot.figure(figsize=(2.8 * columns, 2.1 * rows + 0.3), layout="constrained")
-    for position, (name, values) in enumerate(marginals, 1):
-        _plot_marginal(figure.add_subplot(rows, columns, position), name, values)
-    _plot_trace(figure.add_subplot(rows, columns, len(marginals) + 1), trace)
+    figure = with_panels(len(marginals) + 1, "Fit.plot")
+    for axes, (name, values) in zip(figure.axes, marginals):
+        _plot_marginal(axes, name, values)
+    _plot_trace(figure.axes[-1], posterior.trace)
     if not diagnostics.reliable:
         figure.suptitle("Unreliable fit" if diagnostics.checked else "Unchecked fit", color="firebrick")
     return figure

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import math
-import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -12,9 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from probgrad.autograd.convert import is_frame, is_series
+from probgrad.autograd.doubts import is_muted, muted
 from probgrad.autograd.tree import flatten, unflatten
 from probgrad.infer.arrays import Draws
-from probgrad.infer.diagnostics.verdict import Diagnostics
+from probgrad.infer.diagnostics.verdict import Diagnostics, FitWarning
 from probgrad.infer.results.layout import Layout
 from probgrad.infer.results.sites import SiteInfo, with_labels
 from probgrad.inputs import is_leaf
@@ -42,7 +42,8 @@ class Posterior(NamedTuple):
     def announced(self) -> Posterior:
         """Name the worst entry by its labels, and give any warning, placed two calls up: in the user's code."""
         diagnostics = replace(self.diagnostics, worst_site=with_labels(self.diagnostics.worst_site, self.sites))
-        diagnostics.warn(stacklevel=3)
+        if not is_muted(FitWarning):
+            diagnostics.warn(stacklevel=3)
         return self._replace(diagnostics=diagnostics)
 
 
@@ -62,8 +63,7 @@ class Training(NamedTuple):
             return model(*args, **kwargs)
 
         assert self.refit is not None
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
+        with muted(Warning):
             return self.refit(unnamed, *self.args, seed=rng, progress=False, **self.kwargs)
 
     def snapshot(self) -> Training:

@@ -1,6 +1,8 @@
 """Saving a `Fit`, and loading it again."""
 
+import copy
 import dataclasses
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +16,7 @@ from probgrad.infer.archive import read_archive, write_archive
 from probgrad.infer.diagnostics.verdict import METHODS, Diagnostics
 from probgrad.infer.results import file_format
 from tests.infer import known_models as known
+from tests.stress.models import _spoil
 
 CASE = known.regression()
 X, Y, _ = CASE.args
@@ -101,3 +104,32 @@ def test_a_read_only_file_is_not_replaced(fit, tmp_path, monkeypatch):
     with pytest.raises(PermissionError):
         fit.save(path)
     assert path.read_text() == "kept"
+
+
+def every_entry(frame):
+    """A model whose file has labels, columns, codings, coupled groups, pooled rows and a fingerprint."""
+    with pg.groups("towns", frame.town) as towns:
+        level = pg.sample("level", dist.Normal(0, 1))
+    effect = pg.sample("effect", dist.Normal(0, 1).expand([2]).to_event(1))
+    mean = (level - level.mean())[towns.index] + effect[np.unique(frame.arm, return_inverse=True)[1]]
+    with pg.plate("rows", len(frame)):
+        pg.sample("y", dist.Normal(mean + frame.x - frame.x.mean(), 1), obs=frame.y)
+    pg.sample("gap", dist.Normal(np.zeros(2), 1), obs=np.ones(2), obs_mask=np.array([True, False]))
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning", "ignore::RuntimeWarning")
+def test_a_spoilt_entry_is_refused_as_damage_or_does_no_harm(tmp_path):
+    columns = {"town": list("abcabc"), "arm": list("ppqqpq"), "x": np.arange(6.0), "y": np.ones(6)}
+    frame, path = pytest.importorskip("pandas").DataFrame(columns), tmp_path / "fit"
+    pg.fit(every_entry, frame, seed=0, num_draws=20).save(path)
+    sound = read_archive(path, "Fit", 2)
+    assert all(sound.meta[entry] for entry in ("labels", "columns", "codings", "coupled", "pooled"))
+    for seed in range(40):
+        _, version, meta, arrays = copy.deepcopy(sound)
+        _spoil(np.random.default_rng(seed), meta)
+        write_archive(path, "Fit", version, meta, arrays)
+        with suppress(FileFormatError):
+            loaded = pg.load(path, every_entry)
+            assert str(loaded.summary()) and loaded.sample(2).keys() <= sound.meta["sites"].keys()
+            assert loaded.predict(frame[:5], num_draws=2)["y"].shape == (2, 5)
+            loaded.save(path)

@@ -1,5 +1,8 @@
 """Cross-validation and the evidence, against the closed forms of a linear model."""
 
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -9,7 +12,7 @@ import probgrad as pg
 import probgrad.distributions as dist
 from probgrad.distributions import constraints
 from probgrad.infer.assessment import compare
-from probgrad.infer.results import loo
+from probgrad.infer.results import Training, loo
 
 pytestmark = pytest.mark.filterwarnings("error::probgrad.FitWarning")
 
@@ -105,3 +108,29 @@ def test_screening_leaves_only_the_influential_rows_to_be_smoothed(fit, monkeypa
     result = fit.loo(seed=0)
     assert result.khat[0] > 0.7 and np.isnan(result.khat).sum() > 20
     assert_allclose(result.pointwise, exact_loo(X, Y), atol=0.1)
+
+
+def test_a_refit_mutes_no_other_threads_warnings():
+    def model(x, y):
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(warnings.warn, "from another thread").result()
+        linear(x, y)
+
+    training = Training((X, Y), {}, refit=lambda model, *args, **options: model(*args))
+    with pytest.warns(UserWarning, match="from another thread"):
+        training.refit_quietly(model, RNG)
+
+
+def test_censored_rows_are_left_out_like_any_other():
+    def survival(time, censored):
+        rate = pg.sample("rate", dist.Gamma(2, 2))
+        with pg.plate("rows", len(time)):
+            pg.sample("time", dist.RightCensoredDistribution(dist.Exponential(rate), censored), obs=time)
+
+    time = np.minimum(np.linspace(0.1, 2, 20), 1.2)
+    died = time < 1.2
+    events, exposure = 2 + died.sum() - died, 2 + time.sum() - time
+    exact = events * np.log(exposure / (exposure + time)) + died * np.log(events / (exposure + time))
+    assert_allclose(pg.fit(survival, time, ~died, seed=0).loo().pointwise, exact, atol=0.02)
+    with pytest.raises(ValueError, match="'time' is censored"):
+        pg.calibrate(survival, time, ~died)

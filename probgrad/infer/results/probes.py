@@ -1,0 +1,77 @@
+"""Trials of a fitted model on its training data, for ways in which new data would silently be treated otherwise."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from probgrad.autograd.context import using_generator
+from probgrad.infer.prediction.predictive import read_log_likelihood
+from probgrad.infer.prediction.splitting import RowArguments, rows_in
+from probgrad.infer.results.posterior import Training
+from probgrad.inputs import take_rows
+from probgrad.model.handlers import Trace, trace
+from probgrad.model.site import Site
+
+if TYPE_CHECKING:
+    from probgrad.infer.results.fitted_model import FittedModel
+
+TRIAL_ROWS = 4096  # of the training data, on which to try whether a row depends on the others
+
+
+def couples_groups(fitted: FittedModel, data: Training, plate: str, size: int) -> bool:
+    """Whether some observation moves with each of three groups' latents, as all do under `level - level.mean()`."""
+    posterior, moved = fitted.posterior, np.arange(min(size, 3))
+    draws = fitted.given(np.zeros(1 + len(moved), np.intp))
+    for name, array in draws.items():
+        if plate in (plates := posterior.sites[name].plates):
+            first, last = (np.moveaxis(each, 1 + plates.index(plate), 1) for each in (array, posterior.draws[name]))
+            first[1 + moved, moved] = last[-1, moved]
+    if size < 2 or fitted.lacks_latents:
+        return False
+    probe = type(fitted)(fitted.model, posterior._replace(draws=draws, shape=(1, 1 + len(moved))), data)
+    with using_generator(0):
+        terms = probe.run(data, None, read_log_likelihood, marked="summed")
+    factors = [name for name, info in posterior.sites.items() if info.role == "factor"]
+    scores = [each.reshape(len(each), -1) for name, each in terms.items() if name not in factors]
+    by_row = [each[:, np.isfinite(each).all(axis=0)] for each in scores]
+    # A mean passes on 1 / size of a change. Far less comes from a solver whose steps all the groups share.
+    shifts = [np.abs(each[1:] - each[0]) for each in by_row if each[0].size > 1]
+    return any((each > each.max(axis=1, keepdims=True) * 0.01 / size).all(axis=0).any() for each in shifts)
+
+
+def pooled_sites(fitted: FittedModel, data: Training) -> list[str]:
+    """The observed sites whose distributions change once some rows are repeated, as under `x - x.mean()`."""
+    infos = {name: info for name, info in fitted.posterior.sites.items() if info.role == "observed" and info.shape}
+    count = max((info.shape[0] for info in infos.values()), default=0)
+    rest, arrays = RowArguments.split(data.args, data.kwargs, lambda leaf: rows_in(leaf) == count)
+    if count < 4 or not arrays or fitted.lacks_latents:
+        return []
+
+    def two_runs(run: Callable[[], Any], sites: Trace) -> tuple[Trace, Trace]:
+        with using_generator(1), trace() as again:
+            run()
+        return sites, again
+
+    def runs_on(rows: np.ndarray) -> tuple[Trace, Trace]:
+        part = Training(*rest.filled(take_rows(array, rows) for array in arrays))
+        return type(fitted)(fitted.model, fitted.posterior, part).look(part, two_runs)
+
+    head = np.arange(min(count, TRIAL_ROWS))
+    repeated = np.r_[head, : len(head) // 2]
+    try:
+        (first, again), (longer, _) = runs_on(head), runs_on(repeated)
+        by_row = [first[name] for name, info in infos.items() if info.shape[0] == count and not first[name].loop]
+        steady = [site for site in by_row if _scores_alike(site, again[site.name], head)]  # it has no noise
+        return [site.name for site in steady if not _scores_alike(site, longer[site.name], repeated)]
+    except Exception:  # the model does not run on other numbers of rows, so it cannot be misled by them
+        return []
+
+
+def _scores_alike(site: Site, other: Site, rows: np.ndarray) -> bool:
+    """Whether an observed site has the same densities in `other`, a run on `rows`: all its own, and then any more."""
+    terms = site.log_prob()._array
+    others = other.fn.log_prob(site.value[rows])._array[: len(terms)]
+    return bool(np.allclose(others, terms, rtol=1e-5, atol=1e-5, equal_nan=True))
