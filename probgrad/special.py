@@ -73,7 +73,7 @@ def betaincinv(a: Any, b: Any, y: Any) -> Tensor:
 
 
 def betaln(a: Any, b: Any) -> Tensor:
-    """log |B(a, b)|, without the cancellation of three log-gammas when a or b is huge."""
+    """`log |B(a, b)|`, without the cancellation of three log-gammas when a or b is huge."""
     return special.betaln(a, b)
 
 
@@ -128,17 +128,17 @@ def gammaincinv(a: Any, y: Any) -> Tensor:
 
 
 def gammaln(x: Any) -> Tensor:
-    """log |gamma(x)|."""
+    """`log |gamma(x)|`."""
     return special.gammaln(x)
 
 
 def i0e(x: Any) -> Tensor:
-    """exp(-|x|) times the modified Bessel function of the first kind, of order 0."""
+    """`exp(-|x|)` times the modified Bessel function of the first kind, of order 0."""
     return special.i0e(x)
 
 
 def i1e(x: Any) -> Tensor:
-    """exp(-|x|) times the modified Bessel function of the first kind, of order 1."""
+    """`exp(-|x|)` times the modified Bessel function of the first kind, of order 1."""
     return special.i1e(x)
 
 

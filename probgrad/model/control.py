@@ -34,7 +34,7 @@ _SAME_SITES = "Every step of a scan must declare the same sites in the same orde
 
 
 def scan(f: Body, init: Any, xs: Any = None, length: int | None = None, reverse: bool = False) -> tuple[Any, Any]:
-    """Call `carry, y = f(carry, x)` for each row `x` of `xs`, and return the last carry and the stacked `y`s.
+    """Call `carry, y = f(carry, x)` for each row `x` of `xs`, and return the last carry and every `y`, stacked.
 
     `init`, `xs` and `y` may be nested dicts, lists and tuples. `f` is traced, so the time to start does not grow with
     the sequence. It must keep the carry's shapes. `length` is needed if `xs` is None.

@@ -16,7 +16,7 @@ from probgrad.ops.arithmetic import maximum
 
 
 class FoldedDistribution(OnScalarBase, ByLogTails):
-    """The distribution of |X| for X ~ `base_dist`, such as a half Student's t."""
+    """The distribution of `|X|` for X ~ `base_dist`, such as a half Student's t."""
 
     def __init__(self, base_dist: Distribution, *, validate_args: bool | None = None) -> None:
         super().__init__(base_dist, validate_args)

@@ -23,7 +23,7 @@ from probgrad.ops.trigonometric import arctan, arctan2
 
 
 class HalfNormal(ByInversion):
-    """The distribution of |X| for X ~ Normal(0, scale)."""
+    """The distribution of `|X|` for X ~ Normal(0, scale)."""
 
     arg_constraints = {"scale": constraints.positive}
     support = constraints.nonnegative
@@ -66,7 +66,7 @@ class HalfNormal(ByInversion):
 
 
 class HalfCauchy(ByInversion):
-    """The distribution of |X| for X ~ Cauchy(0, scale). Its median is `scale`; its mean and variance are infinite."""
+    """The distribution of `|X|` for X ~ Cauchy(0, scale). Its median is `scale`; its mean and variance are infinite."""
 
     arg_constraints = {"scale": constraints.positive}
     support = constraints.nonnegative

@@ -149,7 +149,7 @@ class Cauchy(LocationScale):
 
 
 class Laplace(LocationScale):
-    """The double exponential, with density exp(-|x - loc| / scale) / (2 scale)."""
+    """The double exponential, with density `exp(-|x - loc| / scale) / (2 scale)`."""
 
     _mean, _variance, _entropy = 0.0, 2.0, 1 + math.log(2)
 

@@ -42,7 +42,7 @@ class DiscreteHMM(HiddenMarkovModel):
 
     The state starts as a draw from `initial_logits` (..., K). At each step it moves from i to j by
     `transition_logits[..., i, j]`, and then member j of `observation_dist`'s last batch axis is observed. A value has
-    shape (..., steps, *observation's event shape), with NaN for an observation that is missing.
+    shape (..., steps), followed by the observation's event shape, with NaN for an observation that is missing.
     """
 
     arg_constraints = {

@@ -29,7 +29,7 @@ class Transform(EqualByContent):
         raise NotImplementedError
 
     def log_abs_det_jacobian(self, x: Any, y: Any) -> Tensor:
-        """log |dy/dx| for each event, where `y` is `self(x)`. It is computed from `x`, since `y` may have saturated."""
+        """`log |dy/dx|` for each event, where `y` is `self(x)`. It is computed from `x`, as `y` may have saturated."""
         raise NotImplementedError
 
     def call_with_log_jacobian(self, x: Any) -> tuple[Tensor, Tensor]:

@@ -46,7 +46,7 @@ def _weighted(losses: Tensor, weight: Any) -> Tensor:
 
 
 def l1_loss(input: Any, target: Any, *, reduction: str = "mean", weight: Any = None) -> Tensor:
-    """|x - target|. Given a `weight` for each entry, the mean is a weighted one."""
+    """`|x - target|`. Given a `weight` for each entry, the mean is a weighted one."""
     return _reduce_weighted(pointwise.l1(*_paired(input, target, "l1_loss")), weight, reduction)
 
 
@@ -66,7 +66,7 @@ def _reduce_weighted(losses: Tensor, weight: Any, reduction: str) -> Tensor:
 
 
 def smooth_l1_loss(input: Any, target: Any, *, reduction: str = "mean", beta: float = 1.0) -> Tensor:
-    """d^2 / (2 beta) where the distance d = |x - target| is below `beta`, and d - beta / 2 elsewhere."""
+    """d^2 / (2 beta) where the distance d = `|x - target|` is below `beta`, and d - beta / 2 elsewhere."""
     if beta < 0:
         raise ValueError(f"smooth_l1_loss needs beta >= 0, not {beta}.")
     return _reduce(pointwise.smooth_l1(*_paired(input, target, "smooth_l1_loss"), constant(beta, "beta")), reduction)
