@@ -22,11 +22,15 @@ from probgrad.ops.shape import concatenate
 from probgrad.ops.softmax import log_softmax, softmax
 from probgrad.ops.special import log_expit
 
+FEW_CATEGORIES = 8  # up to this many, a masked sum along the rows is quicker than a gather
+
 
 def pick(table: Tensor, index: Tensor) -> Tensor:
     """An entry from the last axis of `table` for each index, which must be in range. The other axes broadcast."""
     if table.ndim > 1:
         *batch, width = table.shape
+        if width <= FEW_CATEGORIES and index.shape == tuple(batch) and table.dtype.kind == "f":
+            return where(index[..., None] == np.arange(width), table, 0.0).sum(-1)
         index = index + width * np.arange(math.prod(batch)).reshape(batch)
     return take(table, index)
 
