@@ -15,11 +15,15 @@ from probgrad.inputs.parts import is_addressable
 from probgrad.inputs.questions import Question, Questions
 from probgrad.inputs.sparse import is_sparse
 
+_USUAL_DTYPES = tuple(map(np.dtype, (np.float64, np.float32, np.int64)))
+
 
 def is_leaf(item: Any) -> bool:
     """Whether an argument is one item, not a container to search. A numeric list is one array, and a subclass of a
     container is one opaque item, since rebuilding it could lose its behaviour."""
-    return is_number_list(item) or not (type(item) in (tuple, list, dict, OrderedDict) or hasattr(item, "_fields"))
+    if type(item) in (tuple, list, dict, OrderedDict):
+        return is_number_list(item)
+    return type(item) is np.ndarray or not hasattr(item, "_fields")
 
 
 def _as_it_is(tensor: Tensor) -> Tensor:
@@ -31,6 +35,8 @@ def _parts(questions: Questions, position: int) -> Parts | None:
     leaf = questions.leaves[position]
     if type(leaf) is Tensor:
         return Parts((leaf._array,), None, _as_it_is)
+    if type(leaf) is np.ndarray and leaf.base is None and leaf.dtype in _USUAL_DTYPES:  # a short cut for `svi.step`
+        return Parts((leaf,), None, _as_it_is)
     if isinstance(leaf, (*BY_VALUE, *DRESSED)):
         return None
     if not (isinstance(leaf, (float, list)) or hasattr(leaf, "__array__") or is_sparse(leaf)):
