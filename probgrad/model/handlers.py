@@ -12,7 +12,7 @@ from probgrad.autograd.context import Seed, using_generator
 from probgrad.autograd.tensor import Tensor, as_float, as_tensor
 from probgrad.inputs import as_data
 from probgrad.model.observations import ShapeError, check_weights
-from probgrad.model.site import SITE_TYPES, Handler, Site, Stepwise
+from probgrad.model.site import SITE_TYPES, Handler, Site, Stepwise, warn
 from probgrad.model.wrappers import expanded
 from probgrad.ops.checks import peek, require, require_between
 
@@ -268,6 +268,9 @@ class block(Handler):
         super().__init__(fn)
         if isinstance(hide, str) or isinstance(expose, str):
             raise TypeError("block takes a list of site names, not one string.")
+        for types in (hide_types, expose_types):
+            if not isinstance(types, str) and (unknown := [each for each in types or () if each not in SITE_TYPES]):
+                warn(f"block ignores {unknown}: a site's type is one of {SITE_TYPES}. To pick by more, use hide_fn.")
         self.hide_fn, self.hide, self.expose, self.expose_types = hide_fn, hide, expose or (), expose_types or ()
         self.hide_types, self._names = hide_types, hide or self.expose
 

@@ -224,3 +224,8 @@ def test_a_site_in_another_thread_is_refused():
 
     with pytest.raises(ValueError, match="'y' is declared in another thread"):
         pg.fit(spread_out, seed=0)
+
+
+def test_block_warns_of_a_type_that_no_site_has():
+    with pytest.warns(handlers.ModelWarning, match=r"block ignores \['observe'\]"):
+        handlers.block(hide_types=["observe"])

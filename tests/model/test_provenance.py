@@ -60,6 +60,20 @@ def test_draws_without_labels_go_by_position_and_say_so(town_fit):
     assert np.isfinite(log_likelihood(by_town, prior, TOWNS, LEVELS)["y"]).all()
 
 
+def test_svi_warns_when_its_groups_change():
+    def guide(towns, y=None):
+        with pg.groups("towns", towns):
+            pg.sample("level", dist.Normal(pg.param("loc", np.zeros(3)), 0.1))
+
+    svi = SVI(by_town, guide, Adam(0.03), Trace_ELBO(), seed=0)
+    predictive = Predictive(by_town, guide=guide, params=svi.run(5, TOWNS, LEVELS).params, num_samples=2)
+    predictive(TOWNS[::-1])
+    with pytest.warns(ModelWarning, match="fitted to other labels"):
+        predictive(OTHER_TOWNS)
+    with pytest.warns(ModelWarning, match="other labels than in the first step"):
+        svi.step(OTHER_TOWNS, LEVELS)
+
+
 def test_the_worst_entry_is_named_by_its_label(town_fit):
     infos = town_fit._posterior.sites
     assert [with_labels(each, infos) for each in ("level[2]", "y[2]", "")] == ["level[c]", "y[2]", ""]
@@ -171,7 +185,7 @@ def test_groups_that_share_only_a_solvers_steps_are_not_taken_to_be_mixed():
     def decay(towns, y=None):
         with pg.groups("towns", towns) as g:
             rate = pg.sample("rate", dist.LogNormal(0, 0.3))
-        left = odeint(lambda y, t: -rate * y, np.ones(len(g)), np.arange(2.0), rtol=1e-4)[-1]
+        left = odeint(lambda y, t: -rate * y, np.ones(len(g)), np.arange(2.0), rtol=1e-6)[-1]
         with pg.plate("rows", len(towns)):
             pg.sample("y", dist.Normal(left[g.index], 0.01), obs=y)
 

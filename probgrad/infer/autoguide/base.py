@@ -107,7 +107,7 @@ class AutoGuide(LearningGuide):
 
     def _provenance(self, call: Any = None) -> Provenance:
         """The groups and gaps of the arguments that it was last trained on, or of the (args, kwargs) in `call`."""
-        if self._arguments is None or not any(part._has_provenance for part in self._automatic):
+        if self._arguments is None or not self._has_provenance:
             return Provenance()
         (args, kwargs), names = call or self._arguments.wrapped(), [latent.name for latent in self.latents]
         with using_generator(0):

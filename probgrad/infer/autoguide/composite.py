@@ -66,6 +66,8 @@ class AutoGuideList(AutoGuide):
                 f"More than one part of the AutoGuideList covers {twice}. Give each part its own view of the model: "
                 "handlers.block(model, hide=[...])."
             )
+        in_plates = any(latent.plates for latent in latents)  # a part's `block` may hide that a plate has labels
+        self._has_provenance = in_plates or any(part._has_provenance for part in self._automatic)
         return latents
 
     def _draw(self, plates: Plates) -> dict[str, Tensor]:
