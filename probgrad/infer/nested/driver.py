@@ -27,7 +27,8 @@ from probgrad.infer.stages.starts import finite_starts
 UNTESTED, WINDOW, MOST_WINDOWS = 3, 3, 20  # iterations with no Metropolis test; then windows that tune the length
 LOW_ACCEPTANCE, HIGH_ACCEPTANCE, POOR_ACCEPTANCE = 0.8, 0.95, 0.7  # lengthen; shorten; lengthen even while sampling
 BLOCK, MOST_ITERATIONS = 25, 1500
-FIRST_CHECK, FIRST_COSTLY_CHECK = 250, 125  # iterations; a cheap density can afford more draws than it needs to pass
+# The iterations before the first check, and their most growth between two. A cheap density can afford to overshoot.
+CHEAP_CHECKS, COSTLY_CHECKS = (250, 2.0), (125, 1.2)
 COSTLY = 1e6  # numbers read by one density, from which the general stages would take many seconds
 FEWEST_DRAWS = 800  # that are stored however large the posterior
 NUMBERS_AT_ONCE = 2**16  # in a block of draws, so that the work on it stays in the cache
@@ -123,7 +124,7 @@ def run_chains(whitening: Whitening, rng: np.random.Generator, count: int) -> An
     if not _tune(runner, chains):
         return None
     storage = Storage(nested.dim, max_bytes=max(MAX_BYTES, 8 * FEWEST_DRAWS * nested.dim))
-    due = FIRST_COSTLY_CHECK if work.target.cost >= COSTLY else FIRST_CHECK
+    due, growth = COSTLY_CHECKS if work.target.cost >= COSTLY else CHEAP_CHECKS
     while True:
         recent = runner.run(BLOCK, storage).statistics()["accept_prob"][-BLOCK:]
         if recent.mean() < POOR_ACCEPTANCE:
@@ -137,7 +138,7 @@ def run_chains(whitening: Whitening, rng: np.random.Generator, count: int) -> An
         if storage.iterations >= MOST_ITERATIONS or 3 * progress * MOST_ITERATIONS < storage.iterations:
             return None
         chains.adapt(_globals_of(storage, chains))
-        due = int(storage.iterations / max(progress, 0.5))
+        due = int(storage.iterations / max(progress, 1 / growth))
     kept = storage.spread(math.ceil(count / CHAINS))
     statistics = {name: each[storage.kept][kept].T for name, each in storage.statistics().items()}
     del statistics["log_density"]
