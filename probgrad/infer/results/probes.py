@@ -62,9 +62,11 @@ def pooled_sites(fitted: FittedModel, data: Training) -> list[str]:
     head = np.arange(min(count, TRIAL_ROWS))
     repeated = np.r_[head, : len(head) // 2]
     try:
-        (first, again), (longer, _) = runs_on(head), runs_on(repeated)
-        by_row = [first[name] for name, info in infos.items() if info.shape[0] == count and not first[name].loop]
+        first, again = runs_on(head)
+        whole = [first[name] for name, info in infos.items() if info.shape[0] == count]
+        by_row = [site for site in whole if site.loop is None and site.value.ndim > site.fn.event_dim]
         steady = [site for site in by_row if _scores_alike(site, again[site.name], head)]  # it has no noise
+        longer = runs_on(repeated)[0] if steady else {}
         return [site.name for site in steady if not _scores_alike(site, longer[site.name], repeated)]
     except Exception:  # the model does not run on other numbers of rows, so it cannot be misled by them
         return []
