@@ -6,11 +6,15 @@ from typing import Any
 from sphinx.application import Sphinx
 
 import probgrad
-from probgrad.distributions import biject_to
-from probgrad.distributions.constraints import Constraint
+from probgrad.distributions import biject_to, constraints
 
 # The classes whose methods are described once, and not again under each subclass.
 BASES = ("AutoGuide", "Distribution", "ELBO", "Handler", "Module", "Optimizer", "Transform")
+CONSTRAINTS = {
+    name: f"Requires a value to be {each.description}."
+    for name in constraints.__all__
+    if isinstance(each := getattr(constraints, name), constraints.Constraint)
+}
 
 project = "probgrad"
 release = probgrad.__version__
@@ -21,6 +25,7 @@ html_theme = "furo"
 html_title = f"probgrad {release}"
 html_show_copyright = False
 highlight_language = "none"  # indented blocks hold mathematics
+smartquotes = False  # docstrings put string values in plain quotes
 myst_heading_anchors = 4  # the anchors that a git host gives to headings
 
 default_role = "literal"  # docstrings quote code as Markdown does
@@ -35,18 +40,13 @@ autodoc_default_options = {
     "show-inheritance": True,
     "inherited-members": ",".join(("object", "tuple", "BaseException", *BASES)),
 }
-
-
-def keep_instances(app: Sphinx, owner: str, name: str, thing: Any, skip: bool, options: Any) -> bool | None:
-    """Autodoc skips an instance, which has no docstring of its own."""
-    return False if owner == "module" and (isinstance(thing, Constraint) or thing is biject_to) else None
-
-
-def describe_instance(app: Sphinx, kind: str, name: str, thing: Any, options: Any, lines: list[str]) -> None:
-    if isinstance(thing, Constraint):
-        lines[:] = [f"Requires a value to be {thing.description}.", ""]
-    elif thing is biject_to:
-        lines[:] = [*inspect.getdoc(thing).splitlines(), ""]
+autosummary_context = {
+    "instances": {  # which autodoc leaves out, as they have no docstrings of their own
+        "probgrad.distributions": {"biject_to": "See :data:`probgrad.distributions.transforms.biject_to`."},
+        "probgrad.distributions.constraints": CONSTRAINTS,
+        "probgrad.distributions.transforms": {"biject_to": inspect.getdoc(biject_to)},
+    }
+}
 
 
 def skip_private_bases(app: Sphinx, name: str, cls: type, options: Any, bases: list[type]) -> None:
@@ -55,6 +55,4 @@ def skip_private_bases(app: Sphinx, name: str, cls: type, options: Any, bases: l
 
 
 def setup(app: Sphinx) -> None:
-    app.connect("autodoc-skip-member", keep_instances)
-    app.connect("autodoc-process-docstring", describe_instance)
     app.connect("autodoc-process-bases", skip_private_bases)
