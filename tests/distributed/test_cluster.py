@@ -98,6 +98,15 @@ def test_the_fit_is_an_ordinary_one_of_the_right_posterior(client, tmp_path):
     assert_array_equal(pg.load(tmp_path / "fit.npz", regression).sample()["w"], draws["w"])
 
 
+def test_a_costly_density_takes_the_route_that_needs_few_gradients(client, monkeypatch):
+    monkeypatch.setattr("probgrad.infer.fitting.large.COSTLY", 100)
+    monkeypatch.setattr("probgrad.infer.fitting.large.FURTHER_STARTS", 0)
+    x, _, y = data()
+    result = fit(regression, *chunked(x, y), client=client, seed=0)
+    assert result.diagnostics.route == "nested"
+    assert_is_the_closed_form(result, x, y)
+
+
 def test_bad_rows_are_reported_with_their_chunk(client):
     x, g, y = data()
     y[400] = np.nan
