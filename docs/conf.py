@@ -1,6 +1,7 @@
 """Sphinx's settings for the site that `make docs` builds."""
 
 import inspect
+import sys
 from typing import Any
 
 from sphinx.application import Sphinx
@@ -35,11 +36,7 @@ napoleon_use_ivar = True
 autodoc_typehints = "none"
 autodoc_preserve_defaults = True
 autodoc_inherit_docstrings = False
-autodoc_default_options = {
-    "members": True,
-    "show-inheritance": True,
-    "inherited-members": ",".join(("object", "tuple", "BaseException", *BASES)),
-}
+autodoc_default_options = {"members": True, "inherited-members": True, "show-inheritance": True}
 autosummary_context = {
     "instances": {  # which autodoc leaves out, as they have no docstrings of their own
         "probgrad.distributions": {"biject_to": "See :data:`probgrad.distributions.transforms.biject_to`."},
@@ -49,10 +46,23 @@ autosummary_context = {
 }
 
 
-def skip_private_bases(app: Sphinx, name: str, cls: type, options: Any, bases: list[type]) -> None:
-    ancestors = cls.__mro__[1:]
-    bases[:] = [next(each for each in ancestors if each.__name__ in BASES or "probgrad" not in each.__module__)]
+def described_base(cls: type) -> type:
+    """The nearest ancestor that is one of `BASES`, or is not probgrad's. Those in between are mostly private."""
+    return next(each for each in cls.__mro__[1:] if each.__name__ in BASES or "probgrad" not in each.__module__)
+
+
+def show_described_base(app: Sphinx, name: str, cls: type, options: Any, bases: list[type]) -> None:
+    bases[:] = [described_base(cls)]
+
+
+def skip_what_the_base_has(app: Sphinx, kind: str, name: str, member: Any, skip: bool, options: Any) -> bool | None:
+    place = app.env.current_document
+    if kind == "module" or not place.autodoc_class:
+        return None
+    cls = getattr(sys.modules[place.autodoc_module], place.autodoc_class)
+    return True if name not in vars(cls) and hasattr(described_base(cls), name) else None
 
 
 def setup(app: Sphinx) -> None:
-    app.connect("autodoc-process-bases", skip_private_bases)
+    app.connect("autodoc-process-bases", show_described_base)
+    app.connect("autodoc-skip-member", skip_what_the_base_has)
