@@ -7,7 +7,7 @@ from probgrad._kernels.types cimport BAD_INDEX, OK, anything, rarely, real
 
 cdef enum:
     STREAMS = 4
-    PIECE = 4  # entries of a row that move as one vector; a loop of unknown length costs more than a short row does
+    SHORT_ROW = 16  # kernels have an adapter for each width up to this, as a loop would cost more than such a row
 
 
 cdef inline Py_ssize_t row_of(int64_t index, Py_ssize_t rows) noexcept nogil:
@@ -24,17 +24,16 @@ cdef inline bint find_row(int64_t index, Py_ssize_t rows, Py_ssize_t* row) noexc
 
 
 cdef inline void add_to_row(Py_ssize_t width, real weight, const real* x, real* row) noexcept nogil:
-    cdef real[PIECE] sums
-    cdef Py_ssize_t j, at = 0
-    while at + PIECE <= width:
-        for j in range(PIECE):
-            sums[j] = row[at + j] + weight * x[at + j]
-        for j in range(PIECE):
-            row[at + j] = sums[j]
-        at += PIECE
-    for j in range(PIECE - 1):
-        if at + j < width:
-            row[at + j] += weight * x[at + j]
+    cdef real[SHORT_ROW] sums
+    cdef Py_ssize_t j
+    if width > SHORT_ROW:
+        for j in range(width):
+            row[j] += weight * x[j]
+        return
+    for j in range(width):  # with all loads before any store, the compiler may use vectors without asking about overlap
+        sums[j] = row[j] + weight * x[j]
+    for j in range(width):
+        row[j] = sums[j]
 
 
 cdef inline int gather(

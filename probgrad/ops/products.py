@@ -1,6 +1,7 @@
 """Matrix products."""
 
 import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -44,13 +45,19 @@ def _product(a: np.ndarray, b: np.ndarray, gradient: int = NEITHER) -> np.ndarra
     return product_kernel(m, k, n)(a, b, **dims)
 
 
+def _rules(needs: Sequence[bool], *factors: Tensor) -> list[Callable[..., Tensor]]:
+    """The zeros of a factor that needs no gradient absorb an infinite one, so `sqrt(x @ w)` has a slope in `w`."""
+    return [
+        lambda g, out, a, b, gradient=NEITHER: matmul_op(g, b.mT, gradient=LEFT if needs[1] else BOTH),
+        lambda g, out, a, b, gradient=NEITHER: matmul_op(a.mT, g, gradient=RIGHT if needs[0] else BOTH),
+    ]
+
+
 matmul_op: Op = Op(  # of matrices or stacks of them, in one floating dtype
     "matmul",
     _product,
-    vjps=(
-        lambda g, out, a, b, gradient=NEITHER: matmul_op(g, b.mT, gradient=LEFT),
-        lambda g, out, a, b, gradient=NEITHER: matmul_op(a.mT, g, gradient=RIGHT),
-    ),
+    vjps=_rules(needs=(True, True)),
+    steep_vjps=_rules,
     axes=lambda *shapes, gradient=NEITHER: core_axes(shapes, ["mk", "kn"], ["mn"], "mkn", joined_by=sum_op),
     linear=BILINEAR,
     batch=by_broadcasting([2, 2]),

@@ -13,13 +13,14 @@ cdef int head(
     Py_ssize_t n,
     const real* x,  # [n]
     real* out,  # [min(n, 3)]
-) noexcept nogil:
+) noexcept nogil:  # unrolled: n=2..3
 """
 
 
 def test_declarations_are_read():
     shifted, wave, head = Family("toy", SOUND).kernels
     assert shifted.masks() == [0b100, 0b110, 0b111]
+    assert head.cases() == [0, (2,), (3,)]
     assert wave.ordinary == "fabs(x) < 1e6"
     assert [(each.role, each.shape) for each in head.operands] == [("in", ("n",)), ("out", ("min(n, 3)",))]
 
@@ -56,6 +57,9 @@ def test_a_public_function_that_is_no_kernel_is_refused(header):
         ("cdef inline real f(real x, const real y) noexcept nogil:  # scalars: y", "names y"),
         ("cdef inline real f(real x) noexcept nogil:  # ordinary: x < 1", "need each other"),
         ("cdef inline real f(real x, bint ordinary) noexcept nogil:", "need each other"),
+        ("cdef inline real f(real x) noexcept nogil:  # unrolled: n=1..2", "ignored"),
+        ("cdef int f(Py_ssize_t n) noexcept nogil:  # unrolled: m=1..2", "a dimension and its values"),
+        ("cdef int f(Py_ssize_t n, Py_ssize_t m) noexcept nogil:  # unrolled: n=1..2, m", "a dimension and its values"),
         ("cdef int f(real* x) noexcept nogil:", "give the shape of x"),
     ],
 )

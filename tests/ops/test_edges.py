@@ -20,6 +20,8 @@ SWAP = np.array([[0.0, 1.0], [1.0, 0.0]])
     (dose / k) ** 0.6; np.sqrt(k * dose); np.cbrt(dose * k); np.sqrt(dose**k); np.sqrt(np.maximum(dose - k, 0))
     np.exp(-np.sqrt(np.square(dose / k) + (2 * dose / k) ** 2)); np.arccos(1 - dose / 10 / k)
     special.gammainc(0.5, k * dose); special.betainc(0.5, 2.0, dose / 10 / k); special.xlogy(k * dose, k * dose)
+    np.sqrt(np.outer(dose, [1, 2]) @ (k ** np.arange(2)))
+    np.sqrt((k ** np.arange(3)) @ np.outer([1, 0, 2], np.tile(dose, 30)))
     """),
 )
 def test_a_zero_in_the_data_absorbs_the_infinite_slope_of_a_root(call):

@@ -75,7 +75,7 @@ def extents_case(rng, note):
     with _kernels.use_variant(variant):
         signature = _kernels.kernel(name := pick(rng, kernel_names(variant))).signature
     special = pick(rng, list(signature.entries))
-    mask, entry = pick(rng, list(signature.entries[special].items()))
+    mask = pick(rng, list(signature.entries[special]))
     while True:
         dims = {each: pick(rng, pick(rng, [LENGTHS, LENGTHS[:6]])) for each in signature.dims}
         if signature.elementwise and mask == (1 << len(signature.inputs)) - 1:
@@ -83,6 +83,7 @@ def extents_case(rng, note):
         shapes = list(_shapes(signature, dims, mask))
         if all(min(shape, default=0) >= 0 and np.prod(shape) <= MOST for shape in shapes):
             break
+    entry = signature.entry(special, mask, dims)
     note(f"{name} {dims}", variant, special, mask)
     given = [
         None if each.role == "generator" else _contents(rng, shape, each.dtype(special), dims)

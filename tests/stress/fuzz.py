@@ -17,6 +17,7 @@ KINDS = {
     "layers": "calls",
     "distributions": "calls",
     "extents": "extents",
+    "damage": "damage",
     "programs": "programs",
     "axes": "programs",
     "scans": "programs",

@@ -12,6 +12,8 @@ COUNTS = {
     "layers": 150,
     "distributions": 60,
     "extents": 600,
+    "damage": 100,
+    "regressions": 5,
     "flows": 5,
     "steps": 40,
     "files": 60,

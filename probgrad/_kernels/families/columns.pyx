@@ -9,34 +9,6 @@ from probgrad._kernels.gather cimport find_row
 from probgrad._kernels.types cimport BAD_INDEX, OK, real
 
 
-cdef inline int _move_rows(
-    bint scatters, Py_ssize_t rows, Py_ssize_t width, Py_ssize_t n, real* table, const int64_t* index, real* columns,
-) noexcept nogil:
-    cdef Py_ssize_t i, j, row
-    for i in range(n):
-        if not find_row(index[i], rows, &row):
-            return BAD_INDEX
-        for j in range(width):
-            if scatters:
-                table[row * width + j] += columns[j * n + i]
-            else:
-                columns[j * n + i] = table[row * width + j]
-    return OK
-
-
-cdef inline int _move(
-    bint scatters, Py_ssize_t rows, Py_ssize_t width, Py_ssize_t n, real* table, const int64_t* index, real* columns,
-) noexcept nogil:
-    """Copy the table's rows into the columns, or add the columns to them. A constant width unrolls the inner loop."""
-    if width == 2:
-        return _move_rows(scatters, rows, 2, n, table, index, columns)
-    if width == 3:
-        return _move_rows(scatters, rows, 3, n, table, index, columns)
-    if width == 4:
-        return _move_rows(scatters, rows, 4, n, table, index, columns)
-    return _move_rows(scatters, rows, width, n, table, index, columns)
-
-
 cdef int take_columns(
     Py_ssize_t rows,
     Py_ssize_t width,
@@ -44,8 +16,14 @@ cdef int take_columns(
     const real* source,  # [rows, width]
     const int64_t* index,  # [n]
     real* taken,  # [width, n]
-) noexcept nogil:
-    return _move(False, rows, width, n, <real*>source, index, taken)
+) noexcept nogil:  # unrolled: width=2..8
+    cdef Py_ssize_t i, j, row
+    for i in range(n):
+        if not find_row(index[i], rows, &row):
+            return BAD_INDEX
+        for j in range(width):
+            taken[j * n + i] = source[row * width + j]
+    return OK
 
 
 cdef int scatter_columns(
@@ -55,9 +33,15 @@ cdef int scatter_columns(
     const real* values,  # [width, n]
     const int64_t* index,  # [n]
     real* totals,  # [rows, width]
-) noexcept nogil:
+) noexcept nogil:  # unrolled: width=2..8
+    cdef Py_ssize_t i, j, row
     memset(totals, 0, rows * width * sizeof(real))
-    return _move(True, rows, width, n, totals, index, <real*>values)
+    for i in range(n):
+        if not find_row(index[i], rows, &row):
+            return BAD_INDEX
+        for j in range(width):
+            totals[row * width + j] += values[j * n + i]
+    return OK
 
 
 cdef inline void _less_largest(Py_ssize_t n, Py_ssize_t rows, const real* x, real* out, real* largest) noexcept nogil:

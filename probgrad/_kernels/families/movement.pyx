@@ -3,11 +3,12 @@
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy, memset
 
-from probgrad._kernels.gather cimport PIECE, add_to_row, find_row, gather, scatter
+from probgrad._kernels.gather cimport add_to_row, find_row, gather, scatter
 from probgrad._kernels.types cimport BAD_INDEX, OK, prefetch, real, word
 
 cdef enum:
     SHORT = 16  # below this many elements, a loop beats a call to the C library
+    PIECE = 4  # entries of a strided copy that share the cost of a round of its loop
     PREFETCH_ROWS = 16
     CACHED_BYTES = 1 << 18  # the rows of a source this small need no fetching ahead
 
@@ -39,21 +40,6 @@ cdef int copy(
     return OK
 
 
-cdef inline void _copy_row(Py_ssize_t width, const word* row, word* target) noexcept nogil:
-    cdef Py_ssize_t j, at = 0
-    if width > 4 * SHORT:
-        memcpy(target, row, width * sizeof(word))
-    elif width >= PIECE:
-        while at < width:
-            at = min(at, width - PIECE)  # the last piece reaches back
-            memcpy(target + at, row + at, PIECE * sizeof(word))
-            at += PIECE
-    else:
-        for j in range(PIECE - 1):
-            if j < width:
-                target[j] = row[j]
-
-
 cdef int take(
     Py_ssize_t rows,
     Py_ssize_t width,
@@ -61,7 +47,7 @@ cdef int take(
     const word* source,  # [rows, width]
     const int64_t* index,  # [n]
     word* taken,  # [n, width]
-) noexcept nogil:
+) noexcept nogil:  # unrolled: width=2..16
     cdef Py_ssize_t i, j, row, size = width * sizeof(word)
     cdef Py_ssize_t lines = (min(size, 256) + 126) // 64, fetched = n if rows * size > CACHED_BYTES else 0
     if width == 1:
@@ -73,7 +59,7 @@ cdef int take(
                 prefetch(<const void*>(<size_t>source + row * size + 64 * j))
         if not find_row(index[i], rows, &row):
             return BAD_INDEX
-        _copy_row(width, source + row * width, taken + i * width)
+        memcpy(taken + i * width, source + row * width, size)
     return OK
 
 
@@ -84,7 +70,7 @@ cdef int scatter_add(
     const real* values,  # [n, width]
     const int64_t* index,  # [n]
     real* totals,  # [rows, width]
-) noexcept nogil:
+) noexcept nogil:  # unrolled: width=2..16
     cdef Py_ssize_t i, row
     if width == 1:
         return scatter(rows, n, values, index, totals)

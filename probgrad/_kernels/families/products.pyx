@@ -1,5 +1,7 @@
 """Matrix products up to the size at which BLAS gains by its packing and its threads."""
 
+from libc.string cimport memset
+
 from probgrad._kernels.absorb cimport absorb_zeros
 from probgrad._kernels.panels cimport TILE_ROWS, by_dots, in_tiles
 from probgrad._kernels.types cimport OK, real
@@ -12,25 +14,39 @@ cdef enum:
     WORTH_TURNING = 48  # rows of a, from which laying a transposed b along rows beats dot products
 
 
+cdef inline void _add_rows(
+    Py_ssize_t rows, bint is_first, Py_ssize_t n, const real* matrix, const real* weights, real* out,
+) noexcept nogil:
+    """For a constant count of rows. The weights are copied, so that the compiler knows that no store changes them."""
+    cdef real[4] own
+    cdef real total
+    cdef Py_ssize_t i, j
+    for i in range(rows):
+        own[i] = weights[i]
+    for j in range(n):
+        total = -0.0 if is_first else out[j]
+        for i in range(rows):
+            total += own[i] * matrix[i * n + j]
+        out[j] = total
+
+
 cdef inline void _combine_rows(
     Py_ssize_t rows, Py_ssize_t n, const real* matrix, const real* weights, real* out,
 ) noexcept nogil:
-    """out = the sum of weights[i] * matrix[i]. Four rows at a time make a quarter of the stores."""
-    cdef Py_ssize_t i = 0, j
-    cdef real w0, w1, w2, w3
-    cdef const real* row
-    for j in range(n):
-        out[j] = 0
-    while i + 4 <= rows:
-        row = matrix + i * n
-        w0, w1, w2, w3 = weights[i], weights[i + 1], weights[i + 2], weights[i + 3]
-        for j in range(n):
-            out[j] += (w0 * row[j] + w1 * row[n + j]) + (w2 * row[2 * n + j] + w3 * row[3 * n + j])
-        i += 4
-    for i in range(i, rows):
-        row, w0 = matrix + i * n, weights[i]
-        for j in range(n):
-            out[j] += w0 * row[j]
+    """out = the sum of weights[i] * matrix[i], four rows at a time, which makes a quarter of the stores."""
+    cdef Py_ssize_t first = rows % 4 if rows % 4 else min(rows, 4)
+    if first == 0:
+        memset(out, 0, n * sizeof(real))
+    elif first == 1:
+        _add_rows(1, True, n, matrix, weights, out)
+    elif first == 2:
+        _add_rows(2, True, n, matrix, weights, out)
+    elif first == 3:
+        _add_rows(3, True, n, matrix, weights, out)
+    else:
+        _add_rows(4, True, n, matrix, weights, out)
+    for first in range(first, rows, 4):
+        _add_rows(4, False, n, matrix + first * n, weights + first, out)
 
 
 cdef inline void _row_times_matrix(Py_ssize_t k, Py_ssize_t n, const real* row, const real* b, real* c) noexcept nogil:

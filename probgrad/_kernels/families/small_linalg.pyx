@@ -1,8 +1,7 @@
 """Factorisations and solves that are too small for LAPACK to pay. large_linalg.pyx has their twins.
 
-Cholesky factors and solves go a few rows at a time, through the tiles of a matrix product. The sizes 2, 3 and 4 are
-spelled out as constants, so that the compiler unrolls their loops: a stack of such matrices would otherwise spend most
-of its time on loop counters.
+Cholesky factors and solves go a few rows at a time, through the tiles of a matrix product. The smallest sizes are
+unrolled: a stack of such matrices would otherwise spend most of its time on loop counters.
 """
 
 from libc.math cimport frexp, isfinite, ldexp, log
@@ -46,11 +45,6 @@ cdef inline void _subtract_products(
             block[i * stride + j] -= products[i * TILE_ROWS + j]
 
 
-cdef inline int _cholesky(Py_ssize_t n, const real* a, real* factor) noexcept nogil:
-    triangular.copy_lower(n, a, factor)
-    return OK if triangular.factorise(n, factor, n, 1) else INVALID
-
-
 cdef inline int _cholesky_in_tiles(Py_ssize_t n, const real* a, real* u) noexcept nogil:
     """It finds the transposed factor, whose rows are the long runs, and then turns that over."""
     cdef Py_ssize_t i, j, end, start = 0
@@ -72,17 +66,19 @@ cdef int cholesky(
     Py_ssize_t n,
     const real* a,  # [n, n]
     real* factor,  # [n, n]
-) noexcept nogil:
-    if n == 2:
-        return _cholesky(2, a, factor)
-    if n == 3:
-        return _cholesky(3, a, factor)
-    if n == 4:
-        return _cholesky(4, a, factor)
-    return _cholesky(n, a, factor) if n <= TILE_ROWS else _cholesky_in_tiles(n, a, factor)
+) noexcept nogil:  # unrolled: n=2..6
+    if n > TILE_ROWS:
+        return _cholesky_in_tiles(n, a, factor)
+    triangular.copy_lower(n, a, factor)
+    return OK if triangular.factorise(n, factor, n, 1) else INVALID
 
 
-cdef inline int _cholesky_backward(Py_ssize_t n, const real* g, const real* factor, real* t) noexcept nogil:
+cdef int cholesky_backward(
+    Py_ssize_t n,
+    const real* g,  # [n, n]
+    const real* factor,  # [n, n]
+    real* t,  # [n, n]
+) noexcept nogil:  # unrolled: n=2..6
     """triangular.pxd gives the method."""
     cdef Py_ssize_t start, below, bottom, last = n * n - 1, end = n
     triangular.turn_lower(n, g, t)
@@ -97,21 +93,6 @@ cdef inline int _cholesky_backward(Py_ssize_t n, const real* g, const real* fact
         end = start
     triangular.fold(n, t)
     return OK
-
-
-cdef int cholesky_backward(
-    Py_ssize_t n,
-    const real* g,  # [n, n]
-    const real* factor,  # [n, n]
-    real* out,  # [n, n]
-) noexcept nogil:
-    if n == 2:
-        return _cholesky_backward(2, g, factor, out)
-    if n == 3:
-        return _cholesky_backward(3, g, factor, out)
-    if n == 4:
-        return _cholesky_backward(4, g, factor, out)
-    return _cholesky_backward(n, g, factor, out)
 
 
 cdef inline void _solve(

@@ -5,7 +5,7 @@ from libc.math cimport INFINITY, NAN
 from libc.stdint cimport int64_t
 
 from probgrad._kernels cimport specmath, vecmath
-from probgrad._kernels.types cimport real
+from probgrad._kernels.types cimport OK, real
 
 
 cdef inline real erf(real x) noexcept nogil:
@@ -115,6 +115,39 @@ cdef inline real gammaln_rest_step(real x, real step) noexcept nogil:
 
 cdef inline real log_minus_digamma_drop(real x, real step) noexcept nogil:  # scalars: x
     return <real>(specmath.log_minus_digamma_drop(x, step) if (step > 0) & (step < INFINITY) else 0)
+
+
+cdef int steps_by_table(
+    Py_ssize_t n,
+    Py_ssize_t of_slope,
+    real x,
+    const real* steps,  # [n]
+    real* out,  # [n]
+    real* table,  # [n] scratch
+) noexcept nogil:
+    """Either of the last two, for one x. If the steps are all small counts, each count is worked out only once."""
+    cdef Py_ssize_t i, size = n
+    cdef int others = 0, largest = 0
+    cdef real limit = min(n // 2, 1 << 16)
+    cdef bint is_small
+    for i in range(n):
+        is_small = (steps[i] >= 0) & (steps[i] < limit) & (specmath.nearest_integer(steps[i]) == steps[i])
+        others |= not is_small
+        largest = max(largest, <int>(steps[i] if is_small else 0))
+    cdef real* values = out if others else table
+    if not others:
+        size = min(largest | 15, n - 1) + 1  # whole vectors
+    for i in range(size):
+        values[i] = steps[i] if others else <int>i
+    if of_slope:
+        for i in range(size):
+            values[i] = log_minus_digamma_drop(x, values[i])
+    else:
+        for i in range(size):
+            values[i] = gammaln_rest_step(x, values[i])
+    for i in range(0 if others else n):
+        out[i] = table[<int>steps[i]]
+    return OK
 
 
 cdef inline real log1p_minus_x(real x) noexcept nogil:

@@ -13,11 +13,13 @@ from probgrad.autograd.op import Op
 from probgrad.autograd.primitives import Reduction, reinterpret
 from probgrad.ops.arithmetic import divide
 from probgrad.ops.checks import Check
+from probgrad.ops.factorisations import cholesky, cholesky_backward, solve_triangular
 from probgrad.ops.indexing import scatter_add, take_rows
 from probgrad.ops.packing import pack_op, starts, unpack_op
 from probgrad.ops.products import NEITHER, matmul_op, other_side, product_kernel
 from probgrad.ops.shape import concatenate_op, embed
 from probgrad.ops.softmax import log_softmax_backward, log_softmax_op, softmax_backward, softmax_op
+from probgrad.ops.special import gammaln_rest_step, log_minus_digamma_drop
 from probgrad.replay.ir.graph import Node
 from probgrad.replay.ir.recorder import guard
 from probgrad.replay.lowering.emit import Emitter, elementwise_order
@@ -41,6 +43,7 @@ Homes = Sequence[Ref | None]
 Rule = Callable[[Emitter, Node, Sequence[Ref], Homes], Sequence[Ref]]
 
 _DIVIDE_BY_NUMBER = kernel("quotients.divide_by_number")
+_STACKED = (cholesky.small, cholesky_backward.small, solve_triangular.small)
 _SOFTMAXES = (softmax_op, softmax_backward, log_softmax_op, log_softmax_backward)
 
 
@@ -93,6 +96,16 @@ def _has_short_runs(output: Ref, inputs: Sequence[Ref]) -> bool:
     return max(output.shape, default=0) >= SHORT_RUN and _runs(output, inputs)[0].shape[-1] < SHORT_RUN // 2
 
 
+def _gamma_steps(e: Emitter, node: Node, inputs: Sequence[Ref], homes: Homes) -> Sequence[Ref]:
+    """Overdispersed counts share one shape, and take few values."""
+    (x, steps), (out,) = inputs, node.outputs
+    if x.size > 1 or steps.size < 4 * SHORT_RUN or not steps.buffer.steady:
+        return _elementwise(e, node, inputs, homes)
+    values, dims = e.new((out.size,), out.dtype), {"of_slope": node.op is log_minus_digamma_drop}
+    e.batched(kernel("special.steps_by_table"), (x.reshape(()), e.dense(steps).reshape(values.shape)), [values], dims)
+    return [values.reshape(out.shape)]
+
+
 def _array_kernel(e: Emitter, node: Node, inputs: Sequence[Ref], homes: Homes) -> Sequence[Ref]:
     assert isinstance(node.op, ArrayKernel)
     outputs = _dense_outputs(e, node, homes)
@@ -133,8 +146,29 @@ def _softmax(e: Emitter, node: Node, inputs: Sequence[Ref], homes: Homes) -> Seq
     return [_flipped(columns)]
 
 
+def _is_long_stack(node: Node) -> bool:
+    """Whether the node's matrices are tiny, and all of its operands hold many of them along one axis."""
+    shape = node.outputs[0].shape
+    batch = shape[:-2]
+    is_long = max(batch, default=0) >= 2 * SHORT_RUN and min(shape) > 0 and max(shape[-2:]) <= SHORT_RUN // 2
+    return is_long and all(value.shape[:-2] == batch for value in node.inputs)
+
+
+def _stack(e: Emitter, node: Node, inputs: Sequence[Ref], homes: Homes) -> Sequence[Ref]:
+    if not _is_long_stack(node):
+        return _array_kernel(e, node, inputs, homes)
+    (value,) = node.outputs
+    order = innermost(value.shape.index(max(value.shape)), len(value.shape))
+    out = e.new(value.shape, value.dtype, order)
+    operands = [ref.transpose(order) for ref in inputs]
+    e.batched(kernel(f"stacks.{node.op.name}"), operands, [out.transpose(order)], node.params)
+    return [out]
+
+
 def works_by_columns(node: Node) -> bool:
-    """Whether the node's kernel has a twin for a narrow matrix that is held a column at a time, and can use it."""
+    """Whether the node's kernel has a twin for operands whose long axis is innermost, and can use it."""
+    if node.op in _STACKED:
+        return _is_long_stack(node)
     has_twin = node.op is scatter_add or node.op in _SOFTMAXES
     return has_twin and is_narrow(node.inputs[0].shape) and len(node.outputs[0].shape) == 2
 
@@ -273,6 +307,9 @@ _BY_OP: dict[Op, Rule] = {
     take_rows: _take,
     scatter_add: _scatter,
     **dict.fromkeys(_SOFTMAXES, _softmax),
+    **dict.fromkeys(_STACKED, _stack),
+    gammaln_rest_step: _gamma_steps,
+    log_minus_digamma_drop: _gamma_steps,
     matmul_op: _matmul,
     pack_op: _join,
     concatenate_op: _join,

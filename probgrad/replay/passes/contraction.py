@@ -43,7 +43,7 @@ def contract_first(graph: Graph) -> Graph:
         else:
             few = r.emit(matmul_op, (b, *others), out.shape, out.dtype, node.params)
         mapped = r.emit(op, (*inputs[:position], few, *inputs[position + 1 :]), few.shape, x.dtype, params)
-        return r.sum(mapped, node.params["axes"]) if node.op is sum_op else mapped
+        return r.sum(r.reshape(mapped, b.shape[:-1]), node.params["axes"][:-1]) if node.op is sum_op else mapped
 
     return Rewriter(lambda op: [rule]).rewrite(graph)
 

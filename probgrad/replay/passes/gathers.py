@@ -1,14 +1,16 @@
 """Gathers and scatters go an entry at a time, while their neighbours go a vector at a time. These passes make fewer."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial, reduce
+from typing import Any
 
 import numpy as np
 
 from probgrad.autograd.kinds import INT64, ArrayKernel
-from probgrad.autograd.op import Effect, Example
+from probgrad.autograd.op import Effect, Example, Op
 from probgrad.autograd.primitives import add, reshape_op, sum_op
+from probgrad.autograd.tensor import Shape
 from probgrad.ops.arithmetic import chain, multiply
 from probgrad.ops.indexing import scatter_add, take_rows
 from probgrad.replay.ir.graph import Graph, Node, Value
@@ -20,23 +22,29 @@ _ROWS_PER_CELL = 16  # of a joint table, so that making it costs little beside a
 _MOST_CELLS = 4096  # and it stays in a level 1 cache
 
 _FIRST, _SECOND = np.array([3, 0, -1, 0]), np.array([1, -2, 2, 0])
-_WIDTHS = (1, 2, 3, 4, 5, 11)
-row_dots = ArrayKernel(
-    "row_dots",
-    "row_products.row_dots",
-    effect=Effect.CHECK,
-    separate=("n",),
-    reference=lambda a, i, b, j: (a[i] * b[j]).sum(-1),
-    examples=[Example((5, width), _FIRST, (3, width), _SECOND) for width in _WIDTHS],
-)
-scatter_chains = ArrayKernel(
-    "scatter_chains",
-    "row_products.scatter_chains",
-    effect=Effect.CHECK,
-    separate=("n",),
-    joined_by=sum_op,
-    reference=lambda g, i, b, j, rows: scatter_add.reference(g[:, None] * b[j], i, rows),  # type: ignore[misc]
-    examples=[Example((4,), _FIRST, (3, width), _SECOND, rows=5) for width in _WIDTHS],
+
+
+def _twins(
+    name: str, first: Shape, reference: Callable[..., Any], joined_by: Op | None = None, **params: int
+) -> list[Op]:
+    """The ops of a kernel of row_products.pyx and of its twin, whose last factor is a table and an index."""
+    return [
+        ArrayKernel(
+            prefix + name,
+            f"row_products.{prefix}{name}",
+            effect=Effect.CHECK,
+            separate=("n",),
+            joined_by=joined_by,
+            reference=lambda x, i, b, j=..., **params: reference(x, i, b[j], **params),
+            examples=[Example(first, _FIRST, *factor, **params)],
+        )
+        for prefix, factor in [("", [(4, 3)]), ("gathered_", [(5, 3), _SECOND])]
+    ]
+
+
+_ROW_DOTS = _twins("row_dots", (5, 3), lambda a, i, b: (a[i] * b).sum(-1))
+_SCATTER_CHAINS = _twins(
+    "scatter_chains", (4,), lambda g, i, b, rows: scatter_add.value(g[:, None] * b, i, rows=rows), sum_op, rows=5
 )
 
 
@@ -144,9 +152,9 @@ def fuse_gathers(graph: Graph) -> Graph:
     bypassed: set[Value] = set()
 
     def rows_of(r: Rewriter, x: Value) -> tuple[Value, ...]:
-        """A table and an index."""
+        """Data as it is, or else a table and an index."""
         if not x.varying:
-            return x, r.constant(np.arange(x.shape[0]), INT64)
+            return (x,)
         bypassed.add(x)
         return r.producers[x].inputs
 
@@ -158,10 +166,11 @@ def fuse_gathers(graph: Graph) -> Graph:
         a, b = product.inputs
         is_rows = [each.shape == x.shape and (not each.varying or r.made_by(each, take_rows)) for each in (a, b)]
         if node.op is sum_op and node.params["axes"] == (1,) and all(is_rows):
-            return r.emit(row_dots, (*rows_of(r, a), *rows_of(r, b)), out.shape, x.dtype)
+            a, b = (a, b) if a.varying else (b, a)
+            return r.emit(_ROW_DOTS[b.varying], (*rows_of(r, a), *rows_of(r, b)), out.shape, x.dtype)
         if node.op is scatter_add and a.shape == (x.shape[0], 1) and is_rows[1] and len(out.shape) == 2:
             inputs = (r.reshape(a, x.shape[:1]), node.inputs[1], *rows_of(r, b))
-            return r.emit(scatter_chains, inputs, out.shape, x.dtype, node.params)
+            return r.emit(_SCATTER_CHAINS[b.varying], inputs, out.shape, x.dtype, node.params)
         return None
 
     fused = Rewriter(lambda op: [rule] if op in (sum_op, scatter_add) else []).rewrite(graph)

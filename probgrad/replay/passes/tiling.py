@@ -15,7 +15,7 @@ from probgrad.autograd.op import Effect, Op
 from probgrad.autograd.primitives import Reduction
 from probgrad.ops.checks import Check
 from probgrad.ops.products import matmul_op
-from probgrad.ops.shape import concatenate_op, embed
+from probgrad.ops.shape import concatenate_op, embed, transpose_op
 from probgrad.replay.analysis.axes import axes_of
 from probgrad.replay.ir.graph import Graph, Node, Value
 from probgrad.replay.ir.regions import Tiles
@@ -27,6 +27,7 @@ INPUT_BYTES = 1 << 17  # of a matrix's tile, so that it is still in level 2 when
 WORTH_TILING = 1 << 16  # bytes in the largest array
 MIN_ROWS = 64
 _FEWEST_LARGE_ROWS, _MOST_RUNS = 32, 1024  # a shorter axis will do, if the next one makes this many runs with it
+_LAYER = 4096  # entries in a matrix that stays in cache while tiles of rows go through it
 MAX_PARTIAL = 256  # entries in a result of which each tile leaves its own part
 
 # The op of a `Tiles` region. It counts as a check because it may hold some.
@@ -75,15 +76,21 @@ def _role(node: Node, rows: int) -> _Role | None:
             return None
     if None not in in_outputs:
         return _Role(sliced) if any(sliced) else None
-    has_small_partials = len(node.outputs) == 1 and node.outputs[0].size <= MAX_PARTIAL
+    has_small_partials = len(node.outputs) == 1 and node.outputs[0].size <= (
+        _LAYER if node.op is matmul_op else MAX_PARTIAL
+    )
     return _Role(sliced, axes.joined_by) if axes.joined_by and has_small_partials else None
 
 
 def _gains_from_tiles(node: Node, rows: int) -> bool:
-    if node.op is matmul_op:  # BLAS tiles a product itself, unless it is thin
+    if node.op is matmul_op:  # a product of large matrices has its own way to stay in cache
         (m, k), n = node.inputs[0].shape[-2:], node.inputs[1].shape[-1]
-        is_stack = len(node.outputs[0].shape) > 2
-        return (is_slender(m, k, n) and rows == max(m, k, n)) if is_stack else min(m, k, n) == 1 or is_slender(m, k, n)
+        if len(node.outputs[0].shape) > 2:
+            return is_slender(m, k, n) and rows == max(m, k, n)
+        is_layer = rows == max(m, k) and rows >= 4 * sorted((m, k, n))[1] and m * k * n <= rows * _LAYER
+        return min(m, k, n) == 1 or is_slender(m, k, n) or is_layer
+    if node.op is transpose_op:  # it leaves a tile's runs as they are
+        return True
     if any(rows in value.shape and _rows_of(value) != rows for value in (*node.inputs, *node.outputs)):
         return False  # tiles across a long leading axis would be many short runs
     runs_in_a_kernel = isinstance(node.op, (Elementwise, ArrayKernel, Reduction, SumOfProducts, Check))
@@ -173,8 +180,13 @@ def _tile_rows(nodes: Sequence[Node], roles: Sequence[_Role], rows: int) -> int:
         size = max(size, 256 // (1 if run_axis(widest) == axis else math.prod(widest[axis + 1 :])))
     size = max(min(size, max(INPUT_BYTES // input_width, MIN_ROWS)), 1)
     partials = max([0, *(_bytes(node.outputs[0]) for node, role in zip(nodes, roles) if role.combine)])
-    size = max(size, 4 * partials // input_width)
-    return size - size % 32 if size > 32 else size
+    size = max(size, 2 * partials // input_width)
+    if rows < 2 * size:
+        return rows
+    # A last tile of another size has to be lowered as well, so a size that leaves none is worth a small change.
+    whole_vectors = 8 if width <= 256 else 1
+    even = [each for each in range(7 * size // 8 + 1, 5 * size // 4 + 1) if rows % each == each % whole_vectors == 0]
+    return min(even, key=lambda each: abs(each - size), default=size - size % 32 if size > 32 else size)
 
 
 def _group(nodes: list[Node], roles: list[_Role], rows: int, needed: set[Value]) -> list[Node]:
