@@ -30,8 +30,8 @@ class Variables(NamedTuple):
     def like(self, flat: Sequence[Any]) -> Variables:
         """The inverse of `flat`, for other values of these variables."""
         count = len(self.params)
-        params, *slots = [flat[1 + n * count : 1 + (n + 1) * count] for n in range(1 + len(self.slots))]
-        return Variables(flat[0], params, dict(zip(self.slots, slots)))
+        slots = {name: flat[1 + n * count : 1 + (n + 1) * count] for n, name in enumerate(self.slots, 1)}
+        return Variables(flat[0], flat[1 : 1 + count], slots)
 
 
 class State(NamedTuple):

@@ -368,13 +368,14 @@ class SVI:
 
     def _commit(self, steps: Steps) -> np.ndarray:
         """Move on to the state after these steps, and return their losses."""
-        layout, variables, generator, bookmark, late, tables, _ = self._current
-        losses, undo, patches = steps.results, {}, {}
+        layout, variables, generator, _, late, tables, _ = before = self._current
+        losses, patches = steps.results, {}
         if tables:  # there was just one step
             losses, *changes = steps.results
-            for name, (index,), (rows,) in zip(tables, changes[::2], changes[1::2]):
-                undo[name], patches[name] = Patch(index, tables[name].take(index, 0)), Patch(index, rows)
-        self._previous = State(layout, variables, generator, bookmark, late, tables, undo), steps.taken
+            patches = {name: Patch(at, rows) for name, (at,), (rows,) in zip(tables, changes[::2], changes[1::2])}
+            undo = {name: Patch(at, tables[name].take(at, 0)) for name, (at, _) in patches.items()}
+            before = before._replace(patches=undo)
+        self._previous = before, steps.taken
         self._state = State(layout, variables.like(steps.state), generator, Bookmark(generator), late, tables, patches)
         self._state.write_patches()
         return losses

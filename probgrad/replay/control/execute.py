@@ -35,7 +35,7 @@ def _execute(*arrays: np.ndarray, region: ControlFlow) -> tuple[np.ndarray, ...]
     if SHAPES_ONLY.get() and region.effect is not None:  # on made-up values it could fail, or never end
         return tuple(np.zeros(*kind) for kind in region.output_kinds())
     machine = _machine(region, tuple((array.shape, array.dtype) for array in arrays), current_variant())
-    status, (_, _, results) = machine.once(
+    status, _, results = machine.once(
         [np.require(array, requirements=["C", "A"]) for array in arrays], current_generator()
     )
     if status == Status.TOO_MANY_ROUNDS:

@@ -68,16 +68,19 @@ class Machine:
         except IndexError:
             return Workspace(self.assembly)
 
-    def once(self, arguments: Arrays, generator: np.random.Generator, state: Arrays = ()) -> tuple[int, Slice]:
-        """One round, with the least ado, and its status. After a failure the caller must put back the draws."""
+    def once(self, arguments: Arrays, generator: np.random.Generator, state: Arrays = ()) -> tuple[int, Arrays, Arrays]:
+        """One round, with the least ado: its status, the new state, and a row of each result.
+
+        After a failure, it is for the caller to put back the draws.
+        """
         follow_limit()
         workspace = self._idle_workspace()
         try:
             if not workspace.prepare(arguments, generator, self._prologue_once):
-                return Status.INVALID, Slice(0, [], [])
+                return Status.INVALID, [], []
             workspace.load(state)
             status, results = workspace.run_once()
-            return status, Slice(1, [slot.copy() for slot in workspace.state], results)
+            return status, [slot.copy() for slot in workspace.state], results
         finally:
             workspace.release()
             self._idle.append(workspace)

@@ -66,7 +66,7 @@ class Workspace:
         addresses = [0 if bits is None else address(bits), *map(address, arguments)]
         self.executor.bind(SCRATCH + 1 + len(self.assembly.constants), addresses)
         if self.assembly.body_start and not (once and self._prologue_is_done):
-            self._prologue_is_done = self._execute(0, self.assembly.body_start, threaded=True)[1] == Status.OK
+            self._prologue_is_done = self._execute(True, 0, self.assembly.body_start)[1] == Status.OK
             if not self._prologue_is_done:
                 self.release()
         return self._borrowed is not None
@@ -87,7 +87,7 @@ class Workspace:
         """One round of a program with no feeds: its status, and a row of each result."""
         assembly, results = self.assembly, [np.empty((1, *ref.shape), ref.dtype) for ref in self.program.results]
         streams = [*zip(assembly.result_slots, results)]
-        return self._execute(assembly.body_start, assembly.body_stop, True, results=streams)[1], results
+        return self._execute(True, assembly.body_start, assembly.body_stop, 1, [], streams)[1], results
 
     def run(
         self,
@@ -109,17 +109,18 @@ class Workspace:
                 raise ValueError(f"the program needs {count} dense rows of {ref.dtype} and shape {ref.shape}")
         if invalid is not None and not (invalid.shape == (count,) and invalid.dtype == bool and invalid.flags.carray):
             raise ValueError(f"`invalid` must be {count} booleans")
-        streams = {"feeds": [*zip(assembly.feed_slots, feeds)], "results": [*zip(assembly.result_slots, results)]}
-        return self._execute(assembly.body_start, assembly.body_stop, threaded, count=count, invalid=invalid, **streams)
+        streams = [*zip(assembly.feed_slots, feeds)], [*zip(assembly.result_slots, results)]
+        return self._execute(threaded, assembly.body_start, assembly.body_stop, count, *streams, invalid)
 
-    def _execute(self, start: int, stop: int, threaded: bool, **request: Any) -> tuple[int, int]:
+    def _execute(self, threaded: bool, *request: Any) -> tuple[int, int]:
+        """`request` is as for `Executor.run`."""
         if self._borrowed is None:
             raise ValueError("the workspace has not been prepared")
         bits = self._borrowed[1]
         share = self._share if threaded and self.assembly.is_parallel and threads.get_num_threads() > 1 else None
         # Python code may draw too, so with callbacks the generator is not locked; and no recorder must hear them.
         with setting(MODE, Mode()) if self.assembly.callbacks else nullcontext() if bits is None else bits.lock:
-            outcome = self.executor.run(start, stop, share=share, **request)
+            outcome = self.executor.run(*request, share=share)
         error, self.executor.error = self.executor.error, None
         # A callback's own error is not raised here: it is met again, with its context, when the step is redone eagerly.
         if error is not None and (outcome[1] == Status.INTERRUPTED or not isinstance(error, Exception)):

@@ -11,7 +11,7 @@ import numpy as np
 from probgrad._kernels import Status
 from probgrad.autograd.context import Bookmark, current_generator
 from probgrad.autograd.tensor import Tensor
-from probgrad.autograd.tree import flatten, unflatten
+from probgrad.autograd.tree import LEAF, flatten, unflatten
 from probgrad.inputs import Arguments
 from probgrad.replay.ir.recorder import Recorder
 from probgrad.replay.lowering.lower import lower
@@ -52,6 +52,8 @@ class Nest:
         return self.structure == other.structure and all(same)
 
     def fill(self, arrays: Sequence[Any]) -> Any:
+        if self.structure is LEAF and arrays:
+            return arrays[0]
         remaining = iter(arrays)
         return unflatten(self.structure, [next(remaining) if leaf is _SLOT else leaf for leaf in self.leaves])
 
@@ -98,7 +100,9 @@ class RecordedStep:
 
     def fits(self, given: Given) -> bool:
         """Whether Python would see now what it saw while this was recorded."""
-        if not given.arguments.would_answer(self._answers) or any(read() != seen for read, seen in self._watched):
+        if self._answers and not given.arguments.would_answer(self._answers):
+            return False
+        if self._watched and any(read() != seen for read, seen in self._watched):
             return False
         if not self.guards:
             return True
@@ -113,11 +117,11 @@ class RecordedStep:
 
     def step(self, state: State, given: Given) -> Steps | None:
         """One step; or None if it fails, and then the generator is where it was."""
-        generator, status = self.generator or current_generator(), None
-        start = Bookmark(generator) if self.machine.assembly.draws else None
+        generator, machine = self.generator or current_generator(), self.machine
+        start, status = Bookmark(generator) if machine.assembly.draws else None, int(Status.INTERRUPTED)
         try:
-            status, (taken, after, results) = self.machine.once(given.arrays, generator, state)
+            status, after, results = machine.once(given.arrays, generator, state)
         finally:
-            if start and status != Status.OK:
+            if start and status:
                 start.rewind()
-        return Steps(taken, after, self.nest.fill(results)) if status == Status.OK else None
+        return None if status else Steps(1, after, self.nest.fill(results))
