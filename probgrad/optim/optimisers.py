@@ -15,11 +15,12 @@ from probgrad.optim.base import Optimizer, StepSize, checked
 
 
 @lru_cache(maxsize=64)
-def _settings(*numbers: float) -> tuple[Tensor, ...]:
-    return tuple(map(as_tensor, numbers))
+def _adam_settings(b1: float, b2: float, eps: float) -> tuple[Tensor, ...]:
+    return tuple(map(as_tensor, (b1, b2, eps, *(math.log(b) if b else -math.inf for b in (b1, b2)))))
 
 
-def _adam_reference(x: Any, g: Any, mean: Any, square: Any, step: Any, size: Any, b1: Any, b2: Any, eps: Any) -> Any:
+def _adam_reference(x: Any, g: Any, mean: Any, square: Any, step: Any, size: Any, *settings: Any) -> Any:
+    b1, b2, eps, *_ = settings
     mean, square = b1 * mean + (1 - b1) * g, b2 * square + (1 - b2) * g**2
     return x - size * mean / (1 - b1 ** (step + 1)) / (np.sqrt(square / (1 - b2 ** (step + 1))) + eps), mean, square
 
@@ -28,7 +29,7 @@ adam = Elementwise(
     "adam",
     "optimisers.adam",
     reference=_adam_reference,
-    examples=[Example((21,), (21,), (21,), np.linspace(0, 2, 21), 4.0, 0.1, 0.9, 0.99, 1e-3)],
+    examples=[Example((21,), (21,), (21,), np.linspace(0, 2, 21), 4.0, 0.1, 0.9, 0.99, 1e-3, *np.log([0.9, 0.99]))],
     order=0,
 )
 
@@ -54,7 +55,7 @@ class Adam(Optimizer):
 
     def _update(self, step: Tensor, size: Any, x: Tensor, g: Tensor, *slots: Tensor) -> Sequence[Tensor]:
         step, size = with_dtype(step, FLOAT64), with_dtype(size, FLOAT64)
-        return adam.apply((x, with_dtype(g, x.dtype), *slots, step, size, *_settings(self.b1, self.b2, self.eps)))
+        return adam.apply((x, with_dtype(g, x.dtype), *slots, step, size, *_adam_settings(self.b1, self.b2, self.eps)))
 
 
 class ClippedAdam(Adam):

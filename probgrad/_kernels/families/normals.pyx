@@ -47,18 +47,20 @@ cdef int standard_normal(
     while n > 0:
         count = min(n, 2 * BLOCK)
         pairs = (count + 1) // 2
-        padded = (pairs + GROUP - 1) // GROUP * GROUP if pairs > 1 else 1
+        padded = (pairs + GROUP - 1) // GROUP * GROUP
+        for i in range(GROUP):
+            radii[padded - GROUP + i] = angles[padded - GROUP + i] = 1
         for i in range(pairs):
             radii[i] = generator.next_uint64(generator.state)
             angles[i] = generator.next_uint64(generator.state)
-        for i in range(pairs, padded):
-            radii[i] = angles[i] = radii[0]
-        for i in range(padded):
-            _pair(radii[i], angles[i], firsts + i, seconds + i)
-        for i in range(pairs):
-            draws[i] = <real>firsts[i]
-        for i in range(count - pairs):
-            draws[pairs + i] = <real>seconds[i]
+        if pairs == 1:
+            _pair(radii[0], angles[0], firsts, seconds)
+        else:
+            for i in range(padded):
+                _pair(radii[i], angles[i], firsts + i, seconds + i)
+        for i in range(count - pairs):  # one loop, since each of two would become a call of memcpy
+            draws[i], draws[pairs + i] = <real>firsts[i], <real>seconds[i]
+        draws[pairs - 1] = <real>firsts[pairs - 1]
         draws += count
         n -= count
     return OK
