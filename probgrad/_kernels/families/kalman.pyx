@@ -58,7 +58,11 @@ cdef struct Product:  # factor * exp(log_rest), which spares a logarithm at most
 cdef double WORST_CONDITION = 1e11  # of the innovation's covariance: its inverse then has five digits left
 
 cdef enum:
-    SMALL_WORK = 64  # enough scratch for the sizes that get loops of their own, whose numbers then stay in registers
+    SMALL_WORK = 64  # enough scratch for the unrolled sizes, whose numbers then stay in registers
+
+
+cdef inline bint _is_small(Py_ssize_t n, Py_ssize_t p) noexcept nogil:
+    return n <= 2 and p == 1
 
 
 cdef inline bint _has_entries(const Model* model) noexcept nogil:
@@ -334,20 +338,16 @@ cdef int kalman(
     double* precisions,  # [steps, p, p]
     double* pulls,  # [steps, p]
     double* work,  # [6 * n + 2 * p + 3, n + p] scratch
-) noexcept nogil:
+) noexcept nogil:  # unrolled: n=1..2, p=1..1
     cdef Model model = Model(steps, As, drifts, Qs, Hs, Rs, A, drift, Q, H, R)
     cdef Filtered out = Filtered(means, covariances, gains, precisions, pulls)
-    cdef double[SMALL_WORK] level_work, trend_work
+    cdef double[SMALL_WORK] small_work
     if not _has_entries(&model):
         return INVALID
     copy(n, mean, means)
     copy(n * n, covariance, covariances)
     _symmetrise(n, covariances)
-    if n == 1 and p == 1:
-        return _filter(1, 1, model, y, seen, out, log_likelihood, level_work)
-    if n == 2 and p == 1:
-        return _filter(2, 1, model, y, seen, out, log_likelihood, trend_work)
-    return _filter(n, p, model, y, seen, out, log_likelihood, work)
+    return _filter(n, p, model, y, seen, out, log_likelihood, &small_work[0] if _is_small(n, p) else work)
 
 
 cdef int kalman_slopes(
@@ -382,13 +382,13 @@ cdef int kalman_slopes(
     double* by_y,  # [steps, p]
     double* by_R,  # [Rs, p, p]
     double* work,  # [6 * n + 2 * p + 3, n + p] scratch
-) noexcept nogil:
+) noexcept nogil:  # unrolled: n=1..2, p=1..1
     cdef Model model = Model(steps, As, drifts, Qs, Hs, Rs, A, drift, Q, H, R)
     cdef Filtered filtered = Filtered(
         <double*>means, <double*>covariances, <double*>gains, <double*>precisions, <double*>pulls
     )
     cdef Slopes by = Slopes(by_mean, by_covariance, by_A, by_drift, by_Q, by_H, by_y, by_R)
-    cdef double[SMALL_WORK] level_work, trend_work
+    cdef double[SMALL_WORK] small_work
     if not _has_entries(&model):
         return INVALID
     fill(As * n * n, 0, by_A)
@@ -396,10 +396,5 @@ cdef int kalman_slopes(
     fill(Qs * n * n, 0, by_Q)
     fill(Hs * p * n, 0, by_H)
     fill(Rs * p * p, 0, by_R)
-    if n == 1 and p == 1:
-        _smooth(1, 1, model, filtered, by, level_work)
-    elif n == 2 and p == 1:
-        _smooth(2, 1, model, filtered, by, trend_work)
-    else:
-        _smooth(n, p, model, filtered, by, work)
+    _smooth(n, p, model, filtered, by, &small_work[0] if _is_small(n, p) else work)
     return OK

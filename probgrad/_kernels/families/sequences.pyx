@@ -125,7 +125,7 @@ cdef int coupled_recurrence(
     const real* links,  # [d, d, n]
     const real* terms,  # [d, n + 1]
     real* out,  # [d, n + 1]
-) noexcept nogil:
+) noexcept nogil:  # unrolled: d=1..6
     """Each column is its term plus a matrix times its neighbour; matrix t joins columns t and t + 1.
 
     A zero, in either factor, absorbs an infinity or a NaN in the other.
@@ -133,16 +133,7 @@ cdef int coupled_recurrence(
     cdef Py_ssize_t i, end = 0 if reverse else n
     if d > MOST_COUPLED:
         return INVALID
-    if d == 1:  # with a constant size, the inner loops unroll
-        _couple(1, n, reverse != 0, False, links, terms, out)
-    elif d == 2:
-        _couple(2, n, reverse != 0, False, links, terms, out)
-    elif d == 3:
-        _couple(3, n, reverse != 0, False, links, terms, out)
-    elif d == 4:
-        _couple(4, n, reverse != 0, False, links, terms, out)
-    else:
-        _couple(d, n, reverse != 0, False, links, terms, out)
+    _couple(d, n, reverse != 0, False, links, terms, out)
     for i in range(d):  # a NaN, once made, reaches the far end
         if out[i * (n + 1) + end] != out[i * (n + 1) + end]:
             _couple(d, n, reverse != 0, True, links, terms, out)
@@ -152,7 +143,10 @@ cdef int coupled_recurrence(
 
 cdef inline bint _before(number a, number b) noexcept nogil:
     """NumPy's order, in which NaN comes last."""
-    return (a < b) | ((b != b) & (a == a))
+    if number is int64_t:
+        return a < b
+    else:
+        return (a < b) | ((b != b) & (a == a))
 
 
 cdef int argmax(

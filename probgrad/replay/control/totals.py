@@ -16,16 +16,17 @@ from probgrad.replay.control.tracing import apply_node
 from probgrad.replay.ir.graph import Graph, Node, Value
 from probgrad.replay.ir.regions import Loop
 
-# Stacking a product's factors pays until they outgrow the product, or while they are small, this many times over.
-_MOST_GROWTH = 4
+# Stacking a product's factors pays until they are this many times its size. Large ones have to come back from memory.
+_MOST_GROWTH, _MOST_IF_LARGE = 4, 0.5
 _DEEPEST = 16  # additions and views through which a product is sought
 
 
 class Totals:
     """Rewrites a loop whose last `count` ys are wanted only as sums. Each is found in the cheapest of three ways.
 
-    A product is done once after the loop, with the rounds merged into the axis that it sums over. Anything else is
-    stacked and summed if it is small, and otherwise added up in a new part of the carry, which starts at `initial`.
+    A product of few rows is done once after the loop, with the rounds merged into the axis that it sums over.
+    Anything else is stacked and summed if it is small, and otherwise added up in a new part of the carry, which starts
+    at `initial`.
     """
 
     def __init__(self, loop: Loop, count: int, may_stack: bool) -> None:
@@ -89,7 +90,7 @@ def _summed_axes(node: Node) -> list[int] | None:
     if axes is None or axes.joined_by is not sum_op:
         return None
     factors = sum(value.size for value in node.inputs)
-    if factors > (_MOST_GROWTH if factors < LARGE else 1) * node.outputs[0].size:
+    if factors > (_MOST_GROWTH if factors < LARGE else _MOST_IF_LARGE) * node.outputs[0].size:
         return None
     for label in axes.inputs[0]:
         if label is not None and label not in axes.outputs[0] and all(label in labels for labels in axes.inputs):
