@@ -41,9 +41,9 @@ _BULGE = (  # what raises the cubic through a step's two ends, and their slopes,
 
 _SAFETY, _MOST_SHRINKAGE, _MOST_GROWTH = 0.9, 0.2, 10.0  # in choosing the next step's size
 _EPSILON = float(np.finfo(np.float64).eps)
-# A solution at rest has no error to limit its steps, but its derivatives still move. So a step whose change or whose
-# error is below these multiples of the tolerance is followed by one of at most this share of the whole span.
-_RESTING_CHANGE, _RESTING_ERROR, _RESTING_STEP = 100.0, 1e-9, 1 / 128
+# A solution at rest has no error to limit its steps, but its derivatives still move. So a step is held to this share of
+# the whole span if it would change the solution by so few tolerances, or if the last one's error was mere rounding.
+_RESTING_STEP, _RESTING_CHANGE, _ROUNDING = 1 / 128, 100.0, 1e-15
 
 
 def odeint(
@@ -212,8 +212,9 @@ class _Solver:
         change = _mean_square((new - old) / scale)
         accepted = (error <= 1) & (change < math.inf)  # NaN fails both
         growth = np.minimum(_SAFETY * np.exp(-0.1 * np.log(error)), np.where(accepted, _MOST_GROWTH, _SAFETY))
-        wanted = abs(size) * np.where(growth > _MOST_SHRINKAGE, growth, _MOST_SHRINKAGE)
-        is_resting = (change < _RESTING_CHANGE**2) | (error < _RESTING_ERROR**2)
+        growth = np.where(growth > _MOST_SHRINKAGE, growth, _MOST_SHRINKAGE)
+        is_resting = (change * growth * growth < _RESTING_CHANGE**2) | (error < _ROUNDING**2 * change)
+        wanted = abs(size) * growth
         wanted = np.where(is_resting, np.minimum(wanted, _RESTING_STEP * self.span), wanted)
 
         after = _Point._make(np.where(accepted, a, b) for a, b in zip((t, y, slopes[-1]), now))

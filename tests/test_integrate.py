@@ -60,6 +60,17 @@ def test_derivatives_in_the_state_the_rate_and_the_times(start, times):
         assert_allclose(a, b, rtol=1e-5, atol=1e-6)
 
 
+@pytest.mark.parametrize(("rate", "tolerance"), [(3.0, 1e-3), (0.5, 1e-4), (0.5, 1e-6)])
+def test_an_easy_solution_is_not_taken_for_one_at_rest(rate, tolerance):
+    ys = odeint(lambda y, t: -rate * y, 1.0, [0.0, 1.0], rtol=tolerance, atol=tolerance, max_steps=12)
+    assert_allclose(ys[1], np.exp(-rate), atol=tolerance)
+
+
+def test_a_straight_solution_still_has_curved_derivatives():
+    slope = pg.grad(lambda a: odeint(lambda y, t: 1 + a * np.cos(9 * t), 0.0, [0.0, 4.0])[1])(0.0)
+    assert_allclose(slope, np.sin(36) / 9, rtol=1e-6)
+
+
 def test_a_second_derivative():
     curvature = pg.grad(pg.grad(lambda rate: odeint(lambda y, t: -rate * y, 1.0, [0.0, 2.0])[1]))(0.7)
     assert_allclose(curvature, 4 * np.exp(-1.4), rtol=1e-6)
