@@ -16,10 +16,11 @@ cdef extern from "<time.h>" nogil:
 
 cdef int tick(
     double* last,  # [] updated
-    double* total,  # [] updated
+    double* totals,  # [2] updated
 ) noexcept nogil:
-    """Add the time since the last tick to `total`."""
+    """Add the time since the last tick to the first of `totals`, and count the tick in the second."""
     cdef double now = pg_seconds()
-    total[0] += now - last[0] if now >= last[0] else now - last[0] + 3600
+    totals[1] += 1
+    totals[0] += now - last[0] if now >= last[0] else now - last[0] + 3600
     last[0] = now
     return OK

@@ -1,6 +1,5 @@
 """Where a step's time goes: the same program, with a reading of the clock after each instruction."""
 
-import math
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -18,12 +17,12 @@ _SECONDS = 0.2
 
 
 def _with_clock(program: Program, slots: dict[Instruction, int]) -> Program:
-    """The program with one more array of state: the time spent on each of `slots`, and then three spare entries."""
+    """The program with one more array of state: a time and a count for each of `slots`, and three spare rows."""
     e = Emitter()
-    clock = e.new((len(slots) + 3,), np.dtype(np.float64))
+    clock = e.new((len(slots) + 3, 2), np.dtype(np.float64))
 
     def tick(slot: int) -> None:
-        e.call(_TICK, (clock.row(len(slots) + 2), clock.row(slot)), {})
+        e.call(_TICK, (clock.row(len(slots) + 2).row(0), clock.row(slot)), {})
 
     def instrument(code: Sequence[Instruction]) -> None:
         for instruction in code:
@@ -55,16 +54,16 @@ def profile(program: Program, arguments: Sequence[np.ndarray], state: Sequence[n
         workspace.load([*state, 0.0])
         results = [np.empty((count, *ref.shape), ref.dtype) for ref in program.results]
         completed, _ = workspace.run(count, (), results)
-        samples.append(1e6 * workspace.state[-1] / max(completed, 1))
-        count = max(1, min(int(500 / (1 + samples[-1][: len(listing)].sum())), 256))
-    totals = np.median(samples, axis=0)  # unmoved by the samples that the system interrupted
-    calls = [0 if isinstance(each, Loop) else math.prod(loop.count or 1 for loop in loops) for each, loops in listing]
-    micros = np.maximum(totals[: len(listing)] - np.multiply(calls, totals[-2]), 0)
+        samples.append(workspace.state[-1][:-1] * (1e6, 1) / max(completed, 1))
+        count = max(1, min(int(500 / (1 + samples[-1][: len(listing), 0].sum())), 256))
+    spent, ticks = np.median(samples, axis=0).T  # unmoved by the samples that the system interrupted
+    one_tick = np.min(spent[ticks > 0] / ticks[ticks > 0], initial=spent[-1])
+    micros = (spent - ticks * one_tick)[: len(listing)].clip(0)
     python = sum(micros[slot] for each, slot in slots.items() if isinstance(each, Callback))
     total = max(micros.sum(), 1e-9)
     rows = [
-        f"{f'{spent:10.3f} {spent / total:5.0%}' if made else '':16}  {line}"
-        for spent, made, line in zip(micros, calls, program.step_lines())
+        f"{f'{own:10.3f} {own / total:5.0%}' if not isinstance(each, Loop) else '':16}  {line}"
+        for own, (each, _), line in zip(micros, listing, program.step_lines())
     ]
     footer = f"{total:10.3f}        in all, {f'{python:.3f} of it in calls back' if python else 'with no call back'}"
     return "\n".join([f"{'µs a step':>10} share  instruction", *rows, f"{footer} into Python"])
