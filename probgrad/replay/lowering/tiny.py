@@ -44,10 +44,10 @@ def lower_tiny(e: Emitter, node: Node, inputs: Sequence[Ref], home: Ref | None) 
         is_one_run = all(ref.is_dense() or not any(ref.strides) for ref in (a, b, c))
         return None if is_one_run else _multiply_add(e, a, b, c, absorbs, home or e.new(shape, FLOAT64))
     if isinstance(node.op, (Reduction, SumOfProducts)) and name in _SUMS:
-        if len(_long_axes(whole := np.broadcast_shapes(*[ref.shape for ref in inputs]))) > 2:
-            return None
-        a, b = (ref.broadcast(whole) for ref in (*inputs, ONE)[:2])
-        return _sum(e, a, b, node.params["axes"], _SUMS[name], home or e.new(shape, FLOAT64))
+        whole, summed = np.broadcast_shapes(*[ref.shape for ref in inputs]), node.params["axes"]
+        if len(axes := _long_axes(whole)) <= 2 and not set(axes).isdisjoint(summed):
+            a, b = (ref.broadcast(whole) for ref in (*inputs, ONE)[:2])
+            return _sum(e, a, b, summed, _SUMS[name], home or e.new(shape, FLOAT64))
     return None
 
 
@@ -105,13 +105,13 @@ def _product(e: Emitter, a: Ref, b: Ref, gradient: int, out: Ref) -> Ref:
     return _contract(e, _with_axis(a, 2), b, gradient, out)
 
 
-def _sum(e: Emitter, a: Ref, b: Ref, axes: Sequence[int], gradient: int, out: Ref) -> Ref:
-    """Of a * b, which have one shape with at most two long axes."""
-    order = sorted(_long_axes(a.shape), key=lambda axis: axis not in axes)
-    a, b = _matrix(a, order), _matrix(b, order)
-    if len(order) < 2:
-        a, b = (ref.transpose((1, 0)) if set(order) <= set(axes) else ref for ref in (a, b))
-    if len(order) < 2 or order[1] not in axes:
+def _sum(e: Emitter, a: Ref, b: Ref, summed: Sequence[int], gradient: int, out: Ref) -> Ref:
+    """Of a * b, which have one shape with one or two long axes. At least one of those is summed."""
+    order = sorted(_long_axes(a.shape), key=lambda axis: axis not in summed)
+    a, b = a.transpose(order), b.transpose(order)
+    if len(order) == 1:
+        return _contract(e, _with_axis(a, 1), _with_axis(b, 1), gradient, out)
+    if order[1] not in summed:
         return _contract(e, a, b, gradient, out)
     columns = _contract(e, a, b, gradient, e.new(a.shape[1:], FLOAT64))
     return _contract(e, _with_axis(columns, 1), ONE, NEITHER, out)

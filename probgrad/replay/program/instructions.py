@@ -216,6 +216,8 @@ def _extents(instruction: Instruction) -> list[tuple[int, int]]:
         )
     if len(instruction.operands) != len(signature.operands):
         raise InvalidProgram(f"{signature.name} takes {len(signature.operands)} operands")
+    if not dims.keys() >= set(signature.dims):
+        raise InvalidProgram(f"{signature.name} takes the dimensions {', '.join(signature.dims)}")
 
     def touched(operand: Operand, ref: Ref) -> tuple[int, int]:
         if (operand.role == "generator") != (ref.buffer.storage is Storage.GENERATOR):

@@ -8,6 +8,7 @@ import pytest
 import probgrad as pg
 import probgrad.distributions as dist
 from probgrad.replay import while_loop
+from probgrad.replay.program.assemble import Assembly
 from probgrad.replay.program.instructions import Exit, InvalidProgram, Loop
 from probgrad.replay.program.layout import Rounds
 
@@ -149,3 +150,13 @@ def test_damaged_control_flow_is_refused(damage, message):
     loop = next(each for each in program.prologue if isinstance(each, Loop))
     with pytest.raises(InvalidProgram, match=message):
         replace(program, prologue=damage(loop, next(each for each in loop.body if isinstance(each, Exit))))
+
+
+def test_a_chain_of_elementwise_calls_shares_buffers_but_spares_what_is_read_later():
+    def f(x):
+        kept = np.exp(x)
+        return np.sin(np.tanh(np.cos(kept))) + kept
+
+    x, jitted = np.linspace(0, 1, 500), pg.jit(f)
+    np.testing.assert_allclose([jitted(x) for _ in range(3)][-1], f(x), rtol=1e-14)
+    assert Assembly(compiled(f, x)).arena_bytes < 2.5 * x.nbytes
