@@ -1,13 +1,13 @@
 """What a region keeps of its forward run, so that its derivative need not compute it again."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 
 from probgrad.autograd.context import MODE
 from probgrad.autograd.kinds import Elementwise, View
 from probgrad.autograd.op import Effect
 from probgrad.autograd.tensor import Tensor, is_taped
 from probgrad.replay.control.tracing import can_recall
-from probgrad.replay.ir.graph import Node, Value
+from probgrad.replay.ir.graph import Graph, Node, Value
 from probgrad.replay.ir.regions import Loop
 
 SMALL = 64  # entries per step; stacking this many is always affordable
@@ -42,7 +42,23 @@ def worth_keeping(loop: Loop) -> list[Value]:
     nodes = [node for node in loop.body.nodes if node.op.effect is Effect.DRAW or _repays_keeping(node, limit)]
     producers = loop.body.producers()
     nodes = [_source(node, producers, limit) or node for node in nodes]
-    return list(dict.fromkeys([*carry, *(value for node in nodes for value in node.outputs)]))
+    kept = dict.fromkeys(value for node in nodes for value in node.outputs)
+    unread = _unread(loop.body, kept)
+    return [*carry, *(value for value in kept if value not in unread)]
+
+
+def _unread(body: Graph, kept: Container[Value]) -> set[Value]:
+    """The results of products and the like that are only added to others, so that no derivative rule reads them."""
+    read: set[Value] = set()
+    unread: set[Value] = set()
+    for node in reversed(body.nodes):
+        is_redone = any(value in read and value not in kept for value in node.outputs)
+        is_linear = any(all(k in group for k in range(len(node.inputs))) for group in node.op.linear)
+        if is_redone or not is_linear:
+            read.update(node.inputs)
+        if node.op.linear and read.isdisjoint(node.outputs):
+            unread.update(node.outputs)
+    return unread
 
 
 def _source(node: Node, producers: Mapping[Value, Node], limit: int) -> Node | None:
