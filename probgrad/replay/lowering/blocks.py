@@ -12,8 +12,8 @@ from probgrad.replay.program.layout import Ref, Rounds
 
 _MOST_PER_CALL = 4  # rows that take no longer than a call
 _MOST_UNROLLED = 32  # from one loop
-_OF_LAST = ("absolute", "sqrt", "exp", "log")  # operations on the result of the row before
-_AS_THEY_ARE = ("copy", "divide", *_OF_LAST)  # kernels with an operation of the same name
+_FUNCTIONS = ("absolute", "sqrt", "exp", "log")
+_AS_THEY_ARE = ("copy", "divide", *_FUNCTIONS)  # kernels with an operation of the same name
 
 
 def with_blocks(code: Sequence[Instruction]) -> list[Instruction]:
@@ -22,25 +22,19 @@ def with_blocks(code: Sequence[Instruction]) -> list[Instruction]:
     for fits, group in groupby(((each, _expanded(each)) for each in code), key=lambda pair: pair[1] is not None):
         run, expansions = zip(*group)
         if fits and (len(run) > 1 or isinstance(run[0], Loop)):
-            result += _blocks(list(chain(*expansions)))
+            rows = list(chain(*expansions))
+            result += [Block(tuple(_linked(rows[at : at + MOST_ROWS]))) for at in range(0, len(rows), MOST_ROWS)]
         else:
             result += [replace(each, body=with_blocks(each.body)) if isinstance(each, Loop) else each for each in run]
     return result
-
-
-def _blocks(rows: Sequence[Row]) -> list[Block]:
-    size = MOST_ROWS // 2  # each may need a copy before it
-    return [Block(tuple(_linked(rows[start : start + size]))) for start in range(0, len(rows), size)]
 
 
 def _linked(rows: Sequence[Row]) -> Iterator[Row]:
     """The rows, each taking the result of the one before from a register where it can."""
     last = None
     for a, b, c, out, operation in rows:
-        if operation in _OF_LAST:
-            if a != last:
-                yield Row(a, ZERO, ZERO, out, "copy")
-            a = ZERO
+        if operation in _FUNCTIONS and last == a:
+            a, operation = ZERO, f"{operation}_last"
         elif operation == "multiply_add" and last in (a, b):
             a, b, operation = ZERO, b if a == last else a, "multiply_last_add"
         elif operation == "multiply_add" and last == c:

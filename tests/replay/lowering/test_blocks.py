@@ -41,6 +41,13 @@ def test_functions_in_a_block_agree_with_eager_code_at_the_edges():
             assert_allclose(np.array(jitted(a, b)), np.array(f(pg.Tensor(a), pg.Tensor(b))), rtol=1e-15)
 
 
+def test_exp_in_a_block_is_within_an_ulp_or_so_everywhere():
+    xs = np.concatenate([np.linspace(-750, 709, 20_001), np.linspace(-1, 1, 5001)])
+    results, jitted = replayed(lambda xs: pg.scan(lambda c, x: (np.exp(x + np.abs(c - c)),) * 2, 1.0, xs)[1], xs)
+    assert "exp(" not in jitted.program
+    assert_allclose(results, np.exp(xs.astype(np.longdouble)).astype(float), rtol=4e-16, atol=1e-323)
+
+
 def test_a_very_long_run_becomes_several_blocks():
     def f(x):
         for k in range(300):
