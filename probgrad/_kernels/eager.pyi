@@ -4,6 +4,7 @@ from typing import Any
 import numpy as np
 
 def cpu_variants() -> list[str]: ...
+def empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray: ...
 
 class ElementwiseLoops:
     def __init__(

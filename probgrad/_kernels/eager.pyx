@@ -87,6 +87,12 @@ cdef cnp.ndarray allocate(int ndim, cnp.npy_intp* shape, cnp.dtype dtype):
     return array
 
 
+def empty(tuple shape, cnp.dtype dtype):
+    """As np.empty, but a large array reuses the memory of one that has died."""
+    cdef cnp.ndarray sizes = np.array(shape, np.intp)
+    return allocate(len(shape), <cnp.npy_intp*>sizes.data, dtype)
+
+
 cdef cnp.ndarray spread(cnp.ndarray array, cnp.ndarray like):
     dense = allocate(like.ndim, like.shape, array.descr)
     dense[...] = array

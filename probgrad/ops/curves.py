@@ -7,9 +7,10 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from probgrad.autograd.dispatch import implements
-from probgrad.autograd.kinds import as_inexact, promote
+from probgrad.autograd.kinds import ArrayKernel, as_inexact, promote
+from probgrad.autograd.op import Example
 from probgrad.autograd.primitives import astype
-from probgrad.autograd.tensor import Tensor, as_tensor, wrap
+from probgrad.autograd.tensor import Tensor, as_tensor
 from probgrad.ops.checks import require
 from probgrad.ops.creation import ones_like, zeros_like
 from probgrad.ops.cumulative import diff
@@ -122,6 +123,25 @@ def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Tensor:
     return (widths * (heights[..., 1:] + heights[..., :-1]) / 2.0).sum(-1)
 
 
+_windows: ArrayKernel = ArrayKernel(  # k rows, each of which starts one entry further into x
+    "windows",
+    "movement.windows",
+    vjps=(lambda g, out, x, k: _add_windows(g),),
+    linear=[(0,)],
+    moves=(0,),
+    reference=lambda x, k: np.lib.stride_tricks.sliding_window_view(x, k, -1).mT,
+    examples=[Example((7,), k=3), Example((2, 4), k=4)],
+)
+_add_windows = ArrayKernel(
+    "add_windows",
+    "movement.add_windows",
+    vjps=(lambda g, out, shifted: _windows(g, k=shifted.shape[-2]),),
+    linear=[(0,)],
+    scatters=True,
+    examples=[Example((3, 5)), Example((2, 4, 1))],
+)
+
+
 @implements(np.convolve)
 def convolve(a: Any, v: Any, mode: str = "full") -> Tensor:
     if max(np.ndim(a), np.ndim(v)) > 1 or not (np.size(a) and np.size(v)) or mode not in ("full", "same", "valid"):
@@ -132,8 +152,8 @@ def convolve(a: Any, v: Any, mode: str = "full") -> Tensor:
     taps, signal = sorted((ravel(v), ravel(a)), key=len)
     n, k = len(signal), len(taps)
     start, count = {"full": (0, n + k - 1), "same": ((k - 1) // 2, n), "valid": (k - 1, n - k + 1)}[mode]
-    windows = np.arange(start, start + count) + np.arange(k - 1, -1, -1)[:, None]
-    return taps @ take(pad(signal, k - 1), wrap(windows))
+    padded = pad(signal, k - 1)[start : start + count + k - 1]
+    return flip(taps) @ _windows(padded, k=k)
 
 
 @implements(np.correlate)

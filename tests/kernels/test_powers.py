@@ -41,6 +41,15 @@ def test_power_is_within_two_ulp(dtype, reach):
         assert worst_ulp(got, mpmath.power, x, y) <= 2
 
 
+def test_a_discount_over_many_periods_keeps_its_digits_until_it_underflows(dtype):
+    rng = np.random.default_rng(0)
+    x, y = (1 - rng.random(500) ** 3).astype(dtype), np.exp(rng.uniform(4, 11, 500)).astype(dtype)
+    got = kernel("powers.power")(x, y)
+    assert (got == 0).any()
+    for each in zip(got[:, None], x[:, None], y[:, None]):
+        assert worst_ulp(each[0], mpmath.power, *each[1:]) <= 2 + each[2][0] / 32
+
+
 @pytest.mark.parametrize("base", [2, 10])
 def test_logarithms_are_within_one_ulp_and_exact_at_powers(dtype, base):
     x, log = bases(dtype, np.random.default_rng(0)), kernel(f"powers.log{base}")

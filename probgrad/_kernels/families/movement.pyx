@@ -99,3 +99,29 @@ cdef int take_strided(
         for j in range(width):
             taken[i * width + j] = source[row * row_step + j * step]
     return OK
+
+
+cdef int windows(
+    Py_ssize_t size,
+    Py_ssize_t k,
+    const word* x,  # [size]
+    word* shifted,  # [k, size - k + 1]
+) noexcept nogil:
+    cdef Py_ssize_t i, n = size - k + 1
+    for i in range(k):
+        memcpy(shifted + i * n, x + i, n * sizeof(word))
+    return OK
+
+
+cdef int add_windows(
+    Py_ssize_t k,
+    Py_ssize_t n,
+    const real* shifted,  # [k, n]
+    real* totals,  # [n + k - 1]
+) noexcept nogil:
+    cdef Py_ssize_t i, j
+    memset(totals, 0, (n + k - 1) * sizeof(real))
+    for i in range(k):
+        for j in range(n):
+            totals[i + j] += shifted[i * n + j]
+    return OK

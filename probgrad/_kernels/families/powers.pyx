@@ -1,8 +1,9 @@
 """Powers, and logarithms to other bases.
 
 They carry a logarithm as a head of 26 bits and a tail, which keeps the error under one ulp: so 10.0 ** 2 is 100 and
-log10(1000) is 3, exactly. The product of two heads is exact with or without FMA. Negative and non-finite bases, results
-near the ends of the range, and exponents large enough to magnify the tail's rounding, are left to libm.
+log10(1000) is 3, exactly. The product of two heads is exact with or without FMA. Negative and non-finite bases, and
+most results near the ends of the range, are left to libm. An exponent y over 64 may magnify the tail's rounding to
+y / 32 ulp, which is far less than it does the base's.
 """
 
 from libc cimport math as libm
@@ -38,7 +39,8 @@ cdef inline double _long_log(double x, double shift, double* tail) noexcept nogi
 
 
 cdef inline double _long_exp(double head, double tail) noexcept nogil:
-    """exp(head + tail), for a small tail and a normal result."""
+    """exp(head + tail), for a small tail and a finite result."""
+    head = -760 if head < -760 else head
     cdef double k = (head * 1.4426950408889634 + _rounder(head)) - _rounder(head)
     head, tail = head - k * _ln2_head(k), tail - k * _ln2_tail(k)
     cdef double r = head + tail
@@ -48,15 +50,20 @@ cdef inline double _long_exp(double head, double tail) noexcept nogil:
     p = (0.5 + r * (1 / 6.0)) + r2 * ((1 / 24.0 + r * (1 / 120.0)) + r2 * p)
     cdef double linear = 1 + head
     cdef double reduced = linear + ((((1 - linear) + head) + tail) + r2 * p)
-    return reduced * _two_to_the(k + _rounder(k))
+    cdef double half = k * 0.5 + _rounder(k)  # scaling in two halves reaches the subnormals
+    return reduced * _two_to_the(half) * _two_to_the(k - (half - _rounder(k)) + _rounder(k))
 
 
 cdef inline bint _is_tame "pg_is_tame"(double x, double y) noexcept nogil:
-    """Whether x is not negative, y is moderate, and x^y and x^y / x are exact zeros or far from the range's ends."""
+    """Whether x is not negative, and x^y and x^y / x are exact zeros, or far from the ends of the range.
+
+    A modest base may also decay to nothing, as a discount does: the two then underflow at about the same point.
+    """
     cdef double binades
     _mantissa[double](x, &binades)
-    cdef bint in_range = (x > 0) & ((libm.fabs(y) + 1) * (libm.fabs(binades) + 0.5) < 1000)
-    return (in_range | (vecmath.bits64(x) == 0)) & (libm.fabs(y) <= 64)
+    cdef bint in_range = (libm.fabs(y) + 1) * (libm.fabs(binades) + 0.5) < 1000
+    cdef bint decays = (x > 1e-9) & (x <= 1) & (y > 0)
+    return (((x > 0) & in_range) | decays | (vecmath.bits64(x) == 0)) & (libm.fabs(y) <= 65536)
 
 
 cdef inline double _power_of_zero(double y) noexcept nogil:

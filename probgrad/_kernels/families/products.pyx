@@ -11,7 +11,7 @@ cdef enum:
     LONG_RUN = 16  # from here on, a dot product is worth its sum across the lanes of a vector
     PANEL_WIDTH = 32
     PANEL_DEPTH = 80  # so that a panel of b stays in a level 1 cache while the rows of a go by
-    WORTH_TURNING = 48  # rows of a, from which laying a transposed b along rows beats dot products
+    WORTH_TURNING = 24  # rows of a, from which laying a transposed b along rows beats dot products
 
 
 cdef inline void _add_rows(

@@ -6,7 +6,7 @@ Each kernel has a twin, whose other factor `b` is gathered too.
 from libc.stdint cimport int64_t
 from libc.string cimport memset
 
-from probgrad._kernels.gather cimport SHORT_ROW, add_to_row, find_row
+from probgrad._kernels.gather cimport add_to_row, find_row
 from probgrad._kernels.types cimport BAD_INDEX, OK, rarely, real
 from probgrad._kernels.vecmath cimport dot, fabs
 
@@ -14,7 +14,7 @@ from probgrad._kernels.vecmath cimport dot, fabs
 cdef inline real _dot(Py_ssize_t width, const real* a, const real* b) noexcept nogil:
     cdef real total = -0.0  # which the compiler knows to add nothing
     cdef Py_ssize_t j
-    if width > SHORT_ROW:
+    if width >= 8:
         return dot(width, a, b)
     for j in range(width):
         total += a[j] * b[j]

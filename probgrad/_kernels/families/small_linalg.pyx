@@ -161,7 +161,7 @@ cdef int lu(
     const real* a,  # [n, n]
     real* factors,  # [n, n]
     int64_t* pivots,  # [n]
-) noexcept nogil:
+) noexcept nogil:  # unrolled: n=2..6
     """Gaussian elimination, in which row j was swapped with row pivots[j]. A singular matrix is no failure."""
     cdef Py_ssize_t i, j, best
     cdef real* row
@@ -189,7 +189,7 @@ cdef int lu_solve(
     const real* factors,  # [n, n]
     const int64_t* pivots,  # [n]
     real* x,  # [n, k]
-) noexcept nogil:
+) noexcept nogil:  # unrolled: n=2..6
     """`a` is not read: it is an input so that the gradient can go to it, and not through the factorisation."""
     cdef bint flipped = transpose != 0
     if not triangular.valid_pivots(n, pivots):
@@ -214,19 +214,23 @@ cdef int lu_slogdet(
     real* sign,  # []
     real* log_size,  # []
 ) noexcept nogil:
-    """As in `lu_solve`, `a` is not read."""
+    """As in `lu_solve`, `a` is not read. Pivots of moderate size are multiplied, and share one logarithm."""
     cdef Py_ssize_t i
-    cdef double total = 0
+    cdef double total = 0, product = 1
     cdef real pivot
     sign[0] = 1
     for i in range(n):
         pivot = factors[i * n + i]
-        total += log(fabs(pivot))
+        if 1e-100 < fabs(pivot) < 1e100 and 1e-200 < product < 1e200:
+            product *= fabs(pivot)
+        else:
+            total += log(product) + log(fabs(pivot))
+            product = 1
         if pivot == 0:
             sign[0] = 0
         elif (pivot < 0) != (pivots[i] != i):
             sign[0] = 0 - sign[0]
-    log_size[0] = <real>total
+    log_size[0] = <real>(total + log(product))
     return OK
 
 

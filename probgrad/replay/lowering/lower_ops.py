@@ -169,8 +169,10 @@ def works_by_columns(node: Node) -> bool:
     """Whether the node's kernel has a twin for operands whose long axis is innermost, and can use it."""
     if node.op in _STACKED:
         return _is_long_stack(node)
-    has_twin = node.op is scatter_add or node.op in _SOFTMAXES
-    return has_twin and is_narrow(node.inputs[0].shape) and len(node.outputs[0].shape) == 2
+    shape = node.inputs[0].shape if node.inputs else ()
+    if node.op in _SOFTMAXES:  # so costly along short rows that turning them over pays
+        return len(shape) == 2 and 1 < shape[1] <= SHORT_RUN and shape[0] >= 2 * SHORT_RUN
+    return node.op is scatter_add and is_narrow(shape) and len(node.outputs[0].shape) == 2
 
 
 def _as_run(e: Emitter, ref: Ref) -> Ref:

@@ -175,9 +175,10 @@ def _tile_rows(nodes: Sequence[Node], roles: Sequence[_Role], rows: int) -> int:
     if width <= 128:  # kernels run along the rows, and their runs must stay long
         size = max(size, 256)
     else:  # an axis before the rows cuts a tile into several runs
-        widest = max(made, key=_bytes).shape
-        axis = widest.index(rows)
-        size = max(size, 256 // (1 if run_axis(widest) == axis else math.prod(widest[axis + 1 :])))
+        computed = [v for node in nodes if not isinstance(node.op, View) for v in node.outputs if rows in v.shape]
+        for shape in (v.shape for v in computed if _bytes(v) // rows == width):
+            axis = shape.index(rows)
+            size = max(size, 256 // (1 if run_axis(shape) == axis else math.prod(shape[axis + 1 :])))
     size = max(min(size, max(INPUT_BYTES // input_width, MIN_ROWS)), 1)
     partials = max([0, *(_bytes(node.outputs[0]) for node, role in zip(nodes, roles) if role.combine)])
     size = max(size, 2 * partials // input_width)
