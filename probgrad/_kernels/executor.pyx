@@ -21,7 +21,7 @@ from libc.string cimport memcpy
 
 import numpy as np
 
-from probgrad._kernels.types cimport CALLBACK_FAILED, INVALID, OK, Entry
+from probgrad._kernels.types cimport CALLBACK_FAILED, INVALID, OK, Entry, rarely
 
 cnp.import_array()
 
@@ -84,9 +84,38 @@ cdef inline Frame new_frame(void* executor, void* slots, bint threaded) noexcept
     return Frame(<void**>slots, dims, executor, threaded, WORK_BETWEEN_LOOKS, 0)
 
 
+cdef inline void copy_row(void* target, const void* source, Py_ssize_t size) noexcept nogil:
+    if size == sizeof(double):  # a loss, which then needs no call
+        memcpy(target, source, sizeof(double))
+    else:
+        memcpy(target, source, size)
+
+
 cdef inline int execute(const Instruction* start, const Instruction* end, Frame* frame) noexcept nogil:
-    cdef Plan once = Plan(1, ALL_ROUNDS, False, 0, 0)
-    return repeat(start, end, frame, &once, 1)
+    """Run instructions [start, end) once."""
+    cdef void** slots = frame.slots
+    cdef const Py_ssize_t* dims = frame.dims
+    cdef const Instruction* at = start
+    cdef int status
+    while at < end:
+        if rarely(<size_t>at.entry <= CALLBACK):
+            status = control(at, frame)
+            at += at.span
+        else:
+            status = (<Entry>at.entry)(slots + at.slot, dims + at.dim)
+        if rarely(status != OK):
+            return status
+        at += 1
+    return OK
+
+
+cdef inline int control(const Instruction* at, Frame* frame) noexcept nogil:
+    cdef void** operands = frame.slots + at.slot
+    if at.entry == LOOP:
+        return loop(at, frame)
+    if at.entry == EXIT:
+        return EXITED if ((<char*>operands[0])[0] != 0) == frame.dims[at.dim] else OK
+    return call_back(frame.executor, frame.dims[at.dim], operands)
 
 
 cdef int repeat(
@@ -94,23 +123,10 @@ cdef int repeat(
 ) noexcept nogil:
     """Run instructions [start, end) `count` times, and put the pointers that moved back where they were."""
     cdef void** slots = frame.slots
-    cdef const Py_ssize_t* dims = frame.dims
-    cdef const Instruction* at
     cdef Py_ssize_t done = 0
     cdef int status = OK
     while done < count and status == OK:
-        at = start
-        while at < end and status == OK:
-            if <size_t>at.entry > CALLBACK:
-                status = (<Entry>at.entry)(slots + at.slot, dims + at.dim)
-            elif at.entry == LOOP:
-                status = loop(at, frame)
-                at += at.span
-            elif at.entry == EXIT:
-                status = EXITED if ((<char*>slots[at.slot])[0] != 0) == dims[at.dim] else OK
-            else:
-                status = call_back(frame.executor, dims[at.dim], slots + at.slot)
-            at += 1
+        status = execute(start, end, frame)
         advance(slots, plan, 1)
         done += 1
         frame.work_left -= plan.work
@@ -282,7 +298,7 @@ cdef class Executor:
             while done < count:
                 for k in range(feed_count):
                     stream = streams + k
-                    memcpy(frame.slots[stream.slot], stream.rows + done * stream.row_bytes, stream.row_bytes)
+                    copy_row(frame.slots[stream.slot], stream.rows + done * stream.row_bytes, stream.row_bytes)
                 frame.last_heard = 0
                 status = execute(code + start, code + stop, &frame)
                 if status == INVALID and marks != NULL:
@@ -291,7 +307,7 @@ cdef class Executor:
                     break
                 for k in range(feed_count, stream_count):
                     stream = streams + k
-                    memcpy(stream.rows + done * stream.row_bytes, frame.slots[stream.slot], stream.row_bytes)
+                    copy_row(stream.rows + done * stream.row_bytes, frame.slots[stream.slot], stream.row_bytes)
                 done += 1
         self.share = None
         return done, status
