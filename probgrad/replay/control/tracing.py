@@ -15,11 +15,16 @@ from probgrad.autograd.tape import publish, publish_several
 from probgrad.autograd.tensor import Tensor, as_tensor, wrap
 from probgrad.ops.checks import immediate_checks
 from probgrad.ops.products import matmul_op
+from probgrad.ops.reductions import max_op
+from probgrad.ops.rounding import clip_op
 from probgrad.replay.ir.graph import Graph, Node, Value
 from probgrad.replay.ir.obstacles import Obstacle
 from probgrad.replay.ir.recorder import Recorder, Runs
 
 Body = Callable[[list[Tensor]], Sequence[Any]]
+
+# Their rules look for the input that equals the result. Computed again, that input may differ from it by rounding.
+_SELECTIONS = (max_op, clip_op)
 
 _CONSTRUCT: ContextVar[str | None] = ContextVar("probgrad.construct", default=None)
 
@@ -135,6 +140,8 @@ def evaluate(graph: Graph, inputs: Sequence[Tensor], known: Mapping[Value, Tenso
 def can_recall(node: Node) -> bool:
     """Whether `evaluate` can use known outputs. Of other ops, a node does not show if one output came in a tuple."""
     op = node.op
+    if op in _SELECTIONS:
+        return False
     is_plain = isinstance(op, (Elementwise, ArrayKernel, Reduction)) or op is matmul_op
     return not isinstance(op, View) and (is_plain or op.effect is Effect.DRAW or node.region is not None)
 

@@ -308,3 +308,14 @@ def test_a_derivative_does_not_keep_a_large_value_of_a_small_loop():
     jitted = pg.jit(pg.grad(lambda w: pg.scan(lambda c, _: (np.exp(-c * grid).mean() + w, None), w, length=300)[0]))
     jitted(0.5)
     assert jitted._replayer.latest.machine.assembly.arena_bytes < 20 * grid.nbytes
+
+
+@pytest.mark.parametrize("select", [np.max, np.min, lambda v: np.clip(v, 0.5, 1.5)])
+def test_a_selection_finds_its_input_though_that_is_computed_again(select):
+    def step(c, x):
+        chosen = select(v := np.log(1 + np.exp(c * x + 0.3)))
+        return v - 0.5 * chosen, chosen
+
+    xs = np.random.default_rng(0).normal(size=(40, 2))
+    got, expected = (pg.grad(lambda xs, f=f: f(step, np.ones(2), xs)[1].sum())(xs) for f in (pg.scan, python_scan))
+    assert_allclose(got, expected, atol=1e-12)
