@@ -18,7 +18,7 @@ from probgrad._kernels.blas_threads import follow_limit, watching_for_blas
 from probgrad._kernels.signature import SHAPES_ONLY, Binding, KernelFailure, Shape, Signature, Status
 
 try:
-    from probgrad._kernels.eager import ArrayPlan, ElementwiseLoops, cpu_variants, describe
+    from probgrad._kernels.eager import ArrayPlan, ElementwiseLoops, cpu_variants, describe, empty
 except ModuleNotFoundError as error:
     raise ImportError(
         "probgrad's compiled kernels are not built. In the source folder, run `pip install -e .` "
@@ -33,6 +33,7 @@ __all__ = [
     "available_variants",
     "blocks",
     "describe",
+    "empty",
     "follow_limit",
     "kernel",
     "use_variant",

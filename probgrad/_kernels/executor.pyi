@@ -19,13 +19,13 @@ class Executor:
     def location(self, slot: int) -> int: ...
     def run(
         self,
+        share: Callable[[int, int], int] | None,
         start: int,
         stop: int,
         count: int = 1,
         feeds: list[tuple[int, np.ndarray]] = ...,
         results: list[tuple[int, np.ndarray]] = ...,
         invalid: np.ndarray | None = None,
-        share: Callable[[int, int], int] | None = None,
     ) -> tuple[int, int]: ...
     def run_rounds(self, position: int, start: int, stop: int, scratch: int) -> int: ...
 

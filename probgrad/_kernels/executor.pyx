@@ -273,14 +273,14 @@ cdef class Executor:
         return int(self.slots[slot])
 
     def run(
-        self, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t count=1, list feeds=[], list results=[],  # no-cython-lint
-        cnp.ndarray invalid=None, share=None,
+        self, share, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t count=1,
+        list feeds=[], list results=[], cnp.ndarray invalid=None,  # no-cython-lint
     ):
         """Run instructions [start, stop) `count` times, and return (rounds completed, status).
 
         Before round i, row i of each (slot, array) in `feeds` is copied to its slot; after it, the slots of `results`
         are copied out. Given `invalid`, a failed check marks its round there and the next round goes ahead.
-        `share(position, count)` is asked to see to a parallel loop, by calls of `run_rounds`, and returns its status.
+        `share(position, count)`, unless None, sees to a parallel loop by calls of `run_rounds`, and returns its status.
         """
         cdef Frame frame = new_frame(<void*>self, self.slots.data, share is not None)
         cdef const Instruction* code = <Instruction*>self.code.data

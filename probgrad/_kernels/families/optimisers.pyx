@@ -8,7 +8,8 @@ from probgrad._kernels.types cimport INVALID, OK, real
 
 cdef inline void adam(
     real x, real g, real mean, real square, const double step,
-    const double step_size, const double b1, const double b2, const double eps, const double log_b1, const double log_b2,
+    const double step_size, const double b1, const double b2, const double eps,
+    const double log_b1, const double log_b2,
     real* new_x, real* new_mean, real* new_square,
 ) noexcept nogil:
     """`step` counts from 0. The two bias corrections go into the step size and eps."""

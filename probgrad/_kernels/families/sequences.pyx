@@ -44,7 +44,7 @@ cdef int cumsum(
     Py_ssize_t reverse,
     const number* x,  # [rows, n, width]
     number* out,  # [rows, n, width]
-) noexcept nogil:
+) noexcept nogil:  # unrolled: width=1..1
     _accumulate(rows, n, width, reverse, False, x, out)
     return OK
 
@@ -55,7 +55,7 @@ cdef int cumprod(
     Py_ssize_t width,
     const number* x,  # [rows, n, width]
     number* out,  # [rows, n, width]
-) noexcept nogil:
+) noexcept nogil:  # unrolled: width=1..1
     _accumulate(rows, n, width, False, True, x, out)
     return OK
 

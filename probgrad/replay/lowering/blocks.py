@@ -54,7 +54,7 @@ def _expanded(instruction: Instruction) -> list[Row] | None:
     if not 0 < count <= _MOST_PER_CALL or any(ref.dtype != FLOAT64 for ref in operands):
         return None
     if name == "contract":
-        return _contraction(*operands, gradient=dims["gradient"])
+        return _contraction(operands, dims["gradient"])
     if name == "multiply_add_rows":
         return [_row("chain_add" if dims["absorbs"] else "multiply_add", *at) for at in zip(*map(_entries, operands))]
     if name not in AS_MULTIPLY_ADD and name not in _AS_THEY_ARE:
@@ -83,12 +83,16 @@ def _entries(ref: Ref) -> list[Ref]:
     return [_entry(ref, at) for at in positions]
 
 
-def _contraction(a: Ref, b: Ref, out: Ref, gradient: int) -> list[Row]:
+def _contraction(operands: Sequence[Ref], gradient: int) -> list[Row]:
+    a, b, out = operands
     factors = [_entries(ref.transpose((0, 2, 1))) for ref in (a, b)]
-    pairs = zip(*(factors[::-1] if gradient == RIGHT else factors))
+    lefts, rights = map(iter, factors[::-1] if gradient == RIGHT else factors)
     operation = "multiply_add" if gradient == NEITHER else "chain_add"
-    terms = range(a.shape[1])
-    return [Row(*next(pairs), total if k else ZERO, total, operation) for total in _entries(out) for k in terms]
+    return [
+        Row(next(lefts), next(rights), total if k else ZERO, total, operation)
+        for total in _entries(out)
+        for k in range(a.shape[1])
+    ]
 
 
 def _unrolled(loop: Loop) -> list[Row] | None:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from probgrad._kernels import Status
+from probgrad._kernels import Status, empty
 from probgrad._kernels.executor import RUN_SPAN, SCRATCH, Executor, address
 from probgrad.autograd.context import MODE, Mode, setting
 from probgrad.replay.program import threads
@@ -85,7 +85,7 @@ class Workspace:
 
     def run_once(self) -> tuple[int, list[np.ndarray]]:
         """One round of a program with no feeds: its status, and a row of each result."""
-        assembly, results = self.assembly, [np.empty((1, *ref.shape), ref.dtype) for ref in self.program.results]
+        assembly, results = self.assembly, [empty((1, *ref.shape), ref.dtype) for ref in self.program.results]
         streams = [*zip(assembly.result_slots, results)]
         return self._execute(True, assembly.body_start, assembly.body_stop, 1, [], streams)[1], results
 
@@ -113,14 +113,14 @@ class Workspace:
         return self._execute(threaded, assembly.body_start, assembly.body_stop, count, *streams, invalid)
 
     def _execute(self, threaded: bool, *request: Any) -> tuple[int, int]:
-        """`request` is as for `Executor.run`."""
+        """`request` is the rest of the arguments of `Executor.run`."""
         if self._borrowed is None:
             raise ValueError("the workspace has not been prepared")
         bits = self._borrowed[1]
         share = self._share if threaded and self.assembly.is_parallel and threads.get_num_threads() > 1 else None
         # Python code may draw too, so with callbacks the generator is not locked; and no recorder must hear them.
         with setting(MODE, Mode()) if self.assembly.callbacks else nullcontext() if bits is None else bits.lock:
-            outcome = self.executor.run(*request, share=share)
+            outcome = self.executor.run(share, *request)
         error, self.executor.error = self.executor.error, None
         # A callback's own error is not raised here: it is met again, with its context, when the step is redone eagerly.
         if error is not None and (outcome[1] == Status.INTERRUPTED or not isinstance(error, Exception)):
