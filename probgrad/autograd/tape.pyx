@@ -1,6 +1,7 @@
 """Writing the tape: the methods of `Op` and its kinds that every eager op passes through, compiled."""
 
 cimport numpy as cnp
+from cpython.pythread cimport PyThread_get_thread_ident
 
 import numpy as np
 
@@ -14,12 +15,20 @@ NO_PARAMS = {}
 PICK = "pick"  # in place of an op, marks the tape entry of one output among several
 
 
+cdef inline bint another_thread_records() except -1:
+    cdef unsigned long thread
+    for thread in recording_threads.values():  # no Python runs in this loop, so the dict cannot change under it
+        if thread != <unsigned long>PyThread_get_thread_ident():
+            return True
+    return False
+
+
 cpdef publish(op, tuple inputs, params, result, weak):
     """Make a tensor of a result, put it on the tape, and tell the recorder."""
     if not cnp.PyArray_Check(result):  # NumPy turns a 0-d result into a scalar
         result = np.asarray(result)
     out, mode = wrap(result, weak), MODE.get()
-    if recording_threads:
+    if another_thread_records():
         note_use_by_this_thread(inputs)
     if mode.taping and op.differentiable:
         for tensor in inputs:
@@ -55,7 +64,7 @@ cdef picked(output, bundle, position):
 cpdef tuple publish_several(op, tuple inputs, params, results):
     """`publish`, for an op with any number of outputs."""
     outputs, mode = tuple([wrap(np.asarray(result)) for result in results]), MODE.get()
-    if recording_threads:
+    if another_thread_records():
         note_use_by_this_thread(inputs)
     if mode.recorder is not None:
         mode.recorder.record(op, inputs, params, outputs)
