@@ -110,6 +110,11 @@ class Distribution(Tails):
         return self.support.is_discrete
 
     @property
+    def _is_irregular(self) -> bool:
+        """Whether `log_prob` is neither one density nor one mass function, as for a censored or a hurdle gamma."""
+        return False
+
+    @property
     def dtype(self) -> np.dtype:
         """The precision of the parameters: float32 if some are, and the rest are Python numbers or integers."""
         dtype = FLOAT64
@@ -233,6 +238,10 @@ class Wrapper(Distribution):
     @property
     def support(self) -> Constraint:
         return self.base_dist.support
+
+    @property
+    def _is_irregular(self) -> bool:
+        return self.base_dist._is_irregular
 
     @property
     def dtype(self) -> np.dtype:

@@ -69,6 +69,15 @@ def require_ordered(family: str, bounds: constraints.Interval, *, finite: bool) 
         raise explain(())
 
 
+def require_regular(family: object, base_dist: Any) -> None:
+    """Refuse a base that scores some values by a probability and others by a density: no one formula suits both."""
+    if base_dist._is_irregular:
+        raise TypeError(
+            f"{type(family).__name__} cannot be built on {base_dist!r}, which is censored or has a point mass beside "
+            "its density. Build it on the plain family, and put the censoring, hurdle or mixture around that."
+        )
+
+
 def as_probability(q: Any) -> Tensor:
     """The argument of a quantile function, with NaN for whatever lies outside [0, 1]."""
     q = as_float(q)

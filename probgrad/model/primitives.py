@@ -56,6 +56,8 @@ def _sample_with_gaps(name: str, fn: Distribution, obs: Any, obs_mask: Any, infe
     with mask(mask=seen):
         observed = sample(f"{name}{OBSERVED}", fn, obs, infer=infer)
     with mask(mask=~seen):
+        if hasattr(core_of(fn), "_uncensored"):  # a gap holds the event itself, and not a bound on it
+            fn = rewrapped(fn, lambda core: core._uncensored())
         fn = expanded(fn, observed.shape[: observed.ndim - fn.event_dim])
         unobserved = sample(f"{name}{UNOBSERVED}", fn, infer=infer | {"is_padded": True})
     return deterministic(name, where(seen.reshape(seen.shape + (1,) * fn.event_dim), observed, unobserved))

@@ -53,10 +53,8 @@ class LogUniform(ByLogTails):
         return log(log_ratio(value, self.low) / total), log(log_ratio(self.high, value) / total)
 
     def _quantile(self, log_below: Tensor, log_above: Tensor) -> Tensor:
-        upwards, downwards = (
-            self.low * exp(exp(log_below) * self._log_width),
-            self.high / exp(exp(log_above) * self._log_width),
-        )
+        upwards = self.low * exp(exp(log_below) * self._log_width)
+        downwards = self.high / exp(exp(log_above) * self._log_width)
         return where(log_below < log_above, upwards, downwards)
 
     @property

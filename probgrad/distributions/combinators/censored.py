@@ -24,6 +24,10 @@ class Censored(OnScalarBase):
         super().__init__(base_dist, False, **flags)
         vars(self).update(flags)  # as booleans
 
+    @property
+    def _is_irregular(self) -> bool:
+        return True
+
 
 class _OneSided(Censored):
     arg_constraints = {"censored": constraints.boolean}
@@ -67,14 +71,16 @@ class LeftCensoredDistribution(_OneSided):
     """`base_dist`; but where `censored` is true, the event is known only to be at most the value."""
 
     def log_prob(self, value: Any) -> Tensor:
-        return where(self.censored, log_tails_at_bound(self.base_dist, value)[0], self.base_dist.log_prob(value))
+        below, _ = log_tails_at_bound(self.base_dist, self._within_one_turn(value))
+        return where(self.censored, below, self.base_dist.log_prob(value))
 
 
 class RightCensoredDistribution(_OneSided):
     """`base_dist`; but where `censored` is true, the event is known only to exceed the value."""
 
     def log_prob(self, value: Any) -> Tensor:
-        return where(self.censored, log_tails_at_bound(self.base_dist, value)[1], self.base_dist.log_prob(value))
+        _, above = log_tails_at_bound(self.base_dist, self._within_one_turn(value))
+        return where(self.censored, above, self.base_dist.log_prob(value))
 
 
 class IntervalCensoredDistribution(Censored):
@@ -104,7 +110,8 @@ class IntervalCensoredDistribution(Censored):
         return stack([self._draw_base(sample_shape)] * 2, -1)
 
     def log_prob(self, value: Any) -> Tensor:
-        value, base, left, right = self._as_event(value), self.base_dist, self.left_censored, self.right_censored
+        value = self._within_one_turn(self._as_event(value))
+        base, left, right = self.base_dist, self.left_censored, self.right_censored
         lower, upper = where(left & ~right, -math.inf, value[..., 0]), where(right & ~left, math.inf, value[..., 1])
         inside = where(lower == upper, base.log_prob(upper), log_mass_between(base, lower, upper))
         outside: Any = np.logaddexp(log_tails_at_bound(base, lower)[0], log_tails_at_bound(base, upper)[1])

@@ -7,12 +7,12 @@ import numpy as np
 
 from probgrad.autograd.tensor import Shape, Tensor, as_float
 from probgrad.distributions import constraints
-from probgrad.distributions.combinators.base import OnScalarBase
+from probgrad.distributions.combinators.base import OnScalarBase, greatest
 from probgrad.distributions.constraints import Constraint
 from probgrad.distributions.distribution import Distribution
 from probgrad.distributions.inversion import ByLogTails, from_zero
+from probgrad.distributions.parameters import require_regular
 from probgrad.distributions.tails import log_mass_between
-from probgrad.ops.arithmetic import maximum
 
 
 class FoldedDistribution(OnScalarBase, ByLogTails):
@@ -20,6 +20,7 @@ class FoldedDistribution(OnScalarBase, ByLogTails):
 
     def __init__(self, base_dist: Distribution, *, validate_args: bool | None = None) -> None:
         super().__init__(base_dist, validate_args)
+        require_regular(self, base_dist)
         if base_dist.is_discrete:
             raise TypeError(f"FoldedDistribution needs a continuous base, and {base_dist!r} is discrete.")
         self.has_rsample = base_dist.has_rsample
@@ -27,13 +28,9 @@ class FoldedDistribution(OnScalarBase, ByLogTails):
     @property
     def support(self) -> Constraint:
         low, high = constraints.bounds(self.base_dist.support)
-        if isinstance(low, Tensor) or isinstance(high, Tensor):
-            return constraints.interval(maximum(maximum(low, -high), 0.0), maximum(-low, high))
-        return (
-            constraints.nonnegative
-            if (low, high) == (-math.inf, math.inf)
-            else constraints.interval(max(0.0, low, -high), max(-low, high))
-        )
+        if isinstance(low, float) and isinstance(high, float) and (low, high) == (-math.inf, math.inf):
+            return constraints.nonnegative
+        return constraints.interval(greatest(0.0, low, -high), greatest(-low, high))
 
     def draw(self, sample_shape: Shape) -> Tensor:
         return abs(self.base_dist.draw(sample_shape))

@@ -7,13 +7,12 @@ import numpy as np
 
 from probgrad.autograd.tensor import Shape, Tensor, as_float
 from probgrad.distributions import constraints
-from probgrad.distributions.combinators.base import OnScalarBase
+from probgrad.distributions.combinators.base import OnScalarBase, greatest, least
 from probgrad.distributions.constraints import Constraint
 from probgrad.distributions.counts.base import enumerate_interval
 from probgrad.distributions.counts.trials import Bernoulli
 from probgrad.distributions.distribution import Distribution
-from probgrad.distributions.parameters import derived, invalid_parameter, one_of, show
-from probgrad.ops.arithmetic import maximum, minimum
+from probgrad.distributions.parameters import derived, invalid_parameter, one_of, require_regular, show
 from probgrad.ops.logic import where
 
 
@@ -26,6 +25,7 @@ class Gated(OnScalarBase):
         self, base_dist: Distribution, *, gate: Any = None, gate_logits: Any = None, validate_args: bool | None = None
     ) -> None:
         super().__init__(base_dist, validate_args, **one_of(self, gate=gate, gate_logits=gate_logits))
+        require_regular(self, base_dist)
         self.has_enumerate_support = base_dist.has_enumerate_support
         self._gate = Bernoulli(vars(self).get("gate"), vars(self).get("gate_logits"), validate_args=False)
 
@@ -40,17 +40,17 @@ class Gated(OnScalarBase):
         return self._gate.logits
 
     @property
+    def _is_irregular(self) -> bool:
+        return not self.is_discrete
+
+    @property
     def support(self) -> Constraint:
         """The base's, widened to hold zero."""
         support = self.base_dist.support
         low, high = constraints.bounds(support)
         if isinstance(low, float) and low <= 0.0 and (isinstance(high, Tensor) or high >= 0.0):
             return constraints.nonnegative if support is constraints.positive else support
-        low, high = (
-            (min(low, 0.0), max(high, 0.0))
-            if isinstance(low, float) and isinstance(high, float)
-            else (minimum(low, 0.0), maximum(high, 0.0))
-        )
+        low, high = least(low, 0.0), greatest(high, 0.0)
         return constraints.integer_interval(low, high) if support.is_discrete else constraints.interval(low, high)
 
     def enumerate_support(self, expand: bool = True) -> Tensor:

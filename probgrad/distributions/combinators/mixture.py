@@ -1,7 +1,7 @@
 """Finite mixtures, with the choice of component summed out."""
 
+import math
 from collections.abc import Sequence
-from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -9,14 +9,18 @@ import numpy as np
 from probgrad.autograd.primitives import broadcast_to, reshape
 from probgrad.autograd.tensor import Shape, Tensor, as_float, as_tensor
 from probgrad.distributions import constraints
+from probgrad.distributions.combinators.base import greatest, least
+from probgrad.distributions.combinators.gated import Gated
 from probgrad.distributions.constraints import Constraint, IntegerInterval, Interval
 from probgrad.distributions.counts.categorical import Categorical
 from probgrad.distributions.counts.trials import Bernoulli
-from probgrad.distributions.distribution import Distribution, ExpandedDistribution
+from probgrad.distributions.degenerate import Delta
+from probgrad.distributions.distribution import Distribution, ExpandedDistribution, core_of
 from probgrad.distributions.matrices import broadcast_shapes
 from probgrad.distributions.parameters import joint_batch_shape
-from probgrad.ops.arithmetic import chain, maximum, minimum
+from probgrad.ops.arithmetic import chain
 from probgrad.ops.elementary import exp
+from probgrad.ops.logic import where
 from probgrad.ops.reductions import logsumexp
 from probgrad.ops.shape import expand_dims, moveaxis, stack
 
@@ -162,6 +166,10 @@ class MixtureSameFamily(_Mixture):
         """The components' own, or the interval that spans them if their bounds differ."""
         return spanning_support(self.component_distribution)
 
+    @property
+    def _is_irregular(self) -> bool:
+        return self.component_distribution._is_irregular
+
     def _of_each(self, method: str, value: Tensor) -> Tensor:
         return getattr(self.component_distribution, method)(expand_dims(value, self._axis))
 
@@ -184,16 +192,26 @@ def _joint_support(components: Sequence[Distribution]) -> Constraint:
             f"MixtureGeneral: the components have the supports {supports}. Say which holds them all, with `support=`."
         )
     lows, highs = zip(*map(constraints.bounds, supports))
-    low = min(lows) if all(isinstance(each, float) for each in lows) else reduce(minimum, lows)
-    high = max(highs) if all(isinstance(each, float) for each in highs) else reduce(maximum, highs)
     span = IntegerInterval if all(each.is_discrete for each in supports) else Interval
-    return constraints.independent(span(low, high), components[0].event_dim)
+    return constraints.independent(span(least(*lows), greatest(*highs)), components[0].event_dim)
+
+
+def _has_no_density(component: Distribution) -> bool:
+    return component.is_discrete or isinstance(core_of(component), Delta)
+
+
+def _scores_a_mass(component: Distribution, value: Tensor) -> Any:
+    """Where a component's `log_prob` is that of a probability, and not of a density."""
+    if _has_no_density(component):
+        return True
+    return isinstance(core_of(component), Gated) and not component.event_shape and value == 0
 
 
 class MixtureGeneral(_Mixture):
     """A draw from one of a list of distributions, of any families, chosen by a Categorical.
 
-    Unless it is given, `support` is the components' own, or the interval that spans theirs.
+    Unless it is given, `support` is the components' own, or the interval that spans theirs. A value on which some
+    component has a point mass is scored by such masses alone, since a density gives it probability zero.
     """
 
     def __init__(
@@ -227,6 +245,20 @@ class MixtureGeneral(_Mixture):
     @property
     def dtype(self) -> np.dtype:
         return np.result_type(*(each.dtype for each in self.component_distributions))
+
+    @property
+    def _is_irregular(self) -> bool:
+        components = self.component_distributions
+        return any(each._is_irregular for each in components) or len(set(map(_has_no_density, components))) > 1
+
+    def _scores(self, value: Any) -> Tensor:
+        scores = super()._scores(value)
+        if not self._is_irregular:
+            return scores
+        flags = [as_tensor(_scores_a_mass(each, as_tensor(value))) for each in self.component_distributions]
+        is_mass = self._stacked(flags, -1)
+        is_at_a_mass = (is_mass & (scores > -math.inf)).any(-1, keepdims=True)
+        return where(is_at_a_mass & ~is_mass, -math.inf, scores)
 
     def _stacked(self, parts: Sequence[Any], axis: int) -> Tensor:
         shape = np.broadcast_shapes(*(part.shape for part in parts))

@@ -13,6 +13,7 @@ from probgrad.distributions import constraints
 from probgrad.distributions.constraints import Constraint, Interval
 from probgrad.distributions.distribution import Distribution, core_of
 from probgrad.distributions.intermediates import intermediates_of, made_from
+from probgrad.distributions.parameters import require_regular
 from probgrad.distributions.transforms import AffineTransform, ComposeTransform, Transform
 from probgrad.distributions.transforms.base import IdentityTransform
 from probgrad.distributions.transforms.compose import steps_from
@@ -84,6 +85,7 @@ class TransformedDistribution(Distribution):
             raise TypeError(f"TransformedDistribution takes a Transform or a list of them, not {transforms!r}.")
         if base_distribution.is_discrete:
             raise ValueError(f"TransformedDistribution needs a continuous base, and {base_distribution!r} is discrete.")
+        require_regular(self, base_distribution)
         self._whole = whole = ComposeTransform(steps_from(base_distribution.support, self.transforms))
         _warn_if_outside_a_domain(base_distribution, whole._steps)
         event_dim = max(whole.domain.event_dim, base_distribution.event_dim)

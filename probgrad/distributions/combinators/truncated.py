@@ -8,17 +8,16 @@ import numpy as np
 from probgrad.autograd.context import MODE, taping
 from probgrad.autograd.kinds import INT64
 from probgrad.autograd.primitives import broadcast_to
-from probgrad.autograd.tensor import Shape, Tensor, as_float, as_tensor
+from probgrad.autograd.tensor import Shape, Tensor, as_tensor
 from probgrad.distributions import constraints
 from probgrad.distributions.bounded.truncated_normal import TruncatedNormal
-from probgrad.distributions.combinators.base import OnScalarBase
+from probgrad.distributions.combinators.base import OnScalarBase, greatest, least
 from probgrad.distributions.counts.base import enumerate_interval
 from probgrad.distributions.distribution import Distribution, core_of
 from probgrad.distributions.inversion import ByLogTails
-from probgrad.distributions.parameters import require_ordered
+from probgrad.distributions.parameters import require_ordered, require_regular
 from probgrad.distributions.real.location_scale import Normal
 from probgrad.distributions.tails import Tails, log_mass_between, log_tails_at_bound
-from probgrad.ops.arithmetic import maximum, minimum
 from probgrad.ops.checks import InvalidValueError, peek, require
 from probgrad.ops.elementary import log, log1p
 from probgrad.ops.logic import where
@@ -26,12 +25,6 @@ from probgrad.ops.random import standard_uniform
 from probgrad.ops.rounding import ceil
 
 REJECTION_ROUNDS = 16  # of draws from the base, which together cost less than one search for a quantile
-
-
-def _inner(bound: Any, other: Any, on_tensors: Any, on_floats: Any) -> Any:
-    """The tighter of two bounds, which stays a Python number if both are."""
-    are_floats = isinstance(bound, float) and isinstance(other, float)
-    return (on_floats if are_floats else on_tensors)(bound, other)
 
 
 class TruncatedDistribution(OnScalarBase, ByLogTails):
@@ -49,9 +42,11 @@ class TruncatedDistribution(OnScalarBase, ByLogTails):
     ) -> None:
         low, high = -math.inf if low is None else low, math.inf if high is None else high
         super().__init__(base_dist, validate_args, low=low, high=high)
+        require_regular(self, base_dist)
+        self.low, self.high = self._within_one_turn(self.low), self._within_one_turn(self.high)
         self._given = given = constraints.interval(low, high)
         first, last = constraints.bounds(base_dist.support)
-        first, last = _inner(given.lower_bound, first, maximum, max), _inner(given.upper_bound, last, minimum, min)
+        first, last = greatest(given.lower_bound, first), least(given.upper_bound, last)
         self.has_rsample = not base_dist.is_discrete
         if base_dist.is_discrete:
             first, last = np.ceil(first), np.floor(last)
@@ -84,7 +79,7 @@ class TruncatedDistribution(OnScalarBase, ByLogTails):
         return log_mass
 
     def log_prob(self, value: Any) -> Tensor:
-        value = as_float(value)
+        value = self._within_one_turn(value)
         inside = self.base_dist.log_prob(value) - self._log_mass_kept()
         return where((value < self.low) | (value > self.high), -math.inf, inside)
 

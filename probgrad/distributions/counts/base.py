@@ -78,9 +78,9 @@ class Counts(Distribution):
         count = floor(value)
         up_to, beyond = self._log_tails_at(count)
         is_under, is_over = count < 0.0, count >= self._largest
-        return where(is_under, -math.inf, where(is_over, 0.0, up_to)), where(
-            is_under, 0.0, where(is_over, -math.inf, beyond)
-        )
+        below = where(is_under, -math.inf, where(is_over, 0.0, up_to))
+        above = where(is_under, 0.0, where(is_over, -math.inf, beyond))
+        return below, above
 
     def _or_between_counts(self, value: Tensor, log_mass: Tensor) -> Tensor:
         """`log_mass`; but with `validate_args=False` a fraction is scored by the same formula, as in NumPyro."""

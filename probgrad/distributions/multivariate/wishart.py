@@ -100,9 +100,8 @@ class _Bartlett(Distribution):
         ends = (factor, self.scale_tril) if self._is_inverse else (self.scale_tril, factor)
         triangle = solve_triangular(*ends, lower=True)
         roots = diagonal(triangle)
-        on_diagonal = gamma_densities.gamma_log_density(roots * roots, self._half_dfs(), as_float(0.5)) + log(
-            2.0 * roots
-        )
+        of_squares = gamma_densities.gamma_log_density(roots * roots, self._half_dfs(), as_float(0.5))
+        on_diagonal = of_squares + log(2.0 * roots)
         log_stretch = constant(np.arange(1, self._size + 1)) * log(diagonal(self.scale_tril))
         if self._is_inverse:
             log_stretch = log_stretch - (self._size + 1.0) * log(roots)

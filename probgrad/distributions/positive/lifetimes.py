@@ -109,7 +109,8 @@ class Weibull(Lifetime):
         return where((value == 0.0) & (k == 1.0), value / self.scale, exp(self._log_cumulative_hazard(value)))
 
     def _log_cumulative_hazard(self, value: Tensor) -> Tensor:
-        return self.concentration * (log(from_zero(value)) - log(self.scale))
+        is_before = value <= 0.0  # log(0) is kept out of the product, whose second derivatives it would make NaN
+        return where(is_before, -math.inf, self.concentration * (log(where(is_before, 1.0, value)) - log(self.scale)))
 
     def _time_to(self, cumulative_hazard: Tensor) -> Tensor:
         return self.scale * exp(log(cumulative_hazard) / self.concentration)

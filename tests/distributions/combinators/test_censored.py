@@ -52,3 +52,55 @@ def test_intervals_of_every_kind():
 def test_flags_must_be_flags():
     with pytest.raises(ValueError, match="censored must hold booleans"):
         dist.RightCensoredDistribution(dist.Exponential(), ~FLAGS)
+
+
+def test_narrow_intervals_keep_their_digits_in_single_precision():
+    widths = 2.0 ** -np.arange(6, 22, 3)
+    pairs = np.stack([np.full_like(widths, 0.5), 0.5 + widths], -1)
+    scores = dist.IntervalCensoredDistribution(dist.Weibull(np.float32(1.5), 2.0)).log_prob(pairs.astype(np.float32))
+    assert_allclose(scores, np.log(np.diff(EXACT.cdf(pairs))[:, 0]), atol=1e-3)
+
+
+def test_a_follow_up_of_zero_leaves_the_curvature_finite():
+    def score(shape):
+        return dist.RightCensoredDistribution(dist.Weibull(1.5, shape), True).log_prob(np.array([0.0, 3.0])).sum()
+
+    assert_allclose(pg.grad(pg.grad(score))(2.0), -4 * np.log(2) ** 2)
+
+
+def test_a_gap_is_scored_as_the_event_whatever_its_flag():
+    def model():
+        pg.sample("y", dist.RightCensoredDistribution(dist.Weibull(1.5, 2.0), True), obs=1.0, obs_mask=False)
+
+    gap = pg.handlers.trace(pg.handlers.substitute(model, {"y_unobserved": 2.0})).get_trace()["y_unobserved"]
+    assert_allclose(gap.log_prob(), EXACT.logpdf(2.0))
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda base: dist.TruncatedDistribution(base, 0.0, 1.0),
+        lambda base: dist.HurdleDistribution(base, gate=0.5),
+        lambda base: dist.TransformedDistribution(base, dist.transforms.AffineTransform(0.0, 2.0)),
+        dist.FoldedDistribution,
+    ],
+)
+def test_nothing_is_built_on_a_base_that_scores_both_masses_and_densities(build):
+    spike_and_slab = dist.MixtureGeneral(dist.Bernoulli(0.5), [dist.Delta(0.0), dist.Normal()])
+    for base in [dist.RightCensoredDistribution(dist.Exponential(), True), dist.HurdleGamma(0.3, 2.0), spike_and_slab]:
+        with pytest.raises(TypeError, match="censored or has a point mass"):
+            build(base.expand([2]))
+
+
+def test_an_arc_that_crosses_the_seam_is_refused():
+    angle = dist.VonMises(3.0, 2.0)
+    inside = dist.IntervalCensoredDistribution(angle).log_prob([2.0, np.pi])
+    assert_allclose(np.exp(inside), np.diff(stats.vonmises(2.0, 3.0).cdf([2.0, np.pi]))[0])
+    for score in [
+        lambda: dist.IntervalCensoredDistribution(angle).log_prob([2.0, 4.0]),
+        lambda: dist.RightCensoredDistribution(angle, True).log_prob(4.0),
+        lambda: dist.TruncatedDistribution(angle, 2.0, 4.0),
+        lambda: dist.TruncatedDistribution(angle, 2.0).log_prob(4.0),
+    ]:
+        with pytest.raises(ValueError, match="from -π to π, not at 4"):
+            score()

@@ -40,3 +40,21 @@ def test_a_weight_of_zero_has_its_slope(mixing):
     assert_allclose(pg.grad(lambda w: mixture(w).log_prob(0.0))(0.0), np.expm1(1.5))
     assert_allclose(pg.grad(lambda w: mixture(w).mean)(0.0), -3)
     assert_allclose(mixture(0.0).log_prob(-1e3), stats.norm(2).logpdf(-1e3))
+
+
+@pytest.mark.parametrize(
+    ("first", "at_zero", "at_half"),
+    [
+        (dist.Delta(0.0), 1.0, 0.0),
+        (dist.Poisson(1.0), np.exp(-1.0), 0.0),
+        (dist.HurdleGamma(0.4, 2.0), 0.4, 0.6 * stats.gamma(2).pdf(0.5)),
+    ],
+)
+def test_a_density_adds_nothing_to_a_point_mass(first, at_zero, at_half):
+    def chances(weight):
+        mixture = dist.MixtureGeneral(dist.Bernoulli(1 - weight), [first, dist.Normal()])
+        return np.exp(mixture.log_prob(np.array([0.0, 0.5])))
+
+    density = stats.norm.pdf(0.5)
+    assert_allclose(chances(0.3), [0.3 * at_zero, 0.3 * at_half + 0.7 * density])
+    assert_allclose(pg.jacobian(chances)(0.3), [at_zero, at_half - density])
