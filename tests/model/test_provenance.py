@@ -11,7 +11,7 @@ import probgrad as pg
 import probgrad.distributions as dist
 from probgrad.handlers import ModelWarning
 from probgrad.infer import MCMC, NUTS, SVI, Predictive, Trace_ELBO, log_likelihood
-from probgrad.infer.autoguide import AutoNormal
+from probgrad.infer.autoguide import AutoGuideList, AutoNormal
 from probgrad.infer.results.sites import with_labels
 from probgrad.integrate import odeint
 from probgrad.optim import Adam
@@ -178,6 +178,32 @@ def test_new_rows_warn_if_the_model_rescales_by_its_rows(covariate, is_pooled, t
             loaded.predict(x[:1])
     else:
         loaded.predict(x[:1])
+
+
+def test_rows_that_are_centred_by_a_reference_set_draw_no_warning():
+    def model(x, reference, y=None):
+        slope = pg.sample("slope", dist.Normal(0, 1))
+        pg.sample("y", dist.Normal(slope * (x - reference.mean()), 1), obs=y)
+
+    x = np.arange(8.0)
+    assert pg.fit(model, x, x, x, seed=0, num_draws=100).predict(x[:2], x)["y"].shape == (100, 2)
+
+
+def test_a_guide_list_predicts_without_reading_its_training_rows():
+    sizes = []
+
+    def model(x):
+        with pg.plate("features", 1):
+            slope = pg.sample("slope", dist.Normal(0, 1))
+        with pg.plate("rows", len(x), subsample_size=2) as rows:
+            sizes.append(len(rows))
+            pg.sample("y", dist.Normal(slope, 1), obs=x[rows])
+
+    guide = AutoGuideList(model)
+    guide.append(AutoNormal(model))
+    params = SVI(model, guide, Adam(0.1), Trace_ELBO(), seed=0).run(1, np.zeros(50)).params
+    Predictive(model, guide=guide, params=params, num_samples=2)(np.zeros(3))
+    assert max(sizes) == 3
 
 
 @pytest.mark.filterwarnings("ignore::probgrad.FitWarning")

@@ -7,10 +7,11 @@ from typing import Any, Self
 from probgrad.autograd.tensor import Tensor
 from probgrad.infer.autoguide.base import AutoContinuous, AutoGuide, CreatePlates, Marginals, Params, Plates
 from probgrad.infer.autoguide.point import AutoLaplaceApproximation
-from probgrad.infer.joint.latents import Latent
+from probgrad.infer.joint.latents import Latent, find_latents
 from probgrad.infer.svi.pairing import run_guide
 from probgrad.inputs import Arguments
 from probgrad.model.handlers import Model
+from probgrad.model.provenance import provenance_of
 
 
 class AutoGuideList(AutoGuide):
@@ -66,8 +67,10 @@ class AutoGuideList(AutoGuide):
                 f"More than one part of the AutoGuideList covers {twice}. Give each part its own view of the model: "
                 "handlers.block(model, hide=[...])."
             )
-        in_plates = any(latent.plates for latent in latents)  # a part's `block` may hide that a plate has labels
-        self._has_provenance = in_plates or any(part._has_provenance for part in self._automatic)
+        self._has_provenance = any(part._has_provenance for part in self._automatic)
+        if not self._has_provenance and any(latent.plates for latent in latents):  # a `block` may hide their labels
+            _, sites = find_latents(whole, args, kwargs, only=[latent.name for latent in latents])
+            self._has_provenance = bool(provenance_of(sites))
         return latents
 
     def _draw(self, plates: Plates) -> dict[str, Tensor]:

@@ -14,7 +14,7 @@ from probgrad.infer.arrays import Draws
 from probgrad.infer.keywords import named_arguments
 from probgrad.infer.prediction.predictive import provenance_of_guide
 from probgrad.infer.prediction.runs import Inspect, Marked, Read, Values, over_draws
-from probgrad.infer.prediction.splitting import SplitError
+from probgrad.infer.prediction.splitting import RowArguments, SplitError, rows_in
 from probgrad.infer.results import layout
 from probgrad.infer.results.layout import Layout
 from probgrad.infer.results.posterior import Posterior, Training
@@ -116,7 +116,7 @@ class FittedModel:
                         "row of every fitted group, and no other."
                     )
             if data is not self.training and chunk_size is None:  # chunks are refused if a row depends on others
-                self._warn_of_pooled_rows(sites)
+                self._warn_of_pooled_rows(sites, data)
             if inspect is not None:
                 inspect(run, sites, given)
 
@@ -182,10 +182,13 @@ class FittedModel:
             warn(f"The fit in {path!r} seems to be of another model: {change}.")
             return
 
-    def _warn_of_pooled_rows(self, sites: Trace) -> None:
-        shapes = {name: info.shape for name, info in self.posterior.sites.items() if info.role == "observed"}
-        resized = [name for name in shapes if name in sites and sites[name].value.shape[:1] != shapes[name][:1]]
-        if resized and (pooled := [name for name in resized if name in self.layout.pooled]):
+    def _warn_of_pooled_rows(self, sites: Trace, data: Training) -> None:
+        # An argument that still has the fitted number of rows may be a reference set, which supplies the means.
+        _, arrays = RowArguments.split(data.args, data.kwargs, lambda leaf: rows_in(leaf) > 0)
+        kept = {(rows_in(array),) for array in arrays}
+        fitted = {name: info.shape[:1] for name, info in self.posterior.sites.items() if info.role == "observed"}
+        resized = [name for name in fitted if name in sites and sites[name].value.shape[:1] != fitted[name]]
+        if pooled := [name for name in resized if fitted[name] not in kept and name in self.layout.pooled]:
             warn(
                 f"A row of site {pooled[0]!r} depends on the other rows that come with it, as under `x - x.mean()`, so "
                 "these rows are not treated as the fitted ones were. Work out means and scales from the training "
