@@ -52,7 +52,7 @@ def log_mass_between(family: Any, low: Any, high: Any) -> Tensor:
     if family.is_discrete:
         return _log_difference(larger, smaller)
     # Over a very narrow interval the two tails cancel, so its mass is taken as its width times the central density.
-    is_close = larger - smaller < (1e-3 if larger.dtype == np.float32 else 1e-7)
+    is_close = larger - smaller < (1e-3 if np.float32 in (larger.dtype, family.dtype) else 1e-7)
     low, high = where(is_close, low, 0.0), where(is_close, high, 1.0)
     middle = family.log_prob(low + 0.5 * (high - low))
     is_sliver = is_close & (high > low) & (abs(family.log_prob(high) - middle) < 1e-3)
