@@ -16,7 +16,7 @@ from probgrad.infer.autoguide import AutoMultivariateNormal
 from probgrad.optim import Adam
 
 SIZE, ROWS, BATCH = 15, 400, 20
-STEPS, EVERY, SEEDS = 6000, 200, 4
+STEPS, EVERY, SEEDS = 6000, 200, 2
 
 rng = np.random.default_rng(0)
 neighbours = 0.9 ** np.abs(np.subtract.outer(range(SIZE), range(SIZE)))

@@ -35,7 +35,7 @@ def guide(images):
 def main():
     images = load_digits().data
     svi = SVI(model, guide, Adam(0.003), Trace_ELBO(), seed=0)
-    losses = svi.run(8000, images).losses
+    losses = svi.run(4000, images).losses
     print(f"ELBO: {-losses[-200:].mean() / len(images):.1f} nats per image")
 
     encode, decode = encoder.with_parameters(svi.params, "encoder"), decoder.with_parameters(svi.params, "decoder")

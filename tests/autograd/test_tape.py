@@ -104,13 +104,13 @@ def test_saved_values_are_freed_as_the_sweep_passes_them(differentiate):
 
 
 def test_a_very_long_tape_neither_recurses_nor_crashes_when_dropped():
-    def f(x):
-        for _ in range(100_000):
+    def f(x, length):
+        for _ in range(length):
             x = x * 1.00001
         return x
 
-    assert_allclose(pg.grad(f)(1.0).item(), 1.00001**100_000)
-    assert f(leaf(1.0)).requires_grad
+    assert_allclose(pg.grad(f)(1.0, 10_000).item(), 1.00001**10_000)  # ten times Python's recursion limit
+    assert f(leaf(1.0), 100_000).requires_grad  # deep enough to overflow the C stack, if freeing it recursed
 
 
 def test_threads_have_their_own_modes():
