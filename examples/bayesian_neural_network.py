@@ -13,7 +13,7 @@ from probgrad.infer import SVI, Predictive, Trace_ELBO, init_to_sample
 from probgrad.infer.autoguide import AutoLowRankMultivariateNormal
 from probgrad.optim import Adam, cosine_decay
 
-HIDDEN, NOISE, STEPS = 16, 0.3, 15_000
+HIDDEN, NOISE, STEPS = 16, 0.3, 30_000
 
 
 def truth(x):
