@@ -19,7 +19,7 @@ cdef inline Py_ssize_t _blocks(
     Py_ssize_t width, int factors, Py_ssize_t k, Py_ssize_t at, Py_ssize_t n, const real* a, const real* b, Steps steps,
     real* out,
 ) noexcept nogil:
-    """Do the columns from `at` on, while more than a quarter of a block is left, and return the first that is not done."""
+    """Do the columns from `at` on, until a quarter of a block or less is left. Return the first that is not done."""
     cdef real[WIDEST] sums
     cdef const real* x
     cdef const real* y

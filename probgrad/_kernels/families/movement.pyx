@@ -31,7 +31,7 @@ cdef int copy(
         for i in range(n):
             target[i] = value
     else:
-        for i in range(n // PIECE):
+        for _ in range(n // PIECE):
             for j in range(PIECE):
                 target[j * target_step] = source[j * source_step]
             source, target = source + PIECE * source_step, target + PIECE * target_step

@@ -24,7 +24,7 @@ _FEW_ROWS = 1024  # that a float64 sum may add one after another, to spare turni
 
 
 def reduce(e: Emitter, op: Any, inputs: Sequence[Ref], axes: Sequence[int], home: Ref | None) -> Ref:
-    """Along contiguous runs where a reduced axis is innermost, and otherwise by combining whole rows."""
+    """Along contiguous runs where a reduced axis is innermost, and otherwise across rows."""
     x, rank = inputs[0], len(inputs[0].shape)
     kept = [axis for axis in range(rank) if axis not in axes]
     shape = tuple(x.shape[axis] for axis in kept)
@@ -104,7 +104,7 @@ def _sum_across(e: Emitter, op: Any, inputs: Sequence[Ref], axes: Sequence[int],
     absorbs = op.absorbs if isinstance(op, SumOfProducts) else ()
     if not matrices[0].strides[-1]:  # the kernel has a loop for a second factor that is one number in each row
         matrices, absorbs = matrices[::-1], absorbs[::-1]
-    dims = {f"{name}_absorbs": each for name, each in zip("ab", absorbs)}
+    dims: dict[str, int] = {f"{name}_absorbs": each for name, each in zip("ab", absorbs)}
     for name, ref in zip("ab", matrices):
         dims[f"{name}_row"], dims[f"{name}_column"] = (stride // dtype.itemsize for stride in ref.strides[-2:])
     e.batched(kernel("across.products_across" if absorbs else "across.sum_across"), matrices, [totals], dims)

@@ -28,17 +28,18 @@ def _twins(
     name: str, first: Shape, reference: Callable[..., Any], joined_by: Op | None = None, **params: int
 ) -> list[Op]:
     """The ops of a kernel of row_products.pyx and of its twin, whose last factor is a table and an index."""
+    factors: dict[str, list[Any]] = {name: [(4, 3)], f"gathered_{name}": [(5, 3), _SECOND]}
     return [
         ArrayKernel(
-            prefix + name,
-            f"row_products.{prefix}{name}",
+            each,
+            f"row_products.{each}",
             effect=Effect.CHECK,
             separate=("n",),
             joined_by=joined_by,
             reference=lambda x, i, b, j=..., **params: reference(x, i, b[j], **params),
             examples=[Example(first, _FIRST, *factor, **params)],
         )
-        for prefix, factor in [("", [(4, 3)]), ("gathered_", [(5, 3), _SECOND])]
+        for each, factor in factors.items()
     ]
 
 
@@ -48,14 +49,47 @@ _SCATTER_CHAINS = _twins(
 )
 
 
-def table_rows(node: Node) -> int | None:
-    """The size of the table, if the node gathers or scatters single varying numbers by one steady index."""
+def table_rows(node: Node) -> int:
+    """The size of the table, if the node gathers or scatters single varying numbers by one steady index, or else 0."""
     if node.op not in (take_rows, scatter_add):
-        return None
+        return 0
     (x, index), (out,) = node.inputs, node.outputs
     long, table = (out, x) if node.op is take_rows else (x, out)
     fits = x.varying and not index.varying and x.dtype.kind == "f" and long.shape == (*index.shape, 1)
-    return table.size if fits and len(table.shape) == 2 and len(index.shape) == 1 else None
+    return table.size if fits and len(table.shape) == 2 and len(index.shape) == 1 else 0
+
+
+class _Joint:
+    """Gathers or scatters that become one, on a table with an axis for each of theirs."""
+
+    def __init__(self, nodes: Sequence[Node]) -> None:
+        self.nodes, self.sizes = nodes, tuple(map(table_rows, nodes))
+        self.axes = {node.outputs[0]: axis for axis, node in enumerate(nodes)}
+        self._tables: list[Value] = []
+        self._totals: Value | None = None
+
+    def gather(self, r: Rewriter, table: Value, out: Value) -> Value:
+        """The last of the gathers stands for them all, and the others become zeros."""
+        self._tables.append(r.reshape(table, (table.size,) + (1,) * (len(self.sizes) - 1 - self.axes[out])))
+        if len(self._tables) < len(self.sizes):
+            return r.broadcast(r.constant(0, out.dtype), out.shape)
+        sums = reduce(partial(r.apply, add), self._tables)
+        return r.emit(take_rows, (r.reshape(sums, (sums.size, 1)), self._index(r)), out.shape, out.dtype)
+
+    def scatter(self, r: Rewriter, values: Value, out: Value) -> Value:
+        if self._totals is None:
+            cells = math.prod(self.sizes)
+            self._totals = r.emit(scatter_add, (values, self._index(r)), (cells, 1), out.dtype, {"rows": cells})
+        others = tuple(axis for axis in self.axes.values() if axis != self.axes[out])
+        return r.reshape(r.sum(r.reshape(self._totals, self.sizes), others), out.shape)
+
+    def _index(self, r: Rewriter) -> Value:
+        """Looking each index up in a table of offsets checks it against its own size, and wraps a negative one."""
+        offsets = []
+        for axis, (_, index) in enumerate(node.inputs for node in self.nodes):
+            table = r.constant(np.arange(self.sizes[axis])[:, None] * math.prod(self.sizes[axis + 1 :]), INT64)
+            offsets.append(r.emit(take_rows, (table, index), (index.size, 1), INT64))
+        return r.reshape(reduce(partial(r.apply, add), offsets), (offsets[0].size,))
 
 
 def join_indices(graph: Graph) -> Graph:
@@ -63,37 +97,18 @@ def join_indices(graph: Graph) -> Graph:
 
     The prologue makes the joint index, and checks each of the others as it does so.
     """
-    groups = _joinable(graph)
-    if not groups:
+    joints = {out: joint for joint in map(_Joint, _joinable(graph)) for out in joint.axes}
+    if not joints:
         return graph
-    group_of = {node.outputs[0]: group for group in groups for node in group}
-    tables: dict[Value, Value] = {}  # of each gather that has been passed
-    indices: dict[Value, Value] = {}  # of each group, by its first output
-    totals: dict[Value, Value] = {}
 
     def rule(r: Rewriter, node: Node) -> Value | None:
-        group = group_of.get(node.outputs[0]) if node.outputs else None
-        if group is None:
-            return None
         (x, _), (out,) = node.inputs, node.outputs
-        first, sizes = group[0].outputs[0], tuple(table_rows(each) or 0 for each in group)
-        axis, cells = [each.outputs[0] for each in group].index(out), math.prod(sizes)
-        if first not in indices:
-            indices[first] = _joint_index(r, [each.inputs[1] for each in group], sizes)
-        index = indices[first]
-        if node.op is scatter_add:
-            if first not in totals:
-                totals[first] = r.emit(scatter_add, (x, index), (cells, 1), x.dtype, {"rows": cells})
-            others = tuple(each for each in range(len(sizes)) if each != axis)
-            return r.reshape(r.sum(r.reshape(totals[first], sizes), others), out.shape)
-        tables[out] = r.reshape(x, (x.size,) + (1,) * (len(sizes) - 1 - axis))
-        if any(each.outputs[0] not in tables for each in group):  # the last of the gathers stands for them all
-            return r.broadcast(r.constant(0, x.dtype), out.shape)
-        sums = reduce(partial(r.apply, add), [tables[each.outputs[0]] for each in group])
-        return r.emit(take_rows, (r.reshape(sums, (cells, 1)), index), out.shape, x.dtype)
+        joint = joints.get(out)
+        return joint and (joint.gather if node.op is take_rows else joint.scatter)(r, x, out)
 
     steady_first = Graph(graph.inputs, sorted(graph.nodes, key=lambda node: node.varies), graph.outputs)
-    return drop_unused(simplify(Rewriter(lambda op: [rule]).rewrite(steady_first)))
+    joined = Rewriter(lambda op: [rule] if op in (take_rows, scatter_add) else []).rewrite(steady_first)
+    return drop_unused(simplify(joined))
 
 
 def _joinable(graph: Graph) -> list[list[Node]]:
@@ -103,10 +118,11 @@ def _joinable(graph: Graph) -> list[list[Node]]:
 
     def total_of(value: Value) -> Value:
         """The last of the sums that alone reads `value`."""
-        while len(users := readers.get(value, ())) == 1 and users[0] and users[0].op in (add, reshape_op):
-            if users[0].outputs[0].size != value.size:
+        while len(users := readers.get(value, [])) == 1:
+            (user,) = users
+            if user is None or user.op not in (add, reshape_op) or user.outputs[0].size != value.size:
                 break
-            (value,) = users[0].outputs
+            (value,) = user.outputs
         return value
 
     # Gathers and scatters go in one order, so that they come to the same joint indices.
@@ -124,21 +140,12 @@ def _packed(nodes: list[Node]) -> list[list[Node]]:
     most = min(nodes[0].inputs[1].size // _ROWS_PER_CELL, _MOST_CELLS)
     groups: list[list[Node]] = []
     for node in reversed(nodes):
-        roomy = (group for group in groups if math.prod(table_rows(each) or 0 for each in (node, *group)) <= most)
+        roomy = (group for group in groups if math.prod(map(table_rows, (node, *group))) <= most)
         if group := next(roomy, None):
             group.insert(0, node)
         else:
             groups.append([node])
     return groups
-
-
-def _joint_index(r: Rewriter, indices: Sequence[Value], sizes: Sequence[int]) -> Value:
-    """Looking each index up in a table of offsets checks it against its own size, and wraps a negative one."""
-    offsets = []
-    for axis, (index, size) in enumerate(zip(indices, sizes)):
-        table = r.constant(np.arange(size)[:, None] * math.prod(sizes[axis + 1 :]), INT64)
-        offsets.append(r.emit(take_rows, (table, index), (index.size, 1), INT64))
-    return r.reshape(reduce(partial(r.apply, add), offsets), indices[0].shape)
 
 
 def fuse_gathers(graph: Graph) -> Graph:
@@ -151,6 +158,11 @@ def fuse_gathers(graph: Graph) -> Graph:
     readers = graph.readers()
     bypassed: set[Value] = set()
 
+    def can_be_read(r: Rewriter, x: Value) -> bool:
+        """Whether x is data, or a gather other than a minibatch, whose source is too large to rearrange."""
+        gather = r.made_by(x, take_rows)
+        return not x.varying or (gather is not None and (gather.inputs[0].varying or gather.inputs[0].size <= x.size))
+
     def rows_of(r: Rewriter, x: Value) -> tuple[Value, ...]:
         """Data as it is, or else a table and an index."""
         if not x.varying:
@@ -161,10 +173,10 @@ def fuse_gathers(graph: Graph) -> Graph:
     def rule(r: Rewriter, node: Node) -> Value | None:
         x, (out,) = node.inputs[0], node.outputs
         product = r.made_by(x, multiply if node.op is sum_op else chain)
-        if product is None or not _has_many_rows(x) or len(readers[x]) > 1:
+        if product is None or not _has_many_rows(x) or len(readers.get(x, [])) > 1:
             return None
         a, b = product.inputs
-        is_rows = [each.shape == x.shape and (not each.varying or r.made_by(each, take_rows)) for each in (a, b)]
+        is_rows = [each.shape == x.shape and can_be_read(r, each) for each in (a, b)]
         if node.op is sum_op and node.params["axes"] == (1,) and all(is_rows):
             a, b = (a, b) if a.varying else (b, a)
             return r.emit(_ROW_DOTS[b.varying], (*rows_of(r, a), *rows_of(r, b)), out.shape, x.dtype)

@@ -35,8 +35,7 @@ def use_runs(graph: Graph) -> Graph:
     lengths: dict[Value, Value] = {}
     nodes = []
     for node in graph.nodes:
-        rows = table_rows(node)
-        if rows is not None and node.inputs[1].size >= max(256, 8 * rows):
+        if (rows := table_rows(node)) and node.inputs[1].size >= max(256, 8 * rows):
             x, index = node.inputs
             if index not in lengths:
                 lengths[index] = index.like()

@@ -76,9 +76,8 @@ def _role(node: Node, rows: int) -> _Role | None:
             return None
     if None not in in_outputs:
         return _Role(sliced) if any(sliced) else None
-    has_small_partials = len(node.outputs) == 1 and node.outputs[0].size <= (
-        _LAYER if node.op is matmul_op else MAX_PARTIAL
-    )
+    most = _LAYER if node.op is matmul_op else MAX_PARTIAL
+    has_small_partials = len(node.outputs) == 1 and node.outputs[0].size <= most
     return _Role(sliced, axes.joined_by) if axes.joined_by and has_small_partials else None
 
 
