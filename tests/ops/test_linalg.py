@@ -143,3 +143,8 @@ def test_right_hand_sides_that_share_a_matrix(of_a, of_b):
     a, b = rng.normal(size=(*of_a, 3, 3)) + 4 * np.eye(3), rng.normal(size=(*of_b, 3, 2))
     assert_allclose(np.linalg.solve(pg.Tensor(a), b), np.linalg.solve(a, b), rtol=1e-11, strict=True)
     assert pg.gradcheck(np.linalg.solve, (a, b))
+
+
+def test_a_gradient_through_the_full_svd_of_an_oblong_matrix_is_refused():
+    with pytest.raises(TypeError, match="svd with full_matrices"):
+        pg.grad(lambda a: np.linalg.svd(a).U.sum())(np.eye(2, 4))

@@ -103,8 +103,9 @@ def join_indices(graph: Graph) -> Graph:
 
     def rule(r: Rewriter, node: Node) -> Value | None:
         (x, _), (out,) = node.inputs, node.outputs
-        joint = joints.get(out)
-        return joint and (joint.gather if node.op is take_rows else joint.scatter)(r, x, out)
+        if out not in joints:
+            return None
+        return joints[out].gather(r, x, out) if node.op is take_rows else joints[out].scatter(r, x, out)
 
     steady_first = Graph(graph.inputs, sorted(graph.nodes, key=lambda node: node.varies), graph.outputs)
     joined = Rewriter(lambda op: [rule] if op in (take_rows, scatter_add) else []).rewrite(steady_first)
