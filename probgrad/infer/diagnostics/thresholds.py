@@ -31,7 +31,7 @@ MAX_THINNING_GAP = 0.15  # between the weighted states of the population and the
 
 # Tails, as plain draws show them, by the standard error of a log standard deviation.
 MAX_SPREAD_ERROR = 0.15
-LOOSE_SPREAD_ERROR = 0.08  # for the other coordinates of chains in which one has failed that mark
+LOOSE_SPREAD_ERROR = 0.08  # both the goal and the mark of costly chains, which stop before their patience is spent
 SUSPECT_SPREAD_ERROR = 0.05  # above this, the Pareto shape of the squared deviations must pass too
 MAX_SQUARES_SHAPE = 0.8  # at 1 the squares have no mean, so the variance is infinite
 SPREAD_ERROR_GOAL = 0.06  # chains that have mixed go on towards this while that is cheap

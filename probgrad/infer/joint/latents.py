@@ -24,7 +24,7 @@ from probgrad.model.plate import all_rows
 from probgrad.model.primitives import draw, is_determined, on_support
 from probgrad.model.sensitivity import sites_affected
 from probgrad.model.site import Handler, PlateFrame, Site, at_site, derive
-from probgrad.model.stacked import support_is_pending
+from probgrad.model.stacked import step_family, support_is_pending
 from probgrad.ops.checks import REFUSALS, deferred_checks
 
 ATTEMPTS = 100  # at finding a start with a finite density
@@ -97,6 +97,12 @@ class _Initialise(Handler):
                 f"Site {site.name!r} is a discrete latent, which automatic inference cannot give a Gaussian. Mark it "
                 "infer={'enumerate': 'parallel'} to sum it out (with TraceEnum_ELBO under SVI), write the mixture "
                 "with MixtureSameFamily, or write a guide by hand. If it is data, pass obs=."
+            )
+        if step_family(site.fn)._is_irregular:
+            raise ValueError(
+                f"Site {site.name!r} is a latent that is censored, or has a point mass beside its density, and "
+                "automatic inference follows densities alone. Make the choice a Bernoulli site that is marked to be "
+                "summed out. If it is data, pass obs=, with any gaps as a masked array."
             )
         site.value = self.strategy(site)
         site.infer["is_free"] = True

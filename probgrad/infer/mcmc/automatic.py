@@ -1,6 +1,7 @@
 """NUTS with nothing to choose, for `fit`: it samples until the check passes, and tries the usual remedies if not."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from probgrad.infer.arrays import Array
 from probgrad.infer.density.gaussian import Gaussian
 from probgrad.infer.density.work import Work
 from probgrad.infer.diagnostics.mixing import chain_spread_errors
-from probgrad.infer.diagnostics.thresholds import MIN_ESS, SPREAD_ERROR_GOAL
+from probgrad.infer.diagnostics.thresholds import LOOSE_SPREAD_ERROR, MIN_ESS, SPREAD_ERROR_GOAL
 from probgrad.infer.mcmc.checks import Samples
 from probgrad.infer.mcmc.forms import Form
 from probgrad.infer.mcmc.metric import as_metric, draws_wanted, step_cost
@@ -26,6 +27,7 @@ RETUNING = 40  # iterations that settle the step size for another attempt
 SLOW_START = 0.1  # chains that have less than this share of the ESS that they need are worth a longer warm-up
 CHEAP = 4e9  # in the units of `Target.cost`: a second or two, which buys all the draws that were asked for
 AFFORDABLE = 2e10  # ... and what is worth spending on more precision than the check demands
+TOO_DEAR = 6e10  # ... or on the spread of a long-tailed coordinate
 SUSPECTS = 8
 
 
@@ -77,21 +79,25 @@ def _sample(runner: Runner, chains: NutsChains, num_draws: int, impatient: bool)
     storage = Storage(work.dim, max_kept=kept / count)
     before, price = work.gradients, step_cost(work.dim, chains.form.target.cost)
 
+    def is_dear() -> bool:
+        return (work.gradients - before) * price > AFFORDABLE
+
     def finished(samples: Samples) -> bool:
         spent, progress = work.gradients - before, min(samples.adequacy().min(), 1)
         if work.exhausted or (impatient and (samples.diverged or progress < SLOW_START)):
             return True
         if not samples.has_mixed():
             return spent > max(work.policy.patient_gradients, progress * work.policy.hopeful_gradients)
-        if samples.ess.min() < MIN_ESS and spent * price < AFFORDABLE:
+        if samples.ess.min() < MIN_ESS and not is_dear():
             return False
         if samples.transitions < num_draws and spent * price < CHEAP:
             return False
-        if spent > work.policy.patient_gradients or (samples.heavy.any() and spent * price > AFFORDABLE):
+        if spent > work.policy.patient_gradients:
             return True
-        if samples.spread_errors.max() > SPREAD_ERROR_GOAL:
-            return False
-        return spent * price > AFFORDABLE or _site_spread_error(chains.form, storage) <= SPREAD_ERROR_GOAL
+        error = samples.spread_errors.max()
+        if is_dear():  # settle for less, and do not wait for a tail that will be reported as heavy in any case
+            return error <= LOOSE_SPREAD_ERROR or spent * price * (error / LOOSE_SPREAD_ERROR) ** 2 > TOO_DEAR
+        return error <= SPREAD_ERROR_GOAL and _site_spread_error(chains.form, storage) <= SPREAD_ERROR_GOAL
 
     suspects, goal = None, -(-FIRST_DRAWS // count)
     while len(runner.run(goal - storage.iterations, storage)):
@@ -99,9 +105,10 @@ def _sample(runner: Runner, chains: NutsChains, num_draws: int, impatient: bool)
         if suspects is None or finished(Samples.of(storage, chains.form.is_local, suspects)):
             samples = Samples.of(storage, chains.form.is_local)
             if finished(samples):
-                return samples
+                is_cut_short = is_dear() and work.gradients - before <= work.policy.patient_gradients
+                return replace(samples, max_spread_error=LOOSE_SPREAD_ERROR) if is_cut_short else samples
             suspects = samples.suspects(SUSPECTS)
-        growth = DEAR_GROWTH if (work.gradients - before) * price > AFFORDABLE else GROWTH
+        growth = DEAR_GROWTH if is_dear() else GROWTH
         asked_for, goal = -(-num_draws // count), int(growth * goal)
         goal = min(goal, asked_for) if storage.iterations < asked_for else goal
     return None

@@ -8,7 +8,7 @@ import numpy as np
 
 from probgrad.infer.arrays import Array
 from probgrad.infer.diagnostics.mixing import chain_spread_errors, rhat_and_ess
-from probgrad.infer.diagnostics.thresholds import LOOSE_SPREAD_ERROR, MAX_DIVERGENT, MAX_RHAT, MAX_SPREAD_ERROR, MIN_ESS
+from probgrad.infer.diagnostics.thresholds import MAX_DIVERGENT, MAX_RHAT, MAX_SPREAD_ERROR, MIN_ESS
 from probgrad.infer.diagnostics.verdict import HEAVY_TAILS, Diagnostics
 from probgrad.infer.mcmc.storage import Storage
 
@@ -34,6 +34,7 @@ class Samples:
     is_local: np.ndarray  # whether it is one of a large site's many entries
     divergences: int
     transitions: int
+    max_spread_error: float = MAX_SPREAD_ERROR
 
     @classmethod
     def of(
@@ -81,8 +82,8 @@ class Samples:
 
     @property
     def heavy(self) -> np.ndarray:
-        """The coordinates whose spread is not dependable. If one is far off, the chains may not wait for the others."""
-        return (self.spread_errors > LOOSE_SPREAD_ERROR) & (self.spread_errors.max() > MAX_SPREAD_ERROR)
+        """For each coordinate, whether its spread is not dependable."""
+        return self.spread_errors > self.max_spread_error
 
     def suspects(self, count: int) -> np.ndarray:
         """The `count` worst coordinates by each figure."""

@@ -1,5 +1,6 @@
 """Importance weights, R-hat and ESS against closed forms, SciPy and ArviZ."""
 
+import importlib
 import warnings
 
 import numpy as np
@@ -35,10 +36,11 @@ def test_khat_recovers_a_pareto_shape(shape):
 
 @pytest.mark.parametrize("spread", [0.3, 1.0, 4.0])
 def test_psis_agrees_with_arviz(spread, rng, arviz):
-    if not hasattr(arviz, "psislw"):
-        pytest.skip("this ArviZ has no psislw")
-    log_ratios = spread * rng.standard_normal(4000)
-    log_weights, khat = arviz.psislw(log_ratios.copy())
+    log_ratios = spread * rng.standard_normal(3600)  # a square, since ArviZ 0 and 1 round the tail's length differently
+    if arviz.__version__.startswith("0."):
+        log_weights, khat = arviz.psislw(log_ratios.copy())
+    else:
+        log_weights, khat = importlib.import_module("arviz_stats.base").array_stats.psislw(-log_ratios)
     weights = psis(log_ratios)
     assert_allclose(weights.khat, khat, rtol=1e-8)
     assert_allclose(weights.normalised, np.exp(log_weights), rtol=1e-8)

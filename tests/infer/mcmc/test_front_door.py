@@ -175,3 +175,17 @@ def test_models_that_cannot_be_sampled(model, error, words):
 def test_bad_arguments_are_named(call, words):
     with pytest.raises((TypeError, ValueError, RuntimeError), match=words):
         call()
+
+
+def test_costly_chains_do_not_wait_for_a_heavy_tail_and_name_every_one(monkeypatch):
+    def model():
+        pg.sample("light", dist.Normal(0, 1).expand([40]))
+        pg.sample("first", dist.StudentT(2.5).expand([12]))
+        pg.sample("second", dist.StudentT(2.5).expand([12]))
+
+    monkeypatch.setattr("probgrad.infer.mcmc.automatic.AFFORDABLE", 1e8)
+    monkeypatch.setattr("probgrad.infer.mcmc.automatic.TOO_DEAR", 1e8)
+    with pytest.warns(pg.FitWarning, match="heavy"):
+        diagnostics = pg.fit(model, seed=0).diagnostics
+    assert diagnostics.stage == "hmc" and diagnostics.quantiles_reliable
+    assert sorted(diagnostics.heavy_tailed) == ["first", "second"]

@@ -75,10 +75,3 @@ def test_divergences_fail_the_check_if_they_are_many_or_gathered(count, where, b
     assert diagnostics.reliable == passes and diagnostics.divergences == count
     assert passes or f"({count / 40:g}%) diverged" in diagnostics.reason
     assert passes or blocked or worst == 1
-
-
-@pytest.mark.parametrize(("errors", "heavy"), [([0.02, 0.1, 0.14], [0, 0, 0]), ([0.02, 0.1, 0.16], [0, 1, 1])])
-def test_one_heavy_tail_lowers_the_mark_for_the_others(errors, heavy):
-    samples = Samples(Storage(3), np.ones(3), np.full(3, 500), np.array(errors), np.zeros(3), np.zeros(3, bool), 0, 1)
-    assert_array_equal(samples.heavy, heavy)
-    assert samples.judge()[0].cause == ("heavy_tails" if any(heavy) else "")
