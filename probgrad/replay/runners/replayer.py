@@ -47,13 +47,14 @@ class Replayer:
         self.eager, self.strict, self.data_changes = jit is False, jit is True, data_changes
         self.latest: RecordedStep | None = None
         self._recordings: OrderedDict[Any, list[RecordedStep]] = OrderedDict()
+        self._latest_kind: tuple[Any, list[RecordedStep]] = None, []
         self._lock = threading.Lock()
         self._misses = 0
         self._after_run = False
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy starts with no recordings, since programs hold addresses in this process."""
-        return vars(self) | {"latest": None, "_recordings": OrderedDict(), "_lock": None}
+        return vars(self) | {"latest": None, "_recordings": OrderedDict(), "_latest_kind": (None, []), "_lock": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _lock=threading.Lock())
@@ -100,8 +101,12 @@ class Replayer:
     def _known(self, state: State, given: Given) -> list[RecordedStep]:
         """The recordings for this kind of arguments, newest first."""
         key = given.arguments.key, current_variant(), *[(array.shape, array.dtype) for array in (*state, *given.live)]
+        latest_key, known = self._latest_kind
+        if key == latest_key:  # comparing is far quicker than hashing
+            return known
         with self._lock:
             known = self._recordings.setdefault(key, [])
+            self._latest_kind = key, known
             self._recordings.move_to_end(key)
             if len(self._recordings) > MAX_SIGNATURES:
                 self._recordings.popitem(last=False)
@@ -178,7 +183,7 @@ class Replayer:
 
     def _give_up(self, obstacle: Obstacle) -> None:
         self._recordings.clear()
-        self.latest = None
+        self.latest, self._latest_kind = None, (None, [])
         self.eager = not self.strict
         obstacle.report(self.strict)
 
