@@ -85,7 +85,7 @@ def _read_only(array: np.ndarray) -> np.ndarray:
 def _without_idle_keywords(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """The call by its op, if that lacks only keywords that change nothing, or a floating `dtype`. Otherwise None."""
     implementation = TABLE.get(function)
-    if implementation is None:
+    if implementation is None or accepts(implementation, args, kwargs):  # then the op itself has passed the call on
         return None
     try:
         defaults = {name: each.default for name, each in inspect.signature(function).parameters.items()}

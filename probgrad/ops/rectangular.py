@@ -77,8 +77,7 @@ def svd(
     """`(U, S, Vh)`. For a gradient through those of a matrix that is not square, pass `full_matrices=False`."""
     a = _matrices(a, "svd")
     if compute_uv and full_matrices and a.shape[-2] != a.shape[-1]:
-        # A plain True is the default, which the fallback would drop, and call this function again.
-        return TABLE[FALLBACK](np.linalg.svd, (a,), {"full_matrices": np.True_})
+        return TABLE[FALLBACK](np.linalg.svd, (a,), {"full_matrices": True})
     return SVDResult(*svd_op(a)) if compute_uv else svd_op(a)[1]
 
 

@@ -145,6 +145,7 @@ def test_right_hand_sides_that_share_a_matrix(of_a, of_b):
     assert pg.gradcheck(np.linalg.solve, (a, b))
 
 
-def test_a_gradient_through_the_full_svd_of_an_oblong_matrix_is_refused():
-    with pytest.raises(TypeError, match="svd with full_matrices"):
-        pg.grad(lambda a: np.linalg.svd(a).U.sum())(np.eye(2, 4))
+@pytest.mark.parametrize(("f", "shape"), [(lambda a: np.linalg.svd(a).U, (2, 4)), (lambda a: np.median(a, 1), (0, 2))])
+def test_a_gradient_through_a_call_that_its_op_passes_on_to_numpy_is_refused(f, shape):
+    with pytest.raises(TypeError, match="cannot differentiate"):
+        pg.grad(lambda a: f(a).sum())(np.ones(shape))
