@@ -11,6 +11,7 @@ cdef enum:
     LONG_RUN = 16  # from here on, a dot product is worth its sum across the lanes of a vector
     PANEL_WIDTH = 32
     PANEL_DEPTH = 80  # so that a panel of b stays in a level 1 cache while the rows of a go by
+    IN_CACHE = 1 << 15  # entries of a matrix that can be read a panel at a time at no cost
     WORTH_TURNING = 24  # rows of a, from which laying a transposed b along rows beats dot products
 
 
@@ -50,7 +51,7 @@ cdef inline void _combine_rows(
 
 
 cdef inline void _row_times_matrix(Py_ssize_t k, Py_ssize_t n, const real* row, const real* b, real* c) noexcept nogil:
-    if n <= 2 * PANEL_WIDTH:
+    if n <= 2 * PANEL_WIDTH or (n <= 8 * PANEL_WIDTH and k * n <= IN_CACHE):
         in_tiles[real](1, k, n, row, k, 1, b, n, c, n, NULL, NULL)
     else:  # each entry of b is used once, so it is best read in order
         _combine_rows(k, n, b, row, c)
