@@ -1,4 +1,4 @@
-"""Fast variational inference on NumPy that is right or says that it isn't."""
+"""Fast variational inference on NumPy that checks its own answers."""
 
 from typing import TYPE_CHECKING
 

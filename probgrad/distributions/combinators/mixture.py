@@ -202,9 +202,15 @@ def _has_no_density(component: Distribution) -> bool:
 
 def _scores_a_mass(component: Distribution, value: Tensor) -> Any:
     """Where a component's `log_prob` is that of a probability, and not of a density."""
-    if _has_no_density(component):
-        return True
-    return isinstance(core_of(component), Gated) and not component.event_shape and value == 0
+    core = core_of(component)
+    if _has_no_density(component) or not component._is_irregular:
+        return _has_no_density(component)
+    if component.event_shape == core.event_shape:
+        if isinstance(core, MixtureGeneral):
+            return core._masses(core._scores(value), value)[1]
+        if isinstance(core.component_distribution if isinstance(core, MixtureSameFamily) else core, Gated):
+            return value == 0
+    return False
 
 
 class MixtureGeneral(_Mixture):
@@ -255,10 +261,13 @@ class MixtureGeneral(_Mixture):
         scores = super()._scores(value)
         if not self._is_irregular:
             return scores
-        flags = [as_tensor(_scores_a_mass(each, as_tensor(value))) for each in self.component_distributions]
-        is_mass = self._stacked(flags, -1)
-        is_at_a_mass = (is_mass & (scores > -math.inf)).any(-1, keepdims=True)
-        return where(is_at_a_mass & ~is_mass, -math.inf, scores)
+        is_mass, is_at_a_mass = self._masses(scores, as_tensor(value))
+        return where(is_at_a_mass[..., None] & ~is_mass, -math.inf, scores)
+
+    def _masses(self, scores: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
+        """Which of the components' `scores` are of probabilities, and whether any of those is more than zero."""
+        is_mass = self._stacked([as_tensor(_scores_a_mass(each, value)) for each in self.component_distributions], -1)
+        return is_mass, (is_mass & (scores > -math.inf)).any(-1)
 
     def _stacked(self, parts: Sequence[Any], axis: int) -> Tensor:
         shape = np.broadcast_shapes(*(part.shape for part in parts))

@@ -48,6 +48,8 @@ def test_a_weight_of_zero_has_its_slope(mixing):
         (dist.Delta(0.0), 1.0, 0.0),
         (dist.Poisson(1.0), np.exp(-1.0), 0.0),
         (dist.HurdleGamma(0.4, 2.0), 0.4, 0.6 * stats.gamma(2).pdf(0.5)),
+        (dist.MixtureGeneral(dist.Bernoulli(0.6), [dist.Delta(0.0), dist.Normal()]), 0.4, 0.6 * stats.norm.pdf(0.5)),
+        (dist.MixtureSameFamily(dist.Bernoulli(0.5), dist.HurdleGamma([0.2, 0.6], 1.0)), 0.4, 0.6 * np.exp(-0.5)),
     ],
 )
 def test_a_density_adds_nothing_to_a_point_mass(first, at_zero, at_half):
