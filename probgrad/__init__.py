@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 else:
     __getattr__, __dir__ = _on_first_use(__name__)
 
-__version__ = "0.2.0.dev0"
+__version__ = "0.2.0"
 __all__ = [
     "Fit",
     "FitError",

@@ -125,7 +125,7 @@ class Kernel:
         """An array kernel's plan for `(describe(inputs), *dims.items())`."""
         return lru_cache(maxsize=256)(partial(_plan, self.signature))
 
-    def __call__(self, *inputs: np.ndarray, rng: np.random.Generator | None = None, **dims: Any) -> Any:
+    def __call__(self, *inputs: np.ndarray, rng: "np.random.Generator | None" = None, **dims: Any) -> Any:
         """The output, or a tuple of them. `dims`, which may include `dtype`, give what the inputs leave open.
 
         Raises `KernelFailure` if the kernel returns a status other than OK.

@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from probgrad.autograd.tensor import Tensor
 
 T = TypeVar("T")
-Seed = np.random.Generator | np.random.SeedSequence | int | None
+Seed: TypeAlias = "np.random.Generator | np.random.SeedSequence | int | None"  # as text, or it would load np.random
 
 
 class Listener(Protocol):

@@ -1,7 +1,6 @@
 """Warning about a value that is returned although it may not be what the user meant."""
 
 import inspect
-import traceback
 import warnings
 from contextvars import ContextVar
 
@@ -15,9 +14,10 @@ def warn_of(doubt: str, category: type[Warning] = RuntimeWarning) -> None:
     """Issue a warning at the innermost line that is the user's own."""
     if is_muted(category):
         return
-    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(inspect.currentframe()))
-    outside = (level for level, name in enumerate(modules, 1) if name.partition(".")[0] not in _NOT_THE_USERS)
-    warnings.warn(doubt, category, stacklevel=next(outside, 1))
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in _NOT_THE_USERS:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(doubt, category, stacklevel=level if frame else 1)
 
 
 def muted(category: type[Warning]) -> setting:

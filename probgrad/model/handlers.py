@@ -74,7 +74,7 @@ def reuse_rows(site: Site, earlier: Site) -> None:
 class seed(Handler):
     """Draw from `rng_seed`: an integer, with which every call starts afresh, or a NumPy Generator, which carries on."""
 
-    def __init__(self, fn: Model | Seed = None, rng_seed: Seed = None) -> None:
+    def __init__(self, fn: "Model | Seed" = None, rng_seed: Seed = None) -> None:
         if not callable(fn) and rng_seed is None:
             fn, rng_seed = None, fn
         if rng_seed is None:

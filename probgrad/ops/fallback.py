@@ -2,8 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,8 +19,7 @@ _INERT = {"casting", "copy", "device", "overwrite_input", "subok"}
 _PLAIN = (int, float, str, type, np.generic, np.dtype)
 
 
-@dataclass(frozen=True)
-class _Call:
+class _Call(NamedTuple):
     """A NumPy call with its arrays left out."""
 
     function: Callable[..., Any]

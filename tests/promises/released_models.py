@@ -6,6 +6,7 @@ import probgrad as pg
 import probgrad.distributions as dist
 from probgrad.distributions import constraints
 from probgrad.infer import SVI, Trace_ELBO
+from probgrad.infer.autoguide import AutoMultivariateNormal
 from probgrad.optim import Adam
 
 X = np.linspace(-1, 1, 6)
@@ -40,3 +41,22 @@ def constrained_guide():
 
 def new_svi(seed):
     return SVI(coin_and_vector, constrained_guide, Adam(0.05), Trace_ELBO(), seed=seed)
+
+
+TOWNS = np.array(["Aix", "Zürich", "Aix", "Oslo", "Oslo", "Zürich"])
+
+
+def labelled(towns, y=None, seen=True):
+    """It has what version 2 of a fit added: labels, an angle, a factor, and gaps."""
+    spread, heading = pg.sample("spread", dist.LogNormal(0, 0.3)), pg.sample("heading", dist.VonMises(3.0, 4.0))
+    with pg.groups("towns", towns) as town:
+        level = pg.sample("level", dist.Normal(0, spread))
+    pg.factor("tilt", np.cos(heading))
+    with pg.plate("rows", len(towns)):
+        mean = pg.deterministic("mean", level[town.index])
+        pg.sample("y", dist.Normal(mean, 1), obs=y, obs_mask=None if y is None else seen)
+
+
+def new_automatic_svi(seed):
+    """Its file names the latents of its guide, which version 1 did not."""
+    return SVI(labelled, AutoMultivariateNormal(labelled), Adam(0.05), Trace_ELBO(), seed=seed)
