@@ -22,6 +22,7 @@ from probgrad.infer.results.probes import couples_groups, pooled_sites
 from probgrad.infer.results.sites import family_of, labels_by_plate, provenance_in
 from probgrad.model.dependencies import ancestors, find_parents
 from probgrad.model.handlers import Model, Trace
+from probgrad.model.primitives import UNOBSERVED
 from probgrad.model.provenance import Provenance
 from probgrad.model.site import Handler, warn
 
@@ -163,7 +164,8 @@ class FittedModel:
         """Refuse a model that cannot use the loaded values, and warn of one that has changed in a way that shows."""
         infos, path = self.posterior.sites, self.path or ""
         fitted = [name for name, info in infos.items() if name in given or info.role == "param"]
-        if absent := [name for name in fitted if name not in sites]:
+        # New data may have no gaps, and the site is then there under its own name.
+        if absent := [name for name in fitted if name not in sites and name.removesuffix(UNOBSERVED) not in sites]:
             raise refusal(path, f"it is a fit of another model, with sites {absent} that this one lacks")
         fixed = [name for name, info in infos.items() if info.role in ("param", "deterministic")]
         new = {name for name, site in sites.items() if site.is_latent and (name in fixed or name not in infos)}
