@@ -18,7 +18,7 @@ from probgrad.replay.program.layout import Rounds
 from probgrad.replay.program.workspace import Workspace
 from tests.stress.arrays import pick
 from tests.stress.extents import Fenced
-from tests.stress.red_zones import allocate_apart
+from tests.stress.red_zones import allocate_apart, unpoisoned
 
 DTYPES = [np.dtype(each) for each in ("f4", "f8", "i8", "?", "u1")]
 
@@ -113,7 +113,8 @@ def _run_fenced(program, arguments, fill):
     """The results of one step, with `fill` between the buffers, and a forbidden page beside each argument."""
     with mock.patch.object(assemble, "_allocate", allocate_apart):
         assembly = assemble.Assembly(program)
-    workspace, gaps = Workspace(assembly), []
+    with mock.patch("probgrad.replay.program.workspace._aligned", unpoisoned):  # the gaps are filled and read here
+        workspace, gaps = Workspace(assembly), []
     for memory, size in [(workspace._arena, assembly.arena_bytes), (workspace._scratch[0], assembly.scratch_bytes)]:
         is_gap = np.ones(len(memory), bool)
         for offset, length in size.buffers:

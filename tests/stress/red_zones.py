@@ -9,7 +9,7 @@ from probgrad.replay.program import assemble, workspace
 GAP = assemble.ALIGNMENT
 LEAST = 2048  # bytes in an arena. NumPy reuses smaller blocks itself, and they would stay poisoned.
 
-_aligned = workspace._aligned
+unpoisoned = workspace._aligned
 
 
 @cache
@@ -35,7 +35,7 @@ def allocate_apart(lifetimes):
 
 
 def poisoned_between_buffers(size):
-    memory = _aligned(size)
+    memory = unpoisoned(size)
     _sanitizer("poison")(address(memory), size)
     for offset, length in size.buffers:
         _sanitizer("unpoison")(address(memory) + offset, length)

@@ -83,6 +83,6 @@ def _quadrature(length: int) -> tuple[Array, Array]:
     if length > MOST_LOBATTO:
         return np.linspace(0, 1, length + 1), np.r_[0.5, np.ones(length - 1), 0.5] / length
     legendre = np.polynomial.Legendre.basis(length)
-    nodes = np.r_[-1.0, legendre.deriv().roots(), 1.0]
+    nodes = np.r_[-1.0, legendre.deriv().roots().real, 1.0]  # their type is complex from NumPy 2.5 on
     nodes = (nodes - nodes[::-1]) / 2  # exactly symmetric, so that a trajectory can be reversed
     return (nodes + 1) / 2, 1 / (length * (length + 1) * legendre(nodes) ** 2)

@@ -76,6 +76,8 @@ def test_max_steps():
 
 def test_memory_is_linear_in_the_dimension(monkeypatch):
     monkeypatch.setattr(entry, "by_nesting", lambda *args: None)
+    monkeypatch.setattr("probgrad.infer.mcmc.automatic.FIRST_DRAWS", 3000)  # so that both make equally many
+    monkeypatch.setattr("probgrad.infer.mcmc.automatic.SPREAD_ERROR_GOAL", 1.0)
 
     def peak(dim):
         tracemalloc.start()
