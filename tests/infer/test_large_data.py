@@ -24,6 +24,7 @@ from tests.infer.large_data import LAYOUTS, READERS, by_hand, closing_over, loss
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs RLIMIT_DATA and sparse files")
+@pytest.mark.skipif("ASAN_OPTIONS" in os.environ, reason="the sanitizer's own memory is far above the cap")
 def test_a_file_eight_times_the_memory_cap_is_neither_copied_nor_scanned(tmp_path):
     environment = {**os.environ, "PYTHONPATH": str(Path(pg.__file__).parents[1]), "OPENBLAS_NUM_THREADS": "1"}
     command = [sys.executable, large_data.__file__, tmp_path]

@@ -1,6 +1,7 @@
 """`MCMC`, `NUTS` and `Fit.extend`, as a user meets them."""
 
 import _thread
+import signal
 import threading
 import warnings
 
@@ -134,7 +135,9 @@ def test_extend_corrects_a_gaussian():
     assert_allclose(np.mean(fit.sample()["x"] < 0.05), stats.expon.cdf(0.05), atol=0.015)
 
 
-def test_ctrl_c_stops_a_run_and_keeps_the_last_one():
+def test_ctrl_c_stops_a_run_and_keeps_the_last_one(request):
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, earlier))
     mcmc = sampled(location, Y)
     before, mcmc.num_warmup = mcmc.get_samples()["mu"], 10**7
     threading.Timer(0.2, _thread.interrupt_main).start()
