@@ -12,7 +12,7 @@ _MUTED: ContextVar[type[Warning] | None] = ContextVar("probgrad.muted", default=
 
 def warn_of(doubt: str, category: type[Warning] = RuntimeWarning) -> None:
     """Issue a warning at the innermost line that is the user's own."""
-    if is_muted(category):
+    if issubclass(category, _MUTED.get() or ()):
         return
     frame, level = inspect.currentframe(), 1
     while frame and frame.f_globals.get("__name__", "").partition(".")[0] in _NOT_THE_USERS:
@@ -26,7 +26,3 @@ def muted(category: type[Warning]) -> setting:
     `warnings.catch_warnings` acts on the whole process, and two threads that overlap in it can leave it muted for good.
     """
     return setting(_MUTED, category)
-
-
-def is_muted(category: type[Warning]) -> bool:
-    return issubclass(category, _MUTED.get() or ())

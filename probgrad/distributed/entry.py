@@ -11,11 +11,11 @@ from probgrad.autograd.context import Seed
 from probgrad.distributed.checks import check_chunks, check_sites, checked_client, is_sharded
 from probgrad.distributed.shard import Problem, Shard
 from probgrad.distributed.target import ShardedTarget, fetch_heads
-from probgrad.infer.fitting import by_nesting, by_stages, fitting
+from probgrad.infer.fitting import Fit, by_nesting, by_stages, fitting
 from probgrad.infer.joint import Joint
 from probgrad.infer.keywords import check_model, refuse_shared_keywords
 from probgrad.infer.prediction import MOST_TRIAL_ROWS, RowArguments, Survey, survey
-from probgrad.infer.results import Fit, SiteInfo, Training, describe_sites
+from probgrad.infer.results import SiteInfo, Training, describe_sites
 from probgrad.infer.stages import Stage
 from probgrad.model.handlers import Model
 
@@ -56,8 +56,7 @@ def fit(
     ):
         problem = joint.target, joint, options, joint.infos
         posterior = by_nesting(*problem) or by_stages(*problem)
-    posterior = posterior.announced()
-    return Fit(model, posterior, Training(args, model_kwargs, is_remote=True), options.rng)
+    return Fit(model, posterior.announced(), Training(args, model_kwargs, is_remote=True), options.rng)
 
 
 class ShardedJoint(Joint):

@@ -27,6 +27,7 @@ def factorise(data: Any) -> tuple[tuple[Label, ...], np.ndarray]:
         index, distinct = sys.modules["pandas"].factorize(data, sort=True)
     elif library == "polars":
         data = data.fill_nan(None) if data.dtype.is_float() else data
+        data = data.cast(str) if data.dtype == sys.modules["polars"].Categorical else data  # some versions sort by code
         distinct = data.drop_nulls().unique().sort()
         index = data.rank("dense").cast(int).fill_null(0).to_numpy() - 1
     elif isinstance(data, (list, tuple)) and not any(isinstance(each, (list, np.ndarray)) for each in data):

@@ -3,7 +3,6 @@
 A layer is one `scan` for each level and direction, so the time to start does not grow with the sequence.
 """
 
-import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -11,6 +10,7 @@ import numpy as np
 
 from probgrad.autograd.context import Seed
 from probgrad.autograd.convert import as_count
+from probgrad.autograd.doubts import warn_of
 from probgrad.autograd.kinds import with_dtype
 from probgrad.autograd.tensor import Shape, Tensor, as_float, wrap
 from probgrad.nn import functional as F
@@ -165,7 +165,7 @@ class _Stack(_Recurrent):
         self.num_layers = as_count(f"{type(self).__name__}: num_layers", num_layers)
         check_probability(dropout, "dropout")
         if dropout and self.num_layers == 1:
-            warnings.warn("dropout acts between layers, so it does nothing with num_layers=1.", stacklevel=2)
+            warn_of("dropout acts between layers, so it does nothing with num_layers=1.", UserWarning)
         self.batch_first, self.dropout, self.bidirectional = batch_first, float(dropout), bidirectional
         sizes = {
             suffix: len(self._suffixes(level)) * self._state_sizes[0] if level else self.input_size

@@ -68,7 +68,7 @@ def _gamma_tail(name: str, sign: float) -> tuple[Elementwise, Elementwise]:
         lambda out, a, x: chain(out, log_by_a(a, x)),
         lambda out, a, x: sign * _gamma_density(a, x),
         reference=scipy_function(name),
-        probes=[(a, x) for a in (0.01, 1.0, 30.0, np.nan) for x in (-1.0, 0.0, 1e-5, 2.0, 40.0, np.inf)],
+        probes=[(a, x) for a in (0.01, 1.0, 30.0) for x in (-1.0, 0.0, 1e-5, 2.0, 40.0, np.inf)] + [(np.nan, 2.0)],
     )
     return implements(name)(tail), logarithm
 

@@ -2,6 +2,7 @@
 
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
@@ -145,6 +146,20 @@ def test_fitted_gaps_serve_only_the_fitted_rows(tmp_path):
         assert_allclose(list(pool.map(gaps, predictors)), [[4, 0]] * 5, atol=0.4)
     with pytest.warns(ModelWarning, match="fill the gaps of other data"):
         Predictive(imputing, dict(fit.sample(5)))(DOSE + 1)
+
+
+@pytest.mark.parametrize(
+    "use", [lambda draws, *data: Predictive(imputing, draws)(*data), partial(log_likelihood, imputing)]
+)
+def test_rebuilt_draws_fill_gaps_in_silence_only_if_they_show_the_data_to_be_the_same(use):
+    gaps = np.full((3, 4), 4.0)
+    draws = {"dose_unobserved": gaps, "dose": np.where(np.isnan(DOSE), gaps, DOSE)}
+    use(draws, DOSE, RESPONSE)
+    use({"dose_unobserved": gaps}, RESPONSE, RESPONSE)  # which has no gaps
+    with pytest.warns(ModelWarning, match="'dose_unobserved' fill the gaps of other data"):
+        use(draws, DOSE + 1, RESPONSE)
+    with pytest.warns(ModelWarning, match="may fill the gaps of other data"):
+        use({"dose_unobserved": gaps}, DOSE + 1, RESPONSE)
 
 
 @pytest.mark.filterwarnings("ignore::probgrad.FitWarning")

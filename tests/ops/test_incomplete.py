@@ -3,7 +3,6 @@
 import mpmath as mp
 import numpy as np
 import pytest
-import scipy.special
 from numpy.testing import assert_allclose, assert_array_equal
 
 import probgrad as pg
@@ -84,10 +83,15 @@ def test_student_at_its_centre_and_in_the_normal_limit():
 
 
 def test_a_beta_that_is_nearly_normal():
+    def exact(a, b, x):  # by quadrature, from 12 standard deviations below the mean
+        scale = mp.log(mp.beta(a, b))
+        return mp.quad(lambda t: mp.exp((a - 1) * mp.log(t) + (b - 1) * mp.log1p(-t) - scale), [0.327, x])
+
     point, step = np.array([3e5, 6e5, 0.3331]), 0.01
     value, slopes = pg.value_and_grad(special.betainc, (0, 1))(*point)
-    moved = [scipy.special.betainc(*(point + h)) - scipy.special.betainc(*(point - h)) for h in step * np.eye(3)[:2]]
-    assert_allclose(value, scipy.special.betainc(*point), rtol=1e-12)
+    with mp.workdps(30):
+        assert_allclose(value, float(exact(*point)), rtol=1e-12)
+        moved = [float(exact(*(point + h)) - exact(*(point - h))) for h in step * np.eye(3)[:2]]
     assert_allclose(slopes, np.array(moved) / (2 * step), rtol=1e-7)
 
 
@@ -101,6 +105,7 @@ def test_the_ends_are_exact_and_bad_input_is_nan():
     x = np.array([0.0, np.inf, -1.0, np.nan])
     assert_array_equal(log_gammainc(2.0, x), [-np.inf, 0, np.nan, np.nan])
     assert_array_equal(log_gammaincc(2.0, x), [0, -np.inf, np.nan, np.nan])
+    assert np.isnan([special.gammainc(np.nan, x), special.gammaincc(np.nan, x)]).all()
     x = np.array([0.0, 1.0, 1.5, np.nan])
     assert_array_equal(log_beta_cdf(2.0, 0.5, x, 1 - x), [-np.inf, 0, np.nan, np.nan])
     assert_allclose(pg.grad(log_gammaincc, (0, 1))(1.0, 0.0), [0, -1])

@@ -27,20 +27,24 @@ class Kumaraswamy(Lifetime):
     def __init__(self, concentration1: Any, concentration0: Any, *, validate_args: bool | None = None) -> None:
         super().__init__(concentration1=concentration1, concentration0=concentration0, validate_args=validate_args)
 
-    def _log_power(self, value: Tensor) -> Tensor:
-        return self.concentration1 * log(where(value > 1.0, 1.0, from_zero(value)))
-
     def log_prob(self, value: Any) -> Tensor:
         value, a, b = as_float(value), self.concentration1, self.concentration0
-        inside = log(a) + log(b) + xlogy(a - 1.0, value) + chain(b - 1.0, log1mexp(self._log_power(value)))
+        log_power = a * log(where(value > 1.0, 1.0, from_zero(value)))
+        inside = log(a) + log(b) + xlogy(a - 1.0, value) + chain(b - 1.0, log1mexp(log_power))
         return self.restrict(value, inside)
 
     def _cumulative_hazard(self, value: Tensor) -> Tensor:
-        return -self.concentration0 * log1mexp(self._log_power(value))
+        hazard = -self.concentration0 * log1mexp(self._inner_log_power(value))
+        return where(value <= 0.0, 0.0, where(value >= 1.0, np.inf, hazard))
 
     def _log_cumulative_hazard(self, value: Tensor) -> Tensor:
-        log_power = self._log_power(value)
-        return log(self.concentration0) + where(log_power < -40.0, log_power, log(-log1mexp(log_power)))
+        log_power = self._inner_log_power(value)
+        log_hazard = log(self.concentration0) + where(log_power < -40.0, log_power, log(-log1mexp(log_power)))
+        return where(value <= 0.0, -np.inf, where(value >= 1.0, np.inf, log_hazard))
+
+    def _inner_log_power(self, value: Tensor) -> Tensor:
+        """The ends are kept out, since their infinite logarithms would make second derivatives NaN."""
+        return self.concentration1 * log(where((value <= 0.0) | (value >= 1.0), 0.5, value))
 
     def _time_to(self, cumulative_hazard: Tensor) -> Tensor:
         return exp(log1mexp(-cumulative_hazard / self.concentration0) / self.concentration1)

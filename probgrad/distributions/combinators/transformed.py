@@ -1,13 +1,13 @@
 """A distribution pushed through bijections."""
 
 import math
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from probgrad.autograd.context import MODE
+from probgrad.autograd.doubts import warn_of
 from probgrad.autograd.tensor import Shape, Tensor, as_float, as_tensor, is_taped
 from probgrad.distributions import constraints
 from probgrad.distributions.constraints import Constraint, Interval
@@ -50,11 +50,11 @@ def _warn_if_outside_a_domain(base: Distribution, steps: Sequence[Transform]) ->
         if not constraints.entrywise(subset)._free_entries and all(is_plain):
             return
         if type(step) is not IdentityTransform and not _fits(subset, step.domain):
-            warnings.warn(
+            warn_of(
                 f"TransformedDistribution: {type(step).__name__} has the domain {step.domain!r}, which does not match "
                 f"the support that it is given by {type(core_of(base)).__name__}. Draws and log_prob will disagree. "
                 "Truncate the base to that domain, or choose a transform of its whole support.",
-                stacklevel=3,
+                UserWarning,
             )
             return
         subset = step.image(subset)

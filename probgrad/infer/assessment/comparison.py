@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from probgrad.infer.arrays import printable
+from probgrad.infer.fitting.result import Fit
 from probgrad.infer.results.extras import import_extra
-from probgrad.infer.results.fit import Fit
 from probgrad.infer.results.loo import Loo, standard_error_of_sum
 from probgrad.infer.results.summary import aligned, html_table
 

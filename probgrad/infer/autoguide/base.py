@@ -249,9 +249,8 @@ class AutoGuide(LearningGuide):
                 guide = self._fitted(*call)
             provenance = self._provenance(call)
             model = regroup((self._provenance() if args or kwargs else provenance).labels)(self.model)
-            return with_provenance(
-                posterior_draws(params, model, guide, call[0], call[1], sample_shape, rng), provenance
-            )
+            draws = posterior_draws(params, model, guide, call[0], call[1], sample_shape, rng)
+            return with_provenance(draws, provenance)
 
     def median(self, params: Params) -> dict[str, np.ndarray]:
         """Each latent at the centre of the guide, which for a single number is its median.

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 
+from probgrad.autograd.doubts import warn_of
 from probgrad.infer.arrays import Array, entry_name
 from probgrad.infer.diagnostics.psis import COLUMNS_AT_ONCE, Weights, spread_errors
 from probgrad.infer.diagnostics.tails import heaviest_tail
@@ -143,10 +143,10 @@ class Diagnostics:
         failed = self.failed("heavy_tails", HEAVY_TAILS, HEAVY_TAILS_ADVICE, entry)
         return replace(failed, heavy_tailed=(*self.heavy_tailed, site))
 
-    def warn(self, stacklevel: int) -> None:
+    def warn(self) -> None:
         """Give the one `FitWarning`, if it is due."""
         if not self.reliable:
-            warnings.warn(str(self), FitWarning, stacklevel=stacklevel + 1)
+            warn_of(str(self), FitWarning)
 
 
 def check_weights(

@@ -29,8 +29,9 @@ from probgrad.infer.mcmc.storage import Storage
 from probgrad.infer.mcmc.warmup import Tuning, learn_from, warm_up
 from probgrad.infer.prediction.completion import complete
 from probgrad.infer.results.posterior import Posterior
-from probgrad.infer.results.sites import SiteInfo, describe_sites, with_labels
+from probgrad.infer.results.sites import SiteInfo, describe_sites
 from probgrad.model.plate import all_rows
+from probgrad.model.provenance import Provenance, provenance_of
 
 DRIFTING_ESS, FAR_OUT = 25, 100  # a coordinate with a smaller ESS, which ends farther out, may be running away
 ADVICE = {
@@ -107,6 +108,10 @@ class ChainRun:
     def infos(self) -> dict[str, SiteInfo]:
         return describe_sites(self.joint.bound, self.joint.sites)
 
+    @cached_property
+    def provenance(self) -> Provenance:
+        return provenance_of(self.joint.sites)
+
     @property
     def _points(self) -> Array:
         return self.samples.draws.swapaxes(0, 1)
@@ -117,9 +122,6 @@ class ChainRun:
         if diagnostics.quantiles_reliable:
             return replace(diagnostics, reliable=True, cause="", reason="")
         return replace(diagnostics, worst_site=self.joint.site_of(worst), advice=ADVICE[diagnostics.cause])
-
-    def labelled(self, diagnostics: Diagnostics) -> Diagnostics:
-        return replace(diagnostics, worst_site=with_labels(diagnostics.worst_site, self.infos))
 
     def checked(self, options: Options) -> Posterior:
         """The draws after every check that `fit` makes."""

@@ -10,13 +10,13 @@ from probgrad.autograd.context import Seed
 from probgrad.infer.fitting import guided
 from probgrad.infer.fitting.large import by_nesting, on_all_rows
 from probgrad.infer.fitting.options import Options, fitting
+from probgrad.infer.fitting.result import Fit
 from probgrad.infer.fitting.staged import by_stages
 from probgrad.infer.fitting.tuning import Optimum
 from probgrad.infer.joint.audit import audit
 from probgrad.infer.joint.compiled import CompiledTarget
 from probgrad.infer.joint.flat import BoundModel, Joint
 from probgrad.infer.keywords import check_model, refuse_shared_keywords
-from probgrad.infer.results.fit import Fit
 from probgrad.infer.results.posterior import Posterior, Training
 from probgrad.infer.stages.driver import Stage
 from probgrad.inputs import wrap_arguments

@@ -17,6 +17,7 @@ from probgrad.infer.fitting.chain_runs import ChainRun, Plan, compiled_joint, ru
 from probgrad.infer.fitting.chain_table import chain_table
 from probgrad.infer.fitting.entry import fit
 from probgrad.infer.fitting.options import fitting
+from probgrad.infer.fitting.result import Fit
 from probgrad.infer.joint.audit import audit
 from probgrad.infer.joint.compiled import CompiledTarget
 from probgrad.infer.joint.flat import BoundModel, Joint, no_starting_point
@@ -24,13 +25,13 @@ from probgrad.infer.joint.initialization import Strategy, init_to_uniform
 from probgrad.infer.joint.latents import find_latents, require_named_sites
 from probgrad.infer.keywords import check_model, refuse_shared_keywords
 from probgrad.infer.mcmc.warmup import Tuning
-from probgrad.infer.results.fit import Fit
 from probgrad.infer.results.posterior import Training
+from probgrad.infer.results.sites import labelled_verdict
 from probgrad.infer.stages.failures import NoStartingPointError
 from probgrad.infer.stages.starts import finite_starts
 from probgrad.inputs import wrap_arguments
 from probgrad.model.handlers import Model
-from probgrad.model.provenance import provenance_of, with_provenance
+from probgrad.model.provenance import with_provenance
 
 ALARMING_ESS = 100  # `run` warns below this. The stricter mark of `fit` waits for `to_fit`
 CHAIN_METHODS = ("parallel", "sequential", "vectorized")
@@ -147,12 +148,12 @@ class MCMC:
         self._training, self._extra_fields = training, tuple(extra_fields)
         self._fit: Fit | None = None
         if not (verdict := self._last.first_verdict(ALARMING_ESS)).reliable:
-            self._last.labelled(verdict).warn(stacklevel=2)
+            labelled_verdict(verdict, self._last.infos).warn()
 
     def get_samples(self, group_by_chain: bool = False) -> Draws:
         """The draws of the latent and deterministic sites, chain after chain, or with a leading axis of chains."""
         run = self._ran("get_samples")
-        return with_provenance(self._shaped(run.draws, group_by_chain), provenance_of(run.joint.sites))
+        return with_provenance(self._shaped(run.draws, group_by_chain), run.provenance)
 
     def get_extra_fields(self, group_by_chain: bool = False) -> Draws:
         """The sampler's statistics for each draw.
@@ -181,10 +182,10 @@ class MCMC:
         if self._fit is None:
             with fitting(run.seed, self._progress, None, None, None) as options:
                 posterior = run.checked(options)
-            diagnostics = run.labelled(posterior.diagnostics)
+            diagnostics = labelled_verdict(posterior.diagnostics, run.infos)
             self._fit = Fit(self.kernel.model, posterior._replace(diagnostics=diagnostics), self._training, options.rng)
             if run.first_verdict(ALARMING_ESS).reliable:  # or `run` has warned already
-                diagnostics.warn(stacklevel=2)
+                diagnostics.warn()
         return self._fit
 
     def _ran(self, method: str) -> ChainRun:

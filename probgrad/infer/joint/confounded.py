@@ -106,9 +106,8 @@ class Confounded:
 
     def _mapped(self, point: Tensor, *settings: Tensor) -> tuple[Tensor, Any]:
         root, shift = self._root_and_shift(point, *settings)
-        return self._with_effects(
-            point, solve_triangular(root, shift + self._effects(point), lower=True, trans=1)
-        ), root
+        deviations = solve_triangular(root, shift + self._effects(point), lower=True, trans=1)
+        return self._with_effects(point, deviations), root
 
     def _root_and_shift(self, point: Tensor, precision: Tensor, slope: Tensor) -> tuple[Any, Tensor]:
         """For the deviations d, given the other latents: the factor R of their precision, and the mean of `Rᵀ d`."""

@@ -10,7 +10,8 @@ from probgrad.model.dependencies import ancestors, find_parents
 from probgrad.model.enumeration import is_enumerated
 from probgrad.model.handlers import Trace
 from probgrad.model.names import suggestion
-from probgrad.model.primitives import OBSERVED, UNOBSERVED, is_determined, is_factor
+from probgrad.model.observations import scored_entries
+from probgrad.model.primitives import OBSERVED, is_determined, is_factor
 from probgrad.model.provenance import Provenance, fingerprint, gaps_of
 from probgrad.model.site import warn
 
@@ -58,15 +59,19 @@ def gaps_of_other_data(sites: Trace, given: Collection[str], provenance: Provena
 
 
 def warn_of_reused_gaps(sites: Trace, draws: Draws) -> None:
-    """For one row of `draws` that have no provenance: warn if a site with `obs_mask` had other observations in it."""
+    """For `draws` that have no provenance: warn unless the gaps that they fill are seen to be those of these data.
 
-    def is_as_drawn(name: str) -> bool:
-        return bool(np.allclose(sites[name].value._array, draws[name], rtol=1e-6, atol=0))
-
-    alike = [name for name, value in draws.items() if name in sites and np.shape(sites[name].value) == value.shape]
-    for name in alike:
-        gaps, is_observed = name + UNOBSERVED, name + OBSERVED in sites and sites[name + OBSERVED].is_observed
-        if gaps in alike and is_observed and is_as_drawn(gaps) and not is_as_drawn(name):
+    The evidence is the deterministic site that `obs_mask` makes, which holds the observations beside the draws.
+    """
+    for site in sites.values():
+        gaps, name = gaps_of(site, sites), site.name.removesuffix(OBSERVED)
+        if gaps is None or gaps not in draws or not site.is_observed or scored_entries(site).all():
+            continue
+        if draws[gaps].shape[1:] != sites[gaps].value.shape:  # then they are drawn afresh, or are a series' first steps
+            continue
+        if name not in draws:
+            warn(f"The draws of {gaps!r} may fill the gaps of other data than these. To check, give {name!r} too.")
+        elif not np.allclose(sites[name].value._array, draws[name][0], rtol=1e-6, atol=0):
             warn(f"The draws of {gaps!r} fill the gaps of other data than these. Leave them out, to draw them afresh.")
 
 

@@ -1,7 +1,6 @@
 """Predictions and pointwise log-likelihoods, at many draws of a model's latents."""
 
 import math
-import warnings
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
@@ -9,6 +8,7 @@ import numpy as np
 
 from probgrad.autograd.context import Seed, using_generator
 from probgrad.autograd.convert import as_count, to_array
+from probgrad.autograd.doubts import warn_of
 from probgrad.autograd.tensor import Shape, Tensor
 from probgrad.infer.arrays import Draws
 from probgrad.infer.keywords import refuse_shared_keywords, unwrapped
@@ -88,7 +88,7 @@ class Predictive:
                 raise ValueError("Predictive needs posterior_samples, or a positive num_samples.")
             self._shape = (*self._shape[1:], as_count("Predictive: num_samples", num_samples))
         elif num_samples not in (None, count := math.prod(self._shape)):
-            warnings.warn(f"Predictive ignores num_samples={num_samples}: it was given {count} draws.", stacklevel=2)
+            warn_of(f"Predictive ignores num_samples={num_samples}: it was given {count} draws.", UserWarning)
         self.model, self.guide, self.params, self.return_sites, self.seed = model, guide, params, return_sites, seed
         self.chunk_size, self.infer_discrete = chunk_size, infer_discrete
         self._provenance = _provenance(posterior_samples)
@@ -99,7 +99,8 @@ class Predictive:
         def inspect(run: Callable[[], Any], sites: Trace, given: Collection[str]) -> None:
             first = {name: array[0, ...] for name, array in self._draws.items()}
             warn_of_ignored_draws(sites, first, given)
-            warn_of_reused_gaps(sites, first)
+            if not self._provenance.fingerprints:
+                warn_of_reused_gaps(sites, self._draws)
             warn_of_ignored_evidence(run, sites, given, self._is_fitted)
             labels.update(labels_of(sites))
 
@@ -168,5 +169,11 @@ def log_likelihood(
     """
     refuse_shared_keywords("log_likelihood", model, args, chunk_size=chunk_size)
     draws, (count,) = _flatten_draws(posterior_samples, 1)
+    provenance = _provenance(posterior_samples)
+
+    def inspect(run: Callable[[], Any], sites: Trace, given: Collection[str]) -> None:
+        if not provenance.fingerprints:
+            warn_of_reused_gaps(sites, draws)
+
     problem = model, draws, count, args, kwargs, read_log_likelihood
-    return over_draws(*problem, marked="summed", chunk_size=chunk_size, provenance=_provenance(posterior_samples))
+    return over_draws(*problem, marked="summed", chunk_size=chunk_size, inspect=inspect, provenance=provenance)

@@ -1,7 +1,6 @@
-"""A finished fit: its draws, summary, plots and file."""
+"""What a fit holds, and what is made from it: its summary, cross-validation, plots and file."""
 
-from probgrad.infer.results.fit import Fit
 from probgrad.infer.results.posterior import Training
 from probgrad.infer.results.sites import SiteInfo, describe_sites
 
-__all__ = ["Fit", "SiteInfo", "Training", "describe_sites"]
+__all__ = ["SiteInfo", "Training", "describe_sites"]

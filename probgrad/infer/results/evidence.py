@@ -1,11 +1,11 @@
 """The marginal likelihood of a fitted model."""
 
 import math
-import warnings
 from typing import NamedTuple
 
 import numpy as np
 
+from probgrad.autograd.doubts import warn_of
 from probgrad.infer.diagnostics.verdict import FitWarning
 from probgrad.infer.results.fitted_model import FittedModel
 from probgrad.infer.results.sites import FLAT
@@ -31,5 +31,5 @@ def log_evidence(fitted: FittedModel, rng: np.random.Generator) -> Evidence:
     if math.isnan(diagnostics.log_evidence):
         raise ValueError(f"This fit has no estimate of the evidence. {diagnostics}")
     if not diagnostics.quantiles_reliable:
-        warnings.warn(f"The evidence may be far out. {diagnostics}", FitWarning, stacklevel=3)
+        warn_of(f"The evidence may be far out. {diagnostics}", FitWarning)
     return Evidence(diagnostics.log_evidence, diagnostics.log_evidence_se)

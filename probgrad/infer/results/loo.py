@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from probgrad.autograd.doubts import warn_of
 from probgrad.autograd.tensor import Tensor
 from probgrad.infer.arrays import Draws, entry_name, printable
 from probgrad.infer.diagnostics.psis import smooth_columns
@@ -146,7 +146,7 @@ def cross_validate(
         advice = _advice(can_refit=data.refit is not None, is_over_budget=doubtful[0] not in chosen)
         complaints.append(f"{len(doubtful)} of the estimates cannot be trusted, such as that of {example}. {advice}")
     if complaints:
-        warnings.warn(printable(" ".join(complaints)), FitWarning, stacklevel=3)
+        warn_of(printable(" ".join(complaints)), FitWarning)
     return Loo(
         pointwise=pointwise,
         khat=khat,

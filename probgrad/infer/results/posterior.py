@@ -5,18 +5,17 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from probgrad.autograd.convert import is_frame, is_series
-from probgrad.autograd.doubts import is_muted, muted
+from probgrad.autograd.doubts import muted
 from probgrad.autograd.tree import flatten, unflatten
 from probgrad.infer.arrays import Draws
-from probgrad.infer.diagnostics.verdict import Diagnostics, FitWarning
+from probgrad.infer.diagnostics.verdict import Diagnostics
 from probgrad.infer.results.layout import Layout
-from probgrad.infer.results.sites import SiteInfo, with_labels
+from probgrad.infer.results.sites import SiteInfo, labelled_verdict
 from probgrad.inputs import is_leaf
 from probgrad.model.handlers import Model
 
@@ -40,10 +39,9 @@ class Posterior(NamedTuple):
         return self.shape[0] * self.shape[1]
 
     def announced(self) -> Posterior:
-        """Name the worst entry by its labels, and give any warning, placed two calls up: in the user's code."""
-        diagnostics = replace(self.diagnostics, worst_site=with_labels(self.diagnostics.worst_site, self.sites))
-        if not is_muted(FitWarning):
-            diagnostics.warn(stacklevel=3)
+        """Name the worst entry by its labels, and give any warning."""
+        diagnostics = labelled_verdict(self.diagnostics, self.sites)
+        diagnostics.warn()
         return self._replace(diagnostics=diagnostics)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from probgrad.distributions import ImproperUniform, constraints
 from probgrad.distributions.distribution import core_of
 from probgrad.infer.arrays import entry_name
 from probgrad.infer.density.policy import POLICY
+from probgrad.infer.diagnostics.verdict import Diagnostics
 from probgrad.infer.joint.flat import BoundModel
 from probgrad.inputs import Label
 from probgrad.model.enumeration import is_enumerated
@@ -105,6 +107,10 @@ def with_labels(entry: str, infos: Mapping[str, SiteInfo]) -> str:
     # A bijection may change the axes of an event, and those come after the plates'.
     labelled = info.labelled(tuple(map(int, positions)))
     return entry_name(site, (*labelled, *positions[len(labelled) :]))
+
+
+def labelled_verdict(diagnostics: Diagnostics, infos: Mapping[str, SiteInfo]) -> Diagnostics:
+    return replace(diagnostics, worst_site=with_labels(diagnostics.worst_site, infos))
 
 
 def family_of(site: Site) -> str:

@@ -2,11 +2,11 @@
 
 import math
 import operator
-import warnings
 from typing import Any
 
 import numpy as np
 
+from probgrad.autograd.doubts import warn_of
 from probgrad.autograd.kinds import with_dtype
 from probgrad.autograd.primitives import broadcast_to, reshape, sum_axes
 from probgrad.autograd.tensor import Tensor, as_float, as_tensor
@@ -33,10 +33,10 @@ def _reduce(losses: Tensor, reduction: str) -> Tensor:
 def _paired(input: Any, target: Any, name: str) -> tuple[Tensor, Tensor]:
     x, y = as_float(input), as_float(target)
     if x.shape != y.shape and (pairs := math.prod(np.broadcast_shapes(x.shape, y.shape))) > max(x.size, y.size):
-        warnings.warn(
+        warn_of(
             f"{name}: an input of shape {x.shape} and a target of shape {y.shape} broadcast to {pairs} pairs. "
             "If each entry has one target, give them the same shape.",
-            stacklevel=3,
+            UserWarning,
         )
     return x, y
 
@@ -191,7 +191,7 @@ def _check_class_probabilities(x: Tensor, target: Tensor) -> None:
     advice = "For one logit a row, use binary_cross_entropy_with_logits. For labels, give a score for each class."
     if x.shape[min(1, x.ndim - 1)] == 1:
         message = f"cross_entropy: scores and a target of shape {x.shape} have one class, so the loss is always 0."
-        warnings.warn(f"{message} {advice}", stacklevel=3)
+        warn_of(f"{message} {advice}", UserWarning)
     elif x.ndim == 1 and target.dtype.kind != "f":
         message = f"cross_entropy takes scores of shape {x.shape} as one row, so an integer target must be one-hot."
         require((target >= 0).all() & (target.sum() == 1), lambda _: ValueError(f"{message} {advice}"))

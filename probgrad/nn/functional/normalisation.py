@@ -1,12 +1,12 @@
 """Batch and layer normalisation."""
 
 import math
-import warnings
 from typing import Any
 
 import numpy as np
 
 from probgrad.autograd.context import MODE
+from probgrad.autograd.doubts import warn_of
 from probgrad.autograd.primitives import as_shape
 from probgrad.autograd.tensor import Tensor, as_float
 from probgrad.nn.functional.arguments import Sizes, per_channel
@@ -68,10 +68,10 @@ def batch_norm(
 
 def _track(running: tuple[Any, ...], observed: tuple[Tensor, ...], momentum: float) -> None:
     if MODE.get().recorder is not None or not all(isinstance(each, np.ndarray) for each in running):
-        warnings.warn(
+        warn_of(
             "batch_norm has not updated running_mean and running_var: it can do so only to ndarrays, and outside "
             "jit and SVI. Pass None for both while training, and compute them afterwards.",
-            stacklevel=3,
+            UserWarning,
         )
         return
     for average, value in zip(running, observed):

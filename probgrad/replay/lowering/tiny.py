@@ -11,6 +11,7 @@ from probgrad.ops.products import BOTH, LEFT, NEITHER, matmul_op, other_side
 from probgrad.replay.ir.graph import Node
 from probgrad.replay.lowering.emit import Emitter
 from probgrad.replay.passes.fuse import SumOfProducts
+from probgrad.replay.passes.rewrite import long_axes
 from probgrad.replay.program.layout import Ref, Storage, external
 
 _LONGEST = 8  # axis
@@ -38,21 +39,17 @@ def lower_tiny(e: Emitter, node: Node, inputs: Sequence[Ref], home: Ref | None) 
     shape, name = node.outputs[0].shape, node.op.name
     if node.op is matmul_op and len(shape) == 2 and (gradient := node.params.get("gradient", NEITHER)) != BOTH:
         return _product(e, inputs[0], inputs[1], gradient, home or e.new(shape, FLOAT64))
-    if isinstance(node.op, Elementwise) and name in AS_MULTIPLY_ADD and 0 < len(axes := _long_axes(shape)) <= 2:
+    if isinstance(node.op, Elementwise) and name in AS_MULTIPLY_ADD and 0 < len(axes := long_axes(shape)) <= 2:
         *operands, absorbs = AS_MULTIPLY_ADD[name](*inputs)
         a, b, c = (_matrix(ref.broadcast(shape), axes) for ref in operands)
         is_one_run = all(ref.is_dense() or not any(ref.strides) for ref in (a, b, c))
         return None if is_one_run else _multiply_add(e, a, b, c, absorbs, home or e.new(shape, FLOAT64))
     if isinstance(node.op, (Reduction, SumOfProducts)) and name in _SUMS:
         whole, summed = np.broadcast_shapes(*[ref.shape for ref in inputs]), node.params["axes"]
-        if len(axes := _long_axes(whole)) <= 2 and not set(axes).isdisjoint(summed):
+        if len(axes := long_axes(whole)) <= 2 and not set(axes).isdisjoint(summed):
             a, b = (ref.broadcast(whole) for ref in (*inputs, ONE)[:2])
             return _sum(e, a, b, summed, _SUMS[name], home or e.new(shape, FLOAT64))
     return None
-
-
-def _long_axes(shape: Sequence[int]) -> list[int]:
-    return [axis for axis, size in enumerate(shape) if size > 1]
 
 
 def _matrix(ref: Ref, axes: Sequence[int]) -> Ref:
@@ -107,7 +104,7 @@ def _product(e: Emitter, a: Ref, b: Ref, gradient: int, out: Ref) -> Ref:
 
 def _sum(e: Emitter, a: Ref, b: Ref, summed: Sequence[int], gradient: int, out: Ref) -> Ref:
     """Of a * b, which have one shape with one or two long axes. At least one of those is summed."""
-    order = sorted(_long_axes(a.shape), key=lambda axis: axis not in summed)
+    order = sorted(long_axes(a.shape), key=lambda axis: axis not in summed)
     a, b = a.transpose(order), b.transpose(order)
     if len(order) == 1:
         return _contract(e, _with_axis(a, 1), _with_axis(b, 1), gradient, out)

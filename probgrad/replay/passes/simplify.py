@@ -1,7 +1,8 @@
 """Algebraic identities. Each rule makes less work, or moves a scalar or a broadcast to where another rule can.
 
-They hold to rounding for finite values, and none turns an infinity or a NaN into a finite number. None splits a
-sum of differences, since subtracting first is how users keep the digits of large numbers.
+They hold to rounding for finite values. None turns an infinity or a NaN into a finite number, except that gradients
+which cancel exactly then absorb an infinite slope. None splits a sum of differences, since subtracting first is how
+users keep the digits of large numbers.
 """
 
 import math

@@ -175,11 +175,8 @@ class Assembly:
                 )
                 dims = [most, which, instruction.parallel, max(work(instruction.body), 1), len(moving) // 2, *moving]
             elif isinstance(instruction, Block):
-                addresses = blocks().OPERATIONS
-                row[0], dims = (
-                    blocks().START,
-                    [*(addresses[each.operation] for each in instruction.rows), blocks().STOP],
-                )
+                operations = [blocks().OPERATIONS[each.operation] for each in instruction.rows]
+                row[0], dims = blocks().START, [*operations, blocks().STOP]
             elif isinstance(instruction, Exit):
                 row[0], dims = EXIT, [instruction.when]
             elif isinstance(instruction, Callback):

@@ -202,9 +202,8 @@ def _extents(instruction: Instruction) -> list[tuple[int, int]]:
     if isinstance(instruction, Block):
         if any(ref.dtype != np.float64 or ref.buffer.storage is Storage.GENERATOR for ref in instruction.operands):
             raise InvalidProgram("a block works on float64 alone")
-        if len(instruction.rows) > MOST_ROWS or any(
-            row.operation not in blocks().OPERATIONS for row in instruction.rows
-        ):
+        operations = {row.operation for row in instruction.rows}
+        if len(instruction.rows) > MOST_ROWS or not operations <= blocks().OPERATIONS.keys():
             raise InvalidProgram("a block has too many rows, or an operation that does not exist")
         return [(0, 8)] * len(instruction.operands)
     if not isinstance(instruction, Call):

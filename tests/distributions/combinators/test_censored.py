@@ -68,6 +68,19 @@ def test_a_follow_up_of_zero_leaves_the_curvature_finite():
     assert_allclose(pg.grad(pg.grad(score))(2.0), -4 * np.log(2) ** 2)
 
 
+@pytest.mark.parametrize("pair", [(0.0, 1.0), (0.0, 0.5), (0.5, 1.0)])
+def test_bounds_at_the_ends_of_a_kumaraswamy_leave_the_curvature_right(pair):
+    def score(x):
+        return dist.IntervalCensoredDistribution(dist.Kumaraswamy(*x)).log_prob(np.array(pair))
+
+    def by_hand(x):
+        low, high = ({0.0: 1.0, 0.5: (1 - 0.5 ** x[0]) ** x[1], 1.0: 0.0}[bound] for bound in pair)
+        return np.log(low - high + 0 * x[0])
+
+    at = np.array([1.7, 2.3])
+    assert_allclose(pg.hessian(score)(at), pg.hessian(by_hand)(at), atol=1e-12)
+
+
 def test_a_gap_is_scored_as_the_event_whatever_its_flag():
     def model():
         pg.sample("y", dist.RightCensoredDistribution(dist.Weibull(1.5, 2.0), True), obs=1.0, obs_mask=False)

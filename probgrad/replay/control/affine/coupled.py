@@ -170,9 +170,8 @@ class _Forms:
         """The other factor of a matrix product is already the map's matrix, so its entries are used as they lie."""
         left, right = self.of(node.inputs[0])[..., None], self.of(node.inputs[1])[..., None, :, :]
         side, forms, factors = (LEFT, left, right) if node.inputs[0] in self.affine else (RIGHT, right, left)
-        return _summed_over(
-            _scaled(chain if node.params.get("gradient", NEITHER) & side else multiply, forms, factors), -2
-        )
+        product = chain if node.params.get("gradient", NEITHER) & side else multiply
+        return _summed_over(_scaled(product, forms, factors), -2)
 
     def _by_unit_vectors(self, node: Node) -> np.ndarray:
         """Any other linear op, such as indexing: what it makes of each unit vector is a column of its matrix."""

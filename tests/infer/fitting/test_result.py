@@ -165,8 +165,8 @@ def test_angles_are_summarised_about_their_mean_direction():
 
 
 def test_a_result_too_large_for_memory_is_thinned_with_a_warning(fit, monkeypatch):
-    monkeypatch.setattr("probgrad.infer.results.fit.MOST_BY_DEFAULT", 10_000)
-    monkeypatch.setattr("probgrad.infer.results.fit.THINNED_TO", 1000)
+    monkeypatch.setattr("probgrad.infer.fitting.result.MOST_BY_DEFAULT", 10_000)
+    monkeypatch.setattr("probgrad.infer.fitting.result.THINNED_TO", 1000)
     with pytest.warns(UserWarning, match="only 20 of the 4,000 draws"):
         assert fit.log_likelihood()["y"].shape == (20, 50)
     assert fit.predict(X, num_draws=300)["y"].shape == (300, 50)

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import importlib
 import os
-import warnings
 from collections.abc import Collection
 from functools import partial
 from typing import Any
@@ -12,11 +10,13 @@ from typing import Any
 import numpy as np
 
 from probgrad.autograd.context import Seed, using_generator
+from probgrad.autograd.doubts import warn_of
 from probgrad.autograd.tensor import Tensor
 from probgrad.infer.archive import Path
 from probgrad.infer.arrays import Draws, printable
 from probgrad.infer.density.policy import POLICY
 from probgrad.infer.diagnostics.verdict import METHODS, FitWarning
+from probgrad.infer.fitting.extension import extended
 from probgrad.infer.keywords import (
     check_count,
     check_model,
@@ -213,7 +213,6 @@ class Fit:
             raise ValueError("extend runs in this process. Pass it the model's arguments, computed from Dask's.")
         if data is not self._fitted.training:
             self._fitted.look(data, lambda run, sites: None)  # reports a loaded fit of another model
-        extended = importlib.import_module("probgrad.infer.fitting.extension").extended  # it lies in a later layer
         posterior = extended(self.model, self._posterior, num_draws, data.args, data.kwargs, rng, progress)
         return Fit(self.model, posterior.announced(), data, rng)
 
@@ -251,7 +250,7 @@ class Fit:
                 if posterior_predictive:
                     predictions = fitted.run(data, None, partial(_read_values, names), under=uncondition())
         if not self.diagnostics.reliable:
-            warnings.warn(f"ArviZ's checks may pass these draws. {self.diagnostics}", FitWarning, stacklevel=2)
+            warn_of(f"ArviZ's checks may pass these draws. {self.diagnostics}", FitWarning)
         return export.to_arviz(self._posterior, observed, terms, predictions)
 
     def save(self, path: Path) -> None:
@@ -300,7 +299,7 @@ class Fit:
             return None
         count = max(THINNED_TO // size, 1)
         message = f"Each draw gives {size:,} numbers, so only {count:,} of the {self.num_draws:,} draws are used."
-        warnings.warn(f"{message} Pass num_draws to choose how many.", stacklevel=4)
+        warn_of(f"{message} Pass num_draws to choose how many.", UserWarning)
         return count
 
     def _recompute(self, names: list[str], rows: np.ndarray, rng: np.random.Generator) -> Draws:
