@@ -80,7 +80,10 @@ cdef int recurrence(
     const real* terms,  # [rows, n, width]
     real* out,  # [rows, n, width]
 ) noexcept nogil:
-    """Each entry is its term plus its neighbour times the link between them; link i joins entries i - 1 and i."""
+    """Each entry is its term plus its neighbour times the link between them; link i joins entries i - 1 and i.
+
+    A zero, in either factor, absorbs an infinity or a NaN in the other: a link of zero is how `where` drops a carry.
+    """
     cdef Py_ssize_t row, _, j, at, step = -width if reverse else width, link = width if reverse else 0
     for row in range(rows if n else 0):
         at = (row * n + (n - 1 if reverse else 0)) * width
@@ -91,7 +94,7 @@ cdef int recurrence(
         for _ in range(1, n):
             at += step
             for j in range(at, at + width):
-                out[j] = terms[j] + chain(out[j - step], links[j + link])
+                out[j] = terms[j] + chain(out[j - step] if links[j + link] != 0 else <real>0, links[j + link])
     return OK
 
 

@@ -6,6 +6,7 @@ from probgrad.autograd.kinds import View
 from probgrad.autograd.op import Effect
 from probgrad.autograd.primitives import broadcast_to
 from probgrad.autograd.tensor import Tensor, wrap
+from probgrad.ops.arithmetic import subtract
 from probgrad.ops.checks import REFUSALS
 from probgrad.ops.shape import concatenate
 from probgrad.replay.control.affine.coupled import Histories, solve_coupled
@@ -111,6 +112,8 @@ class Split:
             self.final.update(zip(self.news, self._run_region(loop, inputs)))
 
     def _solve_coupled(self, loop: Loop, inputs: list[Tensor]) -> Histories | None:
+        if _only_reads_a_difference(loop):
+            return None
         try:
             return solve_coupled(loop, inputs)
         except (*REFUSALS, IndexError) as error:
@@ -188,6 +191,22 @@ def _better_in_the_loop(body: Graph, news: dict[Value, Value], rows: Sequence[Va
     late = [node.outputs[0] for node in products if touches(node, after_carry) and not touches(node, before_carry)]
     staying = (after_carry | before_carry) - _upstream(body, early) - _downstream(body, late)
     return {id(node) for node in body.nodes if is_large(node) and touches(node, staying)}
+
+
+def _only_reads_a_difference(loop: Loop) -> bool:
+    """Whether the body subtracts data from a part of the carry that the result does not go on to correct.
+
+    An affine solver multiplies a difference out. In `level + w * (y - level)` that loses no more than rounding the
+    level does, but in `w * (time - last_time)` it loses the digits that subtracting first was meant to keep.
+    """
+    body, olds = loop.body, loop.groups(loop.body.inputs)[1]
+    affine = _downstream(body, olds)
+    for node in body.nodes:
+        if node.op is subtract and sum(value in affine for value in node.inputs) == 1:
+            read, reached = _upstream(body, node.outputs), _downstream(body, node.outputs)
+            if not any(old in read and new in reached for old, new in zip(olds, body.outputs)):
+                return True
+    return False
 
 
 def _gains_from_folding(node: Node, stacked: Sequence[bool]) -> bool:

@@ -27,6 +27,7 @@ from probgrad.replay.passes.rewrite import Rewriter, Rule, long_axes, number, sq
 
 LARGE = 64  # elements; below this an instruction costs the same whatever its size, so only their number counts
 _TINY_PRODUCT = 48  # multiplications
+_MODEST = 2.0**20  # a factor that float32 can do without, even squared
 
 
 def simplify(graph: Graph) -> Graph:
@@ -199,6 +200,15 @@ def _keeps_zeros(node: Node, position: int, op: Op, scalar: Value) -> bool:
     return gradient == (NEITHER if op is multiply else (LEFT, RIGHT)[position])
 
 
+def _keeps_range(r: Rewriter, node: Node, op: Op, scalar: Value, base: Value) -> bool:
+    """Whether a product stays in range without this factor. Users scale an array before a product so that it does."""
+    if node.op not in (multiply, chain, matmul_op):
+        return True
+    is_modest = op is chain or 1 / _MODEST <= abs(number(scalar) or 0) <= _MODEST
+    inner = _as_scaled(r, base)
+    return is_modest and not (inner and inner[1])  # or the factors of a long recursion would pile up outside it
+
+
 def _scale_afterwards(r: Rewriter, node: Node) -> Value | None:
     """f(s x) = s f(x) for a linear f. So a gradient's scalar factor comes last, once a sum has shrunk the array."""
     (out,) = node.outputs
@@ -211,7 +221,7 @@ def _scale_afterwards(r: Rewriter, node: Node) -> Value | None:
         op, scalar, base = scaled
         if scalar and node.op in (multiply, chain) and min(each.size for each in node.inputs) == 1:
             continue  # the rule would exchange two scalar factors, and then apply again without end
-        if scalar and not _keeps_zeros(node, position, op, scalar[0]):
+        if scalar and not (_keeps_zeros(node, position, op, scalar[0]) and _keeps_range(r, node, op, scalar[0], base)):
             continue
         inputs = (*node.inputs[:position], base, *node.inputs[position + 1 :])
         return r.apply(op, *scalar, r.emit(node.op, inputs, out.shape, out.dtype, node.params))

@@ -40,3 +40,24 @@ def test_value_and_gradient_match_a_python_loop(kernel, body, reverse):
     assert f" {kernel}(" in jitted.program
     for got, expected in zip(gradients, pg.grad(looped, (0, 1))(np.ones(3), xs)):
         assert_allclose(got, expected, rtol=1e-10, atol=1e-12)
+
+
+@pytest.mark.parametrize("shape", [(), (3,)])
+def test_a_carry_that_where_drops_leaves_no_trace(shape):
+    def total(carry, row):
+        return (np.where(row[0], 0.0, carry) + row[1],) * 2
+
+    rows = np.array([True, False, True, False]), np.array([-1, -np.inf, -1, -3])
+    assert_allclose(pg.scan(total, np.full(shape, np.nan), rows)[1].T, np.tile([-1, -np.inf, -1, -4], (*shape, 1)))
+
+
+def test_the_time_since_an_event_keeps_its_digits():
+    def step(carry, row):
+        total, last = carry
+        return (0.5 * total + (row[0] - last) * 1000.3, np.where(row[1], row[0], last)), None
+
+    times, is_event = 1.7e9 + 1e-3 * np.arange(6), np.arange(6) % 3 == 1
+    carry = start = 0.0, times[0]
+    for row in zip(times, is_event):
+        carry, _ = step(carry, row)
+    assert_allclose(pg.scan(step, start, (times, is_event))[0][0], carry[0], rtol=1e-14)

@@ -204,3 +204,30 @@ def test_a_fused_scatter_keeps_a_zero_gradient_zero(apply):
     slope = pg.grad(lambda a, i, x: np.where(np.isnan(x[:, 1]), 0.0, np.sin((a[i] * x).sum(1))).sum())
     assert np.isfinite(slope(a, i, x)).all()
     assert "scatter_add" not in names(apply(simplified(fuse_gathers), slope, a, steady=(i, x))[1])
+
+
+def norm_by_rescaling(x):
+    largest = np.abs(x).max()
+    z = x * (1 / largest)
+    return largest * np.sqrt(np.sum(z * z))
+
+
+def shrunk_at_each_step(x):
+    product = x
+    for _ in range(20):
+        product = (product * np.float32(1e-3)) * x
+    return product.sum()
+
+
+@pytest.mark.parametrize(
+    ("f", "entry"),
+    [
+        (norm_by_rescaling, 1e-24),
+        (norm_by_rescaling, 1e24),
+        (shrunk_at_each_step, 1e3),
+        (lambda x: (x * 1e-20) @ x, 1e20),
+    ],
+)
+def test_a_product_that_was_scaled_into_range_stays_in_range(f, entry):
+    x, jitted = np.full(100, entry, np.float32), pg.jit(f)
+    assert_allclose([float(jitted(x)) for _ in range(3)], f(x), rtol=1e-5)
