@@ -34,6 +34,8 @@ def factorise(data: Any) -> tuple[tuple[Label, ...], np.ndarray]:
         distinct, index = _factorise_objects(np.fromiter(data, object, len(data)))
     else:
         distinct, index = _factorise_array(np.asanyarray(data))
+    if str(getattr(distinct, "dtype", "")).lower() == "float32":  # the libraries would widen each number
+        distinct = np.asarray(distinct, np.float32)
     distinct = distinct.tolist() if isinstance(distinct, np.ndarray) and distinct.dtype.kind in "iuU" else distinct
     labels = [each if type(each) in (str, int) else plain_label(each) for each in distinct]
     return tuple(labels), np.asarray(index, np.int64)
@@ -64,15 +66,17 @@ def _is_missing(label: Any) -> bool:
 
 
 def plain_label(label: Any) -> Label:
-    """A label as text or a number, which a file can hold. The same date in any library's type gives the same text."""
+    """A label as text or a number, which a file can hold. A date or a duration has one text, whatever its type."""
     if isinstance(label, enum.Enum):
         return plain_label(label.value) if isinstance(label, (str, int)) else label.name
     if isinstance(label, datetime.datetime) and label.tzinfo is not None:
         return label.astimezone(datetime.UTC).isoformat()
     if isinstance(label, (datetime.date, np.datetime64)):
         return str(np.datetime_as_string(np.array(label, "datetime64[us]"), unit="auto"))
-    if isinstance(label, np.generic):
-        label = label.item()
+    if isinstance(label, (datetime.timedelta, np.timedelta64)):
+        return str(np.array(label, "timedelta64[us]").item())
+    if isinstance(label, np.generic):  # 0.1 in float32 is the label 0.1, and not 0.10000000149
+        label = float(str(label)) if isinstance(label, np.floating) and not label.is_integer() else label.item()
     if isinstance(label, tuple):
         return f"({', '.join(str(plain_label(part)) for part in label)})"
     if isinstance(label, bytes):

@@ -40,11 +40,13 @@ from probgrad.model.sensitivity import sites_affected
 from probgrad.model.site import Handler, Loop, PlateFrame, Site, derive, plate_shape, weighted
 from probgrad.model.stacked import Stacked
 from probgrad.ops.checks import deferred_checks
+from probgrad.ops.elementary import log, logaddexp
 from probgrad.ops.indexing import take
 from probgrad.ops.shape import crop, moveaxis, transpose
 from probgrad.replay import Recorder, find_sources
 
 MAX_AXES = 24  # for marked sites and plates together; NumPy broadcasts 32, and events need some
+LOG_NEGLIGIBLE = -600.0  # a chance that changes no sum, and that float64 still holds with room to spare
 
 _BROADCAST = (
     "A marked site's value has extra axes on the left, so the model must broadcast over them: index and reduce from "
@@ -163,7 +165,7 @@ class Enumeration(Handler):
         run = partial(model, *args, **kwargs)
         with isolated(0), deferred_checks():  # a failed check is left for the real run to report
             trial = _Trial(run, values, 0)
-            self._batch_shapes = {variable.name: choice.shape for variable, choice in trial.choices.items()}
+            self._batch_shapes = {name: density.shape for name, density in trial.densities.items()}
             self._rank = max([max_plate_nesting, *(each.ndim for each in trial.densities.values())])  # of the batch
             self._times = _times(trial.sites, self._rank)
             self.variables = {each.name: self._in_time(each) for each in trial.choices}
@@ -320,9 +322,13 @@ class Enumeration(Handler):
                 )
         return density, variables
 
-    def _table(self, site: Site) -> Table:
-        """A site's log density, with the axes of its marked sites first and any axis that no plate declares summed."""
+    def _table(self, site: Site, log_floor: Tensor | None = None) -> Table:
+        """A site's log density, with the axes of its marked sites first and any axis that no plate declares summed.
+
+        A `log_floor` is added to the density of each entry, whatever the marked sites are.
+        """
         (density, variables), plates = self._density(site), self._plates(site)
+        density = density if log_floor is None else logaddexp(density, log_floor)
         if not variables:
             return Table(density, (), frozenset(site.cond_indep_stack), site.scale, site.name, frozenset([site.name]))
         scale = _scale_of_sum(site)
@@ -346,8 +352,8 @@ class Enumeration(Handler):
             for each in chained
         }
 
-    def _eliminate(self, sites: Trace, extra: Sequence[Table] = ()) -> Elimination:
-        tables = [self._table(site) for site in sites.values() if site.type == "sample"]
+    def _eliminate(self, sites: Trace, extra: Sequence[Table] = (), floors: Mapping[str, Tensor] = {}) -> Elimination:
+        tables = [self._table(site, floors.get(name)) for name, site in sites.items() if site.type == "sample"]
         scales = {each: _scale_of_sum(sites[name]) for name, each in self.variables.items()}
         return Elimination([*tables, *extra], scales, self._starts(sites))
 
@@ -378,6 +384,28 @@ class Enumeration(Handler):
             name = "+".join(site.name for site in named)
             result[name] = replace(named[0], name=name, fn=Factor(values))
         return result
+
+    def each_given_the_rest(self, sites: Trace) -> Trace:
+        """An enumerated run without its marked sites, in which each observation is scored given all the others.
+
+        Each gets a negligible floor under its density, as if it might be noise. The posterior chance that it is noise
+        is that floor over the density that we want, and it is also a slope of the sum. So one sweep gives them all.
+        """
+        sites = {name: replace(site, scale=None) for name, site in sites.items()}
+        floors = {}
+        for name in (name for name, site in sites.items() if site.is_observed):
+            density, variables = self._density(sites[name])
+            if variables:
+                shape = self._batch_shapes[name]
+                highest = density.max(tuple(range(density.ndim - len(shape))))
+                floors[name] = broadcast_to(highest.astype(np.float64) + LOG_NEGLIGIBLE, shape)
+
+        def log_sum(floors: dict[str, Tensor]) -> Tensor:
+            return total([each.values.sum() for each in self._eliminate(sites, floors=floors).results])
+
+        for name, chance in grad(log_sum)(floors).items():
+            sites[name] = replace(sites[name], fn=Factor(floors[name] - log(chance)))
+        return {name: site for name, site in sites.items() if name not in self.variables}
 
     def depends_on_marked(self, name: str) -> bool:
         """Whether the density of a sample site may depend on a marked site."""

@@ -7,11 +7,14 @@ from typing import Any, NoReturn, Self
 import numpy as np
 
 from probgrad.autograd.tensor import Tensor, wrap
+from probgrad.distributions import core_of
 from probgrad.inputs import MISSING, Label, MaskedTensor, factorise
 from probgrad.model.plate import plate
+from probgrad.model.primitives import is_flat, steps_of_past
 from probgrad.model.site import Handler, Site, warn
 from probgrad.ops.indexing import take
 from probgrad.ops.logic import where
+from probgrad.ops.shape import crop
 
 
 class groups(plate):
@@ -131,10 +134,14 @@ class same_groups(Handler):
 
 
 def _warn_of_respelling(name: str, unseen: Sequence[Label], fitted: Sequence[Label]) -> None:
-    """A label that differs from a fitted one only in case, spaces or type, as "7" from 7, was probably meant for it."""
-    spellings = {str(label).strip().casefold(): label for label in fitted}
+    """A label that differs from a fitted one only in case, spaces, type or rounding was probably meant for it."""
+
+    def spelling(label: Label) -> str:
+        return f"{label:.7g}" if isinstance(label, float) else str(label).strip().casefold()
+
+    spellings = {spelling(label): label for label in fitted}
     for label in unseen:
-        if (similar := spellings.get(str(label).strip().casefold())) is not None:
+        if (similar := spellings.get(spelling(label))) is not None:
             warn(f"Groups {name!r}: {label!r} is taken for a new group, though the fit has {similar!r}.")
             return
 
@@ -149,9 +156,11 @@ def _regrouped(positions: Mapping[str, np.ndarray], site: Site, fitted: Tensor) 
             is_unseen = is_unseen | (positions[frame.name] == MISSING).reshape(-1, *[1] * (-axis - 1))
     if not is_unseen.any():
         return fitted
+    if is_flat(site):
+        raise ValueError(f"Site {site.name!r} has a flat prior, so it has no value for an unseen group.")
     if site.loop is not None:  # the scan draws the masked entries, each step given the one before
         return MaskedTensor(fitted, wrap(np.broadcast_to(is_unseen, fitted.shape)))
-    try:
-        return where(is_unseen, site.fn.sample(), fitted)
-    except NotImplementedError:
-        raise ValueError(f"Site {site.name!r} has a flat prior, so it has no value for an unseen group.") from None
+    fresh = site.fn.sample()
+    if count := steps_of_past(site.fn, fitted):  # the later steps are then forecast for all the groups alike
+        fresh = crop(fresh, fresh.ndim - core_of(site.fn).event_dim, 0, count)
+    return where(is_unseen, fresh, fitted)

@@ -7,11 +7,11 @@ import numpy as np
 
 from probgrad.autograd.primitives import broadcast_to
 from probgrad.autograd.tensor import Shape, Tensor, as_float, as_tensor
-from probgrad.distributions import Delta, Distribution, constraints, core_of
+from probgrad.distributions import Delta, Distribution, ImproperUniform, constraints, core_of
 from probgrad.distributions.transforms import biject_to
 from probgrad.inputs import as_data
 from probgrad.model.handlers import mask
-from probgrad.model.observations import observe
+from probgrad.model.observations import kept_entries, observe
 from probgrad.model.plate import subsample
 from probgrad.model.site import Site, at_site, derive, send
 from probgrad.model.stacked import step_family, support_is_pending
@@ -147,6 +147,13 @@ def on_support(site: Site, unconstrained: Tensor) -> Any:
 def is_determined(site: Site) -> bool:
     """Whether a sample site is a point mass, which leaves nothing to infer."""
     return isinstance(step_family(site.fn), Delta)
+
+
+def is_flat(site: Site) -> bool:
+    """Whether a sample site is improper: by its family, or as a latent that is masked whole."""
+    kept = kept_entries(site.fn)
+    is_unscored = site.is_latent and not site.infer.get("is_padded") and kept is not None and not kept._array.any()
+    return is_unscored or isinstance(step_family(site.fn), ImproperUniform)
 
 
 def param(

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from probgrad.autograd.tensor import Shape
 from probgrad.inputs import Label, digest
 from probgrad.model.handlers import Trace
 from probgrad.model.observations import scored_entries
 from probgrad.model.primitives import OBSERVED, UNOBSERVED
 from probgrad.model.site import Site
+
+MARKED_ENTRIES, GAP = 256, "-"
 
 
 class Fingerprint(NamedTuple):
@@ -20,6 +24,15 @@ class Fingerprint(NamedTuple):
     steps: int  # of its scan, or zero outside any
     mask: str
     values: str  # empty if the site was drawn and not observed
+    step_shape: Shape = ()
+    marks: str = ""  # in a scan, a hex digit that each of the first entries hashes to, or a dash for a gap
+
+    def differs_from(self, fitted: Fingerprint) -> bool:
+        """Whether these are other observations. Under another mask, only the entries that both have are compared."""
+        if not self.values or self.mask == fitted.mask:
+            return self.values not in ("", fitted.values)
+        pairs = zip(self.marks, fitted.marks) if self.step_shape == fitted.step_shape else ()
+        return any(own != other and GAP not in (own, other) for own, other in pairs)
 
 
 class Provenance(NamedTuple):
@@ -75,4 +88,9 @@ def fingerprint(site: Site, steps: int = 0) -> Fingerprint:
         kept, values = kept[past], values[past]
     with np.errstate(over="ignore"):  # rounded, since data that the model computes may differ in their last bits
         rounded = values.astype(np.float32) + 0
-    return Fingerprint(len(kept) if site.loop else 0, digest(kept), digest(rounded) if site.is_observed else "")
+    found = Fingerprint(0, digest(kept), digest(rounded) if site.is_observed else "")
+    if site.loop is None:
+        return found
+    entries = zip(rounded.flat[:MARKED_ENTRIES], kept.flat[:MARKED_ENTRIES])
+    marks = "".join(f"{zlib.crc32(value.tobytes()) % 16:x}" if is_kept else GAP for value, is_kept in entries)
+    return found._replace(steps=len(kept), step_shape=kept.shape[1:], marks=marks)

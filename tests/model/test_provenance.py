@@ -118,6 +118,55 @@ def test_states_that_were_fitted_to_another_series_warn(walk_fit):
         walk_fit.log_likelihood(["b", "a"], 3, np.zeros((3, 2)))
 
 
+def test_a_gap_does_not_hide_that_a_series_is_another(walk_fit):
+    y = np.ma.masked_equal(np.outer([1.0, 2, 3], [1, -1]), 2)
+    walk_fit.log_likelihood(["b", "a"], 3, y)
+    with pytest.warns(ModelWarning, match="fitted to another series"):
+        walk_fit.log_likelihood(["b", "a"], 3, y + 1)
+
+
+def test_a_random_walk_is_forecast_for_known_and_unseen_groups_together():
+    def model(shops, length, y=None):
+        with pg.groups("shops", shops):
+            level = pg.sample("level", dist.GaussianRandomWalk(1.0, length))
+            pg.sample("y", dist.Normal(level, 0.01).to_event(1), obs=y)
+
+    y = pg.fit(model, ["a", "b"], 2, np.array([[1.0, 2], [-1, -2]]), seed=0).predict(["b", "c"], 4)["y"][..., -1]
+    assert_allclose([y.mean(0), y.var(0)], [[-2, 0], [2, 4]], atol=0.3)
+
+
+def test_a_known_group_keeps_its_summed_out_class():
+    def model(shops, size, y=None):
+        with pg.groups("shops", shops):
+            kind = pg.sample("kind", dist.Bernoulli(0.5), infer={"enumerate": "parallel"})
+            pg.sample("size", dist.Normal(0, 1), obs=size)
+            with pg.plate("days", 3):
+                pg.sample("y", dist.Normal(10.0 * kind, 1), obs=y)
+
+    fit = pg.fit(model, ["a", "b"], np.zeros(2), np.tile([0.0, 10], (3, 1)), seed=0)
+    assert_allclose(fit.predict(["b", "c"], np.zeros(2))["y"].mean((0, 1)), [10, 5], atol=0.3)
+
+
+def test_an_unseen_group_has_no_value_under_a_prior_that_is_masked_flat():
+    def model(shops, y=None):
+        with pg.groups("shops", shops):
+            pg.sample("y", dist.Normal(pg.sample("level", dist.Normal(0, 1).mask(False)), 1), obs=y)
+
+    with pytest.raises(ValueError, match="'level' has a flat prior"):
+        pg.fit(model, ["a", "b"], np.array([100.0, 102]), seed=0).predict(["a", "c"])
+
+
+def test_a_simulated_series_has_gaps_of_its_own():
+    def model(y):
+        pg.scan(
+            lambda last, y: (pg.sample("y", dist.Normal(0.5 * last, 1), obs=y, obs_mask=~np.isnan(y)), None), 0.0, y
+        )
+
+    y = pg.fit(model, np.array([8.0, np.nan, 8]), seed=0).simulate()["y"]
+    assert_allclose(y.mean(0), 0, atol=0.08)
+    assert_allclose(np.cov(y.T)[0], [1, 0.5, 0.25], atol=0.08)
+
+
 def imputing(dose, y=None):
     with pg.plate("rows", len(dose)):
         dose = pg.sample("dose", dist.Normal(0, 3), obs=dose, obs_mask=~np.isnan(dose))

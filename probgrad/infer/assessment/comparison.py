@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from probgrad.autograd.doubts import warn_of
 from probgrad.infer.arrays import printable
+from probgrad.infer.diagnostics.verdict import FitWarning
 from probgrad.infer.fitting.result import Fit
 from probgrad.infer.results.extras import import_extra
 from probgrad.infer.results.loo import Loo, standard_error_of_sum
@@ -75,6 +77,13 @@ def compare(fits: Mapping[str, Fit | Loo]) -> Comparison:
                 f"The fits {first!r} and {name!r} are of different data: {difference}. Densities can be compared only "
                 "for the same rows, in the same order and units. In place of log(y), observe y under a LogNormal."
             )
+    ahead, others = ([name for name, each in results.items() if each._is_sequential is kind] for kind in (True, False))
+    if ahead and others:
+        warn_of(
+            f"{ahead[0]!r} predicts each observation from the earlier ones. If {others[0]!r} has latent states, it "
+            "uses the later ones too, and is favoured. Compare their evidence, or their forecasts of held-out steps.",
+            FitWarning,
+        )
     return Comparison(results)
 
 

@@ -246,7 +246,7 @@ class Fit:
             observed = find_observed(fitted, data)
             with using_generator(self._stream(None)):
                 if log_likelihood:
-                    terms = fitted.run(data, None, partial(_read_terms, names), marked="summed")
+                    terms = fitted.run(data, None, partial(_read_terms, names), marked="left_out")
                 if posterior_predictive:
                     predictions = fitted.run(data, None, partial(_read_values, names), under=uncondition())
         if not self.diagnostics.reliable:

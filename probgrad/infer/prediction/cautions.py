@@ -44,11 +44,9 @@ def gaps_of_other_data(sites: Trace, given: Collection[str], provenance: Provena
         if site is None or site.type != "sample":
             continue
         own = fingerprint(site, fitted.steps)
-        has_other_values = own.values not in ("", fitted.values)
-        if (latent := gaps_of(site, sites)) and (own.mask != fitted.mask or has_other_values):
+        if (latent := gaps_of(site, sites)) and (own.mask != fitted.mask or own.differs_from(fitted)):
             gaps.append(latent)
-        # Under another mask, the data may be the fitted series with its held-out steps put back.
-        if site.loop is not None and own.mask == fitted.mask and has_other_values:
+        if site.loop is not None and own.differs_from(fitted):
             in_scan = [each for each in sites.values() if each.loop is site.loop and each.is_latent]
             if states := [each.name for each in in_scan if each.name in given and not each.infer.get("is_padded")]:
                 warn(

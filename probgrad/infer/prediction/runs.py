@@ -24,7 +24,7 @@ from probgrad.model.isolation import isolated
 from probgrad.model.names import checking_names
 from probgrad.model.observations import ShapeError
 from probgrad.model.plate import all_rows
-from probgrad.model.primitives import steps_of_past
+from probgrad.model.primitives import OBSERVED, UNOBSERVED, steps_of_past
 from probgrad.model.provenance import Provenance
 from probgrad.model.site import Handler, Site, warn
 from probgrad.ops.checks import InvalidValueError
@@ -33,7 +33,7 @@ from probgrad.replay import Mapped
 Values = Mapping[str, Tensor]
 Read = Callable[[Trace, Values], Values]  # from a run's sites, and the latents that it was given, to its results
 Inspect = Callable[[Callable[[], Any], Trace, Values], None]
-Marked = Literal["posterior", "prior", "summed"]
+Marked = Literal["posterior", "prior", "summed", "left_out"]
 
 MAX_BYTES = 1 << 38  # of one call's results: 256 GB
 
@@ -67,6 +67,7 @@ def over_draws(
         params: A value for every parameter. With None, they all keep their initial values.
         marked: What becomes of the marked sites that are not given. They are drawn from their "posterior" given the
             data and the other latents, or from their "prior", or "summed" out as by `Enumeration.summed_out`.
+            "left_out" is the same, unless some are given. Then all are summed out, by `each_given_the_rest`.
         chunk_size: The most rows of the data to read at once.
         subsample: Let plates subsample. Otherwise each run covers all their rows.
         quiet: Give no warning if the model cannot be replayed, because the caller has given it already.
@@ -94,6 +95,7 @@ class _Given(Handler):
     def __init__(self, latents: Values, params: Values | None, draws_gaps: bool) -> None:
         super().__init__()
         self.latents, self.params, self.draws_gaps = latents, params, draws_gaps
+        self._simulated_gaps: set[str] = set()  # gaps among observations that are drawn, and so must be drawn too
 
     def _value_for(self, site: Site) -> Any:
         return self.latents.get(site.name)
@@ -105,6 +107,10 @@ class _Given(Handler):
                 raise ValueError(f"There is no fitted value for parameter {site.name!r}. Pass params=svi.params.")
         elif site.is_observed:
             site.infer["draws_gaps"] = self.draws_gaps
+        elif site.is_latent and site.name.endswith(OBSERVED) and site.name not in self.latents:
+            self._simulated_gaps.add(site.name.removesuffix(OBSERVED) + UNOBSERVED)
+        elif site.name in self._simulated_gaps and site.infer.get("is_padded"):
+            return
         elif site.is_latent and site.value is None and site.name in self.latents:
             fitted = self.latents[site.name]
             site.value = site.infer["regroup"](site, fitted) if "regroup" in site.infer else fitted  # to new labels
@@ -143,7 +149,7 @@ class _Problem:
     params: Values | None
     marked: Marked
     subsample: bool
-    other_gaps: Collection[str] = ()  # latents that were fitted to the gaps of other data, and so are drawn afresh
+    unused: Collection[str] = ()  # latents whose draws are passed over, such as the gaps of other data
 
     def wrapped(self) -> _Problem:
         args, kwargs = wrap_arguments(self.args, self.kwargs)
@@ -152,7 +158,7 @@ class _Problem:
     def call(
         self, function: Model, latents: Values, enumeration: Enumeration | None = None, draws_gaps: bool = False
     ) -> None:
-        given = _Given(latents, self.params, draws_gaps and self.marked != "summed")
+        given = _Given(latents, self.params, draws_gaps and self.marked in ("posterior", "prior"))
         with given, enumeration or Handler(), Handler() if self.subsample else all_rows():
             function(*self.args, **self.kwargs)
 
@@ -167,7 +173,7 @@ class _Problem:
         return {**latents, **{name: site.value for name, site in drawn.items() if site.is_latent}}
 
     def usable(self, given: Values) -> Values:
-        return {name: value for name, value in given.items() if name not in self.other_gaps}
+        return {name: value for name, value in given.items() if name not in self.unused}
 
 
 def _first_row(draws: Draws) -> Values:
@@ -181,14 +187,13 @@ def _without_other_gaps(problem: _Problem, draws: Draws, provenance: Provenance)
 
     whole = problem.wrapped()
     with isolated(0):
-        return replace(problem, other_gaps=_naming_sites_on_failure(find))
+        return replace(problem, unused=_naming_sites_on_failure(find))
 
 
 class _Runs:
     """Runs of one problem. A first run, at `example`, shows which sites have no value and what to do about them."""
 
     def __init__(self, problem: _Problem, example: Values, inspect: Inspect | None) -> None:
-        self.problem = problem
         offered = problem.with_guide(example)
         given = problem.usable(offered)
         with checking_names() if inspect else nullcontext():
@@ -202,6 +207,11 @@ class _Runs:
             raise ValueError(f"The draws are of {list(example)}, but the model's sites are {list(sites)}.")
         if inspect is not None:
             inspect(lambda: problem.call(problem.model, given), sites, offered)
+        # A drawn state is never one that its observations rule out, so it cannot show what leaving one out would do.
+        drawn = [name for name, site in sites.items() if site.is_latent and is_enumerated(site) and name in given]
+        self.leaves_out = problem.marked == "left_out" and bool(drawn)
+        self.problem = problem = replace(problem, unused=[*problem.unused, *drawn]) if self.leaves_out else problem
+        given = problem.usable(offered)
         self.enumeration: Enumeration | None = None
         self.stand_ins: Values = {}  # for the latents that cannot be drawn until the marked sites have been
         if problem.marked != "prior" and _has_evidence_on_marked_sites(sites, given):
@@ -218,7 +228,9 @@ class _Runs:
         if self.enumeration is None:
             return problem.trace(problem.model, given), offered
         sites = problem.trace(problem.model, {**given, **self.stand_ins}, self.enumeration)
-        if problem.marked == "summed":
+        if self.leaves_out:
+            return self.enumeration.each_given_the_rest(sites), offered
+        if problem.marked in ("summed", "left_out"):
             return self.enumeration.summed_out(sites), offered
         sites = {name: site for name, site in sites.items() if name not in self.stand_ins}
         values = {name: site.value for name, site in sites.items() if site.is_latent} | self.enumeration.draw(sites)

@@ -26,10 +26,13 @@ def log_evidence(fitted: FittedModel, rng: np.random.Generator) -> Evidence:
             "constant. Give it a proper prior, or compare models by loo."
         )
     diagnostics, data = fitted.posterior.diagnostics, fitted.training
-    if math.isnan(diagnostics.log_evidence) and data is not None and data.refit is not None:
+    if math.isnan(diagnostics.log_evidence) and diagnostics.route != "nested" and data and data.refit:
         diagnostics = data.refit_quietly(fitted.model, rng).diagnostics
     if math.isnan(diagnostics.log_evidence):
-        raise ValueError(f"This fit has no estimate of the evidence. {diagnostics}")
+        raise ValueError(
+            "This fit has no estimate of the evidence, which needs importance weights that pass their check, as those "
+            f"of a large posterior seldom do. Compare models by loo. {diagnostics}"
+        )
     if not diagnostics.quantiles_reliable:
         warn_of(f"The evidence may be far out. {diagnostics}", FitWarning)
     return Evidence(diagnostics.log_evidence, diagnostics.log_evidence_se)

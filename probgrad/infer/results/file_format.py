@@ -65,6 +65,7 @@ def write_fit(path: Path, posterior: Posterior, generator: np.random.Generator) 
         "codings": [{name: list(codes.items()) for name, codes in each.items()} for each in posterior.layout.codings],
         "coupled": posterior.layout.coupled,
         "pooled": posterior.layout.pooled,
+        "observations": posterior.layout.observations,
         "generator": generator.bit_generator.state,
     }
     arrays = _filed_under("draws/", posterior.draws) | _filed_under("params/", posterior.params)
@@ -140,8 +141,9 @@ def _read_site(entry: dict[str, Any], labels: dict[str, tuple[Label, ...]], vers
     )
 
 
-def _read_fingerprint(steps: Any, mask: Any, values: Any) -> Fingerprint:
-    return Fingerprint(operator.index(steps), str(mask), str(values))
+def _read_fingerprint(steps: Any, mask: Any, values: Any, step_shape: Any = (), marks: Any = "") -> Fingerprint:
+    shape = tuple(map(operator.index, step_shape))
+    return Fingerprint(operator.index(steps), str(mask), str(values), shape, str(marks))
 
 
 def _read_layout(meta: dict[str, Any]) -> Layout:
@@ -150,6 +152,7 @@ def _read_layout(meta: dict[str, Any]) -> Layout:
         codings=[_read_coding(each) for each in meta["codings"]],
         coupled=list(map(str, meta["coupled"])),
         pooled=list(map(str, meta["pooled"])),
+        observations={name: str(each) for name, each in meta.get("observations", {}).items()},
     )
 
 

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from probgrad.autograd.context import using_generator
+from probgrad.autograd.tensor import Shape
 from probgrad.infer.archive import FileFormatError, refusal
 from probgrad.infer.arrays import Draws
 from probgrad.infer.keywords import named_arguments
@@ -18,12 +19,13 @@ from probgrad.infer.prediction.splitting import RowArguments, SplitError, rows_i
 from probgrad.infer.results import layout
 from probgrad.infer.results.layout import Layout
 from probgrad.infer.results.posterior import Posterior, Training
-from probgrad.infer.results.probes import couples_groups, pooled_sites
+from probgrad.infer.results.probes import couples_groups, pooled_sites, runs_alike
 from probgrad.infer.results.sites import family_of, labels_by_plate, provenance_in
 from probgrad.model.dependencies import ancestors, find_parents
 from probgrad.model.handlers import Model, Trace
-from probgrad.model.primitives import UNOBSERVED
-from probgrad.model.provenance import Provenance
+from probgrad.model.observations import scored_entries
+from probgrad.model.primitives import UNOBSERVED, is_factor
+from probgrad.model.provenance import Provenance, fingerprint
 from probgrad.model.site import Handler, warn
 
 T = TypeVar("T")
@@ -31,6 +33,11 @@ T = TypeVar("T")
 
 class _Seen(Exception):
     """Ends a call once its first run has been looked at. Its argument is what was found."""
+
+
+def _shapes_and_digests(run: Callable[[], Any], sites: Trace) -> dict[str, tuple[Shape, str]]:
+    observed = [site for site in sites.values() if site.is_observed and not is_factor(site)]
+    return {site.name: (scored_entries(site).shape, fingerprint(site).values) for site in observed}
 
 
 class FittedModel:
@@ -60,7 +67,22 @@ class FittedModel:
             codings = self.look(self.training, lambda run, sites: layout.find_codings(run, sites, columns))
         labels = labels_by_plate(self.posterior.sites)
         coupled = [plate for plate in labels if couples_groups(self, self.training, plate, len(labels[plate]))]
-        return Layout(layout.column_names(arguments), codings, coupled, pooled_sites(self, self.training))
+        is_whole = not any(info.partial for info in self.posterior.sites.values())  # or it may be too large to read
+        seen = self.look(self.training, _shapes_and_digests) if is_whole else {}
+        digests = {name: digest for name, (_, digest) in seen.items()}
+        return Layout(layout.column_names(arguments), codings, coupled, pooled_sites(self, self.training), digests)
+
+    def require_training_data(self, what: str, data: Training) -> None:
+        """Refuse arguments that a loaded fit was given as its training data, if their observations are others."""
+        if data is self.training:
+            return
+        infos, digests = self.posterior.sites, self.layout.observations
+        for name, (shape, digest) in self.look(data, _shapes_and_digests).items():
+            if name in infos and (shape != infos[name].shape or digest != digests.get(name, digest)):
+                raise ValueError(
+                    f"{what} needs the data that were fitted, but site {name!r} observes others. To score new data, "
+                    "use log_likelihood."
+                )
 
     @property
     def lacks_latents(self) -> bool:
@@ -118,6 +140,7 @@ class FittedModel:
                     )
             if data is not self.training and chunk_size is None:  # chunks are refused if a row depends on others
                 self._warn_of_pooled_rows(sites, data)
+                self._warn_of_strange_columns(Training(args, kwargs, data.guide))
             if inspect is not None:
                 inspect(run, sites, given)
 
@@ -183,6 +206,18 @@ class FittedModel:
                 continue
             warn(f"The fit in {path!r} seems to be of another model: {change}.")
             return
+
+    def _warn_of_strange_columns(self, data: Training) -> None:
+        arguments = named_arguments(self.model, data.args, data.kwargs)
+        if not layout.column_names(arguments):
+            return
+        for name, strange in layout.strange_columns(self.layout, arguments).items():
+            args, kwargs = layout.without_columns(arguments[name], strange, (data.args, data.kwargs))
+            if not runs_alike(self, data, data._replace(args=args, kwargs=kwargs)):
+                warn(
+                    f"The model reads the columns {strange} of {name!r}, which the fit did not have, so they and their "
+                    f"neighbours may get the weights of other columns. The fit had {self.layout.columns[name]}."
+                )
 
     def _warn_of_pooled_rows(self, sites: Trace, data: Training) -> None:
         # An argument that still has the fitted number of rows may be a reference set, which supplies the means.

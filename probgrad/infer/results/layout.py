@@ -36,6 +36,7 @@ class Layout(NamedTuple):
     codings: Sequence[Coding] = ()
     coupled: Sequence[str] = ()  # the plates made by `groups` in which a row depends on other groups than its own
     pooled: Sequence[str] = ()  # the observed sites in which a row depends on the data of other rows
+    observations: Mapping[str, str] = {}  # a digest of each observed site, by which the training data are known again
 
 
 def column_names(arguments: Arguments) -> dict[str, list[Label]]:
@@ -52,8 +53,25 @@ def in_fitted_order(layout: Layout, arguments: Arguments, call: Any) -> Any:
             order = [names.index(next(shared) if each in fitted else each) for each in names]
             if order != sorted(order):
                 reordered[id(frame)] = frame[[frame.columns[position] for position in order]]
+    return _with_frames(call, reordered)
+
+
+def strange_columns(layout: Layout, arguments: Arguments) -> dict[str, list[Label]]:
+    """For each frame that lacks some of its fitted columns, any new ones, which could take their places."""
+    frames = {name: (names, layout.columns.get(name, [])) for name, names in column_names(arguments).items()}
+    lacking = {name: (names, fitted) for name, (names, fitted) in frames.items() if not set(fitted) <= set(names)}
+    found = {name: [each for each in names if each not in fitted] for name, (names, fitted) in lacking.items()}
+    return {name: strange for name, strange in found.items() if strange}
+
+
+def without_columns(frame: Any, names: Sequence[Label], call: Any) -> Any:
+    """`call`, a nest of arguments, with these columns dropped from the `frame` in it."""
+    return _with_frames(call, {id(frame): frame[[each for each in frame.columns if plain_label(each) not in names]]})
+
+
+def _with_frames(call: Any, by_id: Mapping[int, Any]) -> Any:
     leaves, structure = flatten(call, is_leaf)
-    return unflatten(structure, [reordered.get(id(leaf), leaf) for leaf in leaves])
+    return unflatten(structure, [by_id.get(id(leaf), leaf) for leaf in leaves])
 
 
 def label_columns(arguments: Arguments) -> dict[str, Any]:

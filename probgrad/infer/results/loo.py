@@ -22,7 +22,7 @@ from probgrad.infer.prediction.predictive import read_log_likelihood
 from probgrad.infer.prediction.runs import Read, Values
 from probgrad.infer.progress import Progress
 from probgrad.infer.results.fitted_model import FittedModel
-from probgrad.infer.results.observations import Observed, find_observed, kept_in, members
+from probgrad.infer.results.observations import Observed, find_edges, find_observed, kept_in, members, sequential_sites
 from probgrad.infer.results.posterior import Training
 from probgrad.model.handlers import Trace
 from probgrad.model.site import Handler, Site
@@ -43,6 +43,7 @@ class Loo:
     Attributes:
         pointwise: The log predictive density of each unmasked observation, site after site, as one vector.
         khat: The Pareto shape of each one's importance weights. Above 0.7 or so, those cannot be trusted.
+            It is infinite for one that holds back a latent bound of the support, which no weights can move.
             On large data it is NaN where the weights were so even that they needed no smoothing.
         refitted: The positions in `pointwise` that come from a refit without that observation.
         doubtful: The positions that needed a refit and did not get one, or whose refit cannot be trusted.
@@ -57,6 +58,7 @@ class Loo:
     p_loo: float
     sites: tuple[str, ...]
     _data: np.ndarray | None  # the observations, by which `compare` tells fits to the same data
+    _is_sequential: bool  # each observation is predicted from the earlier ones, and the later ones inform only latents
     _notes: tuple[str, ...]
 
     @property
@@ -109,9 +111,12 @@ def cross_validate(
     rng: np.random.Generator,
     progress: bool | None,
 ) -> Loo:
+    fitted.require_training_data("loo", data)
     observed = find_observed(fitted, data)
     terms = _terms(fitted, data, observed, sites)
     pointwise, khat, in_sample, variance = np.hstack([_by_importance(fitted, data, term) for term in terms])
+    is_edge = np.concatenate([find_edges(fitted, data, term.name, term.shape).flat[term.entries] for term in terms])
+    khat[is_edge] = np.inf
     owners = np.repeat(np.arange(len(terms)), [len(term.entries) for term in terms])
     positions = np.concatenate([np.arange(len(term.entries)) for term in terms])
 
@@ -140,6 +145,8 @@ def cross_validate(
         notes.append(f"The weights of {screened:,} of them were so even that they needed no smoothing or k-hat.")
     if others := [name for name, each in observed.items() if each.is_factor and name not in names]:
         notes.append(f"The factors {others} count as part of the prior. To score one as data, name it in sites=.")
+    if sequential := [name for name in sequential_sites(fitted, data) if name in names]:
+        notes.append(f"Later densities read the values of {sequential[0]!r}, so each is scored one step ahead.")
     complaints = [] if fitted.posterior.diagnostics.quantiles_reliable else [str(fitted.posterior.diagnostics)]
     if doubtful:
         example = terms[owners[doubtful[0]]].entry_name(positions[doubtful[0]])
@@ -155,6 +162,7 @@ def cross_validate(
         p_loo=float(in_sample.sum() - pointwise.sum()),
         sites=tuple(names),
         _data=_values([observed[name] for name in names]),
+        _is_sequential=bool(sequential),
         _notes=(*notes, *complaints),
     )
 
@@ -180,7 +188,7 @@ def _terms(
         sites = [name for name, each in observed.items() if not each.is_factor]
     check_site_names(sites, observed)
     terms = []
-    for name, draws in fitted.run(data, np.arange(1), read_log_likelihood, marked="summed").items():
+    for name, draws in fitted.run(data, np.arange(1), read_log_likelihood, marked="left_out").items():
         names, shape = members(name, observed), draws.shape[1:]
         entries = np.flatnonzero(kept_in(name, shape, observed))
         if entries.size and not set(names).isdisjoint(sites):
@@ -203,7 +211,7 @@ def _by_importance(fitted: FittedModel, data: Training, term: _Term) -> np.ndarr
     count, num_draws = len(term.entries), fitted.posterior.num_draws
     figures = _screen(fitted, data, term) if count * num_draws > SCREENED_FROM else np.full((4, count), np.nan)
     for block in _in_runs(np.flatnonzero(np.isnan(figures[0])), NUMBERS_AT_ONCE // num_draws):
-        log_densities = fitted.run(data, None, term.reader(term.entries[block]), marked="summed")[term.name]
+        log_densities = fitted.run(data, None, term.reader(term.entries[block]), marked="left_out")[term.name]
         for part in _in_runs(np.arange(len(block)), 256):
             figures[:, block[part]] = _smooth(log_densities[:, part], term.weights[block[part]])
     return figures
@@ -225,7 +233,7 @@ def _screen(fitted: FittedModel, data: Training, term: _Term) -> np.ndarray:
     sums, first = np.zeros((6, count)), None
     with np.errstate(all="ignore"):
         for rows in _in_runs(np.arange(used) * num_draws // used, NUMBERS_AT_ONCE // count):
-            log_densities = fitted.run(data, rows, term.reader(term.entries), marked="summed")[term.name]
+            log_densities = fitted.run(data, rows, term.reader(term.entries), marked="left_out")[term.name]
             first = log_densities[0].astype(np.float64) if first is None else first
             width = max(2**15 // len(rows), 64)  # so that a tile stays in the cache
             for tile in (slice(start, start + width) for start in range(0, count, width)):
@@ -306,12 +314,12 @@ def _by_refitting(
     other = FittedModel(fitted.model, fit._fitted.posterior, training)
 
     def log_densities(model: FittedModel, data: Training) -> np.ndarray:
-        draws: Draws = model.run(data, None, term.reader(term.entries[[position]]), marked="summed")
+        draws: Draws = model.run(data, None, term.reader(term.entries[[position]]), marked="left_out")
         return draws[term.name][:, 0].astype(np.float64)
 
     left_out = log_densities(other, training)
     value = _log_mean_exp(left_out)
-    error = np.exp(left_out - value).std() / math.sqrt(len(left_out))
+    error = np.exp(left_out - value).std() / math.sqrt(len(left_out)) if value > -math.inf else math.inf
     estimates = [(3 * error, value)]  # a mean that a few draws dominate has a far larger error than it shows
     if term.weights[position] == 1 and not any(info.role == "param" for info in fitted.posterior.sites.values()):
         # The density is then the ratio of the two fits' normalising constants, which has two better estimates.

@@ -2,17 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
-from typing import NamedTuple
+import math
+from collections.abc import Callable, Collection
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from probgrad.autograd.primitives import broadcast_to
+from probgrad.autograd.tensor import Shape, Tensor
+from probgrad.distributions import constraints
 from probgrad.infer.results.fitted_model import FittedModel
 from probgrad.infer.results.posterior import Training
+from probgrad.model.dependencies import ancestors, find_parents
 from probgrad.model.handlers import Trace
 from probgrad.model.observations import scored_entries
-from probgrad.model.primitives import is_factor
+from probgrad.model.primitives import Factor, is_factor
 from probgrad.model.site import Site
+
+EDGE_NUMBERS = 2**24  # distances to a bound that are held at once
+NEAR = 0.25  # of the usual distance between a bound and the nearest that it comes
 
 
 class Observed(NamedTuple):
@@ -40,6 +48,49 @@ def _observed(site: Site) -> Observed:
         value = np.where(kept, value, np.nan)
     weight = np.broadcast_to(1.0 if site.scale is None else np.asarray(site.scale), shape[:batch_rank])
     return Observed(value, kept_events & (weight != 0), weight, is_factor(site))
+
+
+def sequential_sites(fitted: FittedModel, data: Training) -> list[str]:
+    """The observed sites that both read observations and are read by others, as in an autoregression."""
+
+    def find(run: Callable[[], Any], sites: Trace) -> list[str]:
+        observed = [name for name, site in sites.items() if site.is_observed and not is_factor(site)]
+        if len(observed) < 3 and not any(sites[name].loop for name in observed):
+            return []
+        parents = find_parents(run, sites)
+        computed = {name for name, site in sites.items() if site.type == "deterministic"}
+        sources = {name: ancestors(parents, name, through=computed.__contains__) for name in observed}
+        read = set().union(*sources.values())
+        return [name for name in observed if name in read and not sources[name].isdisjoint(observed)]
+
+    return fitted.look(data, find)
+
+
+def find_edges(fitted: FittedModel, data: Training, name: str, shape: Shape) -> np.ndarray:
+    """Which observations of a site hold back a bound of its support that moves with the latents.
+
+    The posterior has no draws beyond such a bound, so no weights can show what leaving that observation out would do.
+    """
+
+    def read(sites: Trace, given: Collection[str]) -> dict[str, Tensor]:
+        site = sites.get(name)
+        if site is None or isinstance(site.fn, Factor) or site.fn.event_shape or site.fn.is_discrete:
+            return {}
+        bounds = dict(zip(("low", "high"), constraints.bounds(site.fn.support)))
+        finite = {end: bound for end, bound in bounds.items() if isinstance(bound, Tensor) or math.isfinite(bound)}
+        return {end: broadcast_to(abs(site.value - bound), shape) for end, bound in finite.items()}
+
+    def distances(count: int) -> list[np.ndarray]:
+        rows = np.arange(count) * fitted.posterior.num_draws // count
+        found = fitted.run(data, rows, read, marked="summed").values()
+        return [each for each in found if not np.array_equal(each.min(axis=0), each.max(axis=0), equal_nan=True)]
+
+    is_edge = np.zeros(shape, bool)
+    for distance in distances(min(max(EDGE_NUMBERS // math.prod(shape), 32), 256)) if distances(4) else ():
+        nearest = distance.min(axis=0)
+        with np.errstate(invalid="ignore"):  # some rows' bounds may be infinite
+            is_edge |= nearest < NEAR * (np.median(distance, axis=0) - nearest)
+    return is_edge
 
 
 def members(term: str, sites: Collection[str]) -> list[str]:

@@ -1,13 +1,15 @@
-"""Trials of a fitted model on its training data, for ways in which new data would silently be treated otherwise."""
+"""Trials of a fitted model, for ways in which new data would silently be treated otherwise than its own were."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from probgrad.autograd.context import using_generator
+from probgrad.autograd.doubts import muted
 from probgrad.infer.prediction.predictive import read_log_likelihood
 from probgrad.infer.prediction.splitting import RowArguments, rows_in
 from probgrad.infer.results.posterior import Training
@@ -57,7 +59,7 @@ def pooled_sites(fitted: FittedModel, data: Training) -> list[str]:
 
     def runs_on(rows: np.ndarray) -> tuple[Trace, Trace]:
         part = Training(*rest.filled(take_rows(array, rows) for array in arrays))
-        return type(fitted)(fitted.model, fitted.posterior, part).look(part, two_runs)
+        return _as_if_trained_on(fitted, part).look(part, two_runs)
 
     head = np.arange(min(count, TRIAL_ROWS))
     repeated = np.r_[head, : len(head) // 2]
@@ -70,6 +72,27 @@ def pooled_sites(fitted: FittedModel, data: Training) -> list[str]:
         return [site.name for site in steady if not _scores_alike(site, longer[site.name], repeated)]
     except Exception:  # the model does not run on other numbers of rows, so it cannot be misled by them
         return []
+
+
+def runs_alike(fitted: FittedModel, first: Training, second: Training) -> bool:
+    """Whether the model gives every site the same value and density on both sets of arguments."""
+
+    def figures(run: Callable[[], Any], sites: Trace) -> list[np.ndarray]:
+        scores = [site.log_prob() for site in sites.values() if site.type == "sample"]
+        values = [site.value for site in sites.values() if site.type != "plate"]
+        return [each._array for each in scores + values]
+
+    try:
+        with muted(Warning):
+            one, other = (_as_if_trained_on(fitted, data).look(data, figures) for data in (first, second))
+    except Exception:  # the model's own error, of any type
+        return False
+    return len(one) == len(other) and all(map(partial(np.array_equal, equal_nan=True), one, other))
+
+
+def _as_if_trained_on(fitted: FittedModel, data: Training) -> FittedModel:
+    """One that makes none of its checks of new data on `data`."""
+    return type(fitted)(fitted.model, fitted.posterior, data)
 
 
 def _scores_alike(site: Site, other: Site, rows: np.ndarray) -> bool:

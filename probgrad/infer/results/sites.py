@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from probgrad.autograd.tensor import Shape
-from probgrad.distributions import ImproperUniform, constraints
+from probgrad.distributions import constraints
 from probgrad.distributions.distribution import core_of
 from probgrad.infer.arrays import entry_name
 from probgrad.infer.density.policy import POLICY
@@ -20,8 +20,7 @@ from probgrad.inputs import Label
 from probgrad.model.enumeration import is_enumerated
 from probgrad.model.handlers import Trace
 from probgrad.model.isolation import isolated
-from probgrad.model.observations import kept_entries
-from probgrad.model.primitives import is_factor
+from probgrad.model.primitives import is_factor, is_flat
 from probgrad.model.provenance import Fingerprint, Provenance, provenance_of
 from probgrad.model.site import Handler, PlateFrame, Site
 from probgrad.ops.checks import deferred_checks
@@ -72,7 +71,7 @@ def describe_sites(bound: BoundModel, sites: Trace) -> dict[str, SiteInfo]:
             shape = tuple(full_sizes[plate] if plate else size for plate, size in zip(plates, seen))
             labelled = {plate: labels[plate] for plate in plates if plate and plate in labels}
             infos[name] = SiteInfo(
-                _role(site, observed_plates),
+                _role(site, observed_plates, bool(labelled)),
                 shape,
                 plates,
                 shape != seen,
@@ -117,22 +116,21 @@ def family_of(site: Site) -> str:
     """The name of a sample site's family, under any plates and masks. A latent that is not scored at all is FLAT."""
     if site.type != "sample":
         return ""
-    core, kept = core_of(site.fn), kept_entries(site.fn)
-    is_unscored = site.is_latent and kept is not None and not kept._array.any()
-    return FLAT if is_unscored or isinstance(core, ImproperUniform) else type(core).__name__
+    return FLAT if is_flat(site) else type(core_of(site.fn)).__name__
 
 
 def _is_circular(site: Site) -> bool:
     return site.is_latent and constraints.entrywise(site.fn.support) is constraints.circular
 
 
-def _role(site: Site, observed_plates: list[set[PlateFrame]]) -> str:
+def _role(site: Site, observed_plates: list[set[PlateFrame]], has_labels: bool) -> str:
     if site.is_observed:
         return "factor" if is_factor(site) else "observed"
     if not site.is_latent:
         return site.type
     has_observed_rows = any(plates and plates <= set(site.cond_indep_stack) for plates in observed_plates)
-    return "assignment" if is_enumerated(site) and has_observed_rows and site.loop is None else "latent"
+    is_kept_for_new_data = has_labels or site.loop is not None
+    return "assignment" if is_enumerated(site) and has_observed_rows and not is_kept_for_new_data else "latent"
 
 
 def _shape(site: Site) -> Shape:

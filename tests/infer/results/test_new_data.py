@@ -36,6 +36,7 @@ def fit():
 
 
 DAYS = [datetime.date(2024, 1, day) for day in (3, 1, 3)]
+WAITS = [datetime.timedelta(hours=hours) for hours in (3, 1, 3)]
 
 
 @pytest.mark.parametrize(
@@ -52,6 +53,9 @@ DAYS = [datetime.date(2024, 1, day) for day in (3, 1, 3)]
         (pl.Series(["b", "a", "b"]), ("a", "b")),
         (pl.Series(["b", "a", "b"], dtype=pl.Categorical), ("a", "b")),
         *[(make(DAYS), ("2024-01-01", "2024-01-03")) for make in (list, pl.Series, pd.to_datetime)],
+        *[(make(np.float32([0.2, 0.1, 0.2])), (0.1, 0.2)) for make in (np.array, pl.Series, pd.Series)],
+        *[(make(WAITS), ("1:00:00", "3:00:00")) for make in (list, pl.Series, pd.to_timedelta)],
+        (np.array([3, 1, 3], "timedelta64[h]"), ("1:00:00", "3:00:00")),
     ],
 )
 def test_groups_take_labels_of_any_ordinary_type(labels, distinct):
@@ -156,6 +160,18 @@ def regression():
 def test_columns_in_another_order_are_put_back(regression):
     for x in (X[["dose", "age"]], pl.DataFrame({"dose": X.dose.to_numpy(), "age": X.age.to_numpy()})):
         assert_allclose(regression.predict(x=x)["mean"], regression.sample()["w"] @ X.to_numpy().T)
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
+def test_a_new_column_is_reported_if_it_takes_a_fitted_ones_place(frame):
+    def model(df, columns):
+        w = pg.sample("w", dist.Normal(0, 1).expand([2]).to_event(1))
+        pg.deterministic("mean", (df[list(columns)] if columns else df) @ w)
+
+    fitted, new = frame({"a": [1.0], "b": [2.0], "y": [0.0]}), frame({"a": [1.0], "b": [2.0], "name": [7.0]})
+    pg.fit(model, fitted, "ab", seed=0).predict(new, "ab")
+    with pytest.warns(ModelWarning, match=r"reads the columns \['name'\] of 'df'"):
+        pg.fit(model, fitted[["a", "b"]], "", seed=0).predict(new[["b", "name"]], "")
 
 
 def test_a_fit_keeps_its_data_through_edits_and_pickling(regression):
