@@ -225,7 +225,12 @@ def test_gaps_in_a_scan_serve_a_forecast_and_are_no_observations():
 
 @pytest.mark.parametrize(
     ("covariate", "is_pooled"),
-    [(lambda x: x - x.mean(), True), (lambda x: np.arange(len(x)) / len(x), True), (np.cumsum, False)],
+    [
+        (lambda x: x - x.mean(), True),
+        (lambda x: np.arange(len(x)) / len(x), True),
+        (lambda x: x / (1 + x.max()), True),
+        (np.cumsum, False),
+    ],
 )
 def test_new_rows_warn_if_the_model_rescales_by_its_rows(covariate, is_pooled, tmp_path):
     def model(x, y=None):

@@ -70,7 +70,8 @@ class FittedModel:
         is_whole = not any(info.partial for info in self.posterior.sites.values())  # or it may be too large to read
         seen = self.look(self.training, _shapes_and_digests) if is_whole else {}
         digests = {name: digest for name, (_, digest) in seen.items()}
-        return Layout(layout.column_names(arguments), codings, coupled, pooled_sites(self, self.training), digests)
+        pooled = pooled_sites(self, self.training, needs_every_group=bool(codings or coupled))
+        return Layout(layout.column_names(arguments), codings, coupled, pooled, digests)
 
     def require_training_data(self, what: str, data: Training) -> None:
         """Refuse arguments that a loaded fit was given as its training data, if their observations are others."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -44,8 +45,8 @@ def couples_groups(fitted: FittedModel, data: Training, plate: str, size: int) -
     return any((each > each.max(axis=1, keepdims=True) * 0.01 / size).all(axis=0).any() for each in shifts)
 
 
-def pooled_sites(fitted: FittedModel, data: Training) -> list[str]:
-    """The observed sites whose distributions change once some rows are repeated, as under `x - x.mean()`."""
+def pooled_sites(fitted: FittedModel, data: Training, needs_every_group: bool) -> list[str]:
+    """The observed sites whose distributions change once rows are added or cut off, as under `x - x.mean()`."""
     infos = {name: info for name, info in fitted.posterior.sites.items() if info.role == "observed" and info.shape}
     count = max((info.shape[0] for info in infos.values()), default=0)
     rest, arrays = RowArguments.split(data.args, data.kwargs, lambda leaf: rows_in(leaf) == count)
@@ -61,17 +62,18 @@ def pooled_sites(fitted: FittedModel, data: Training) -> list[str]:
         part = Training(*rest.filled(take_rows(array, rows) for array in arrays))
         return _as_if_trained_on(fitted, part).look(part, two_runs)
 
-    head = np.arange(min(count, TRIAL_ROWS))
-    repeated = np.r_[head, : len(head) // 2]
-    try:
+    head, pooled = np.arange(min(count, TRIAL_ROWS)), set()
+    with suppress(Exception):  # a model that does not run on other numbers of rows cannot be misled by them
         first, again = runs_on(head)
         whole = [first[name] for name, info in infos.items() if info.shape[0] == count]
         by_row = [site for site in whole if site.loop is None and site.value.ndim > site.fn.event_dim]
         steady = [site for site in by_row if _scores_alike(site, again[site.name], head)]  # it has no noise
-        longer = runs_on(repeated)[0] if steady else {}
-        return [site.name for site in steady if not _scores_alike(site, longer[site.name], repeated)]
-    except Exception:  # the model does not run on other numbers of rows, so it cannot be misled by them
-        return []
+        # Repeats move a mean, and a cut moves a maximum. Neither changes what a series reads of its own past.
+        trials = [np.r_[head, : len(head) // 2]] + ([] if needs_every_group else [head[:3]])
+        for rows in trials if steady else ():
+            other = runs_on(rows)[0]
+            pooled.update(site.name for site in steady if not _scores_alike(site, other[site.name], rows))
+    return sorted(pooled)
 
 
 def runs_alike(fitted: FittedModel, first: Training, second: Training) -> bool:
@@ -96,7 +98,7 @@ def _as_if_trained_on(fitted: FittedModel, data: Training) -> FittedModel:
 
 
 def _scores_alike(site: Site, other: Site, rows: np.ndarray) -> bool:
-    """Whether an observed site has the same densities in `other`, a run on `rows`: all its own, and then any more."""
-    terms = site.log_prob()._array
+    """Whether an observed site has the same densities in `other`, a run on `rows`, which begin as its own do."""
+    terms = site.log_prob()._array[: len(rows)]
     others = other.fn.log_prob(site.value[rows])._array[: len(terms)]
     return bool(np.allclose(others, terms, rtol=1e-5, atol=1e-5, equal_nan=True))
