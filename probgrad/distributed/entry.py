@@ -9,10 +9,10 @@ import numpy as np
 
 from probgrad.autograd.context import Seed
 from probgrad.distributed.checks import check_chunks, check_sites, checked_client, is_sharded
-from probgrad.distributed.shard import Problem, Shard
+from probgrad.distributed.shard import Problem, Shard, loose_in
 from probgrad.distributed.target import ShardedTarget, fetch_heads
 from probgrad.infer.fitting import Fit, by_nesting, by_stages, fitting
-from probgrad.infer.joint import Joint
+from probgrad.infer.joint import Joint, audit_model
 from probgrad.infer.keywords import check_model, refuse_shared_keywords
 from probgrad.infer.prediction import MOST_TRIAL_ROWS, RowArguments, Survey, survey
 from probgrad.infer.results import SiteInfo, Training, describe_sites
@@ -83,7 +83,14 @@ def sharded(
     found = survey(arguments.trial(model, plate, problem.size, heads), plate, scaled=True)
     check_sites(found.sites, plate)
     rows = np.arange(MOST_TRIAL_ROWS) % len(heads[0])
-    joint = ShardedJoint(problem.bind([head[rows] for head in heads]))
+    parts = [head[rows] for head in heads]
+    joint = problem.joint(parts, ShardedJoint)
+    audit_model(joint.bound.model, joint.bound.args, joint.bound.kwargs)
+    if loose := frozenset(loose_in(joint)):
+        with ShardedTarget(client, problem, arrays, joint.dim) as target:
+            loose = loose.intersection(*target.on_each(Shard.loose))
+    problem = problem._replace(loose=loose)
+    joint = problem.joint(parts, ShardedJoint)
     with ShardedTarget(client, problem, arrays, joint.dim) as target:
         target.on_each(Shard.check_additive, MOST_TRIAL_ROWS)
         joint.target, joint.infos = target, _describe_whole(joint, found, problem)

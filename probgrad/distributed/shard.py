@@ -8,7 +8,7 @@ import pickle
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -23,6 +23,13 @@ from probgrad.model.isolation import isolated
 from probgrad.ops.checks import REFUSALS
 from probgrad.replay import set_num_threads
 
+J = TypeVar("J", bound=Joint)
+
+
+def loose_in(joint: Joint) -> set[str]:
+    """The masked latents that nothing in these rows reads."""
+    return {latent.name for latent in joint.latents if latent.keeps_prior}
+
 
 class Problem(NamedTuple):
     """What every chunk needs: the model, its arguments that are not sharded, and the plate of the rows."""
@@ -32,11 +39,19 @@ class Problem(NamedTuple):
     plate: str
     size: int  # of the plate, over all the chunks
     client_pid: int
+    loose: frozenset[str] | None = None  # the masked latents that no chunk reads; None until all have been asked
 
     def bind(self, parts: Sequence[Any]) -> BoundModel:
         """The model on the rows in `parts`, which has a piece of each sharded array."""
         bound = BoundModel(self.model, *wrap_arguments(*self.arguments.filled(parts)))
         return bound.under(chunk_of(self.plate, self.size, len(parts[0])))
+
+    def joint(self, parts: Sequence[Any], kind: type[J]) -> J:
+        """A masked latent keeps its prior only if no row reads it, which these rows alone cannot tell."""
+        joint = kind(self.bind(parts))
+        if self.loose is not None:
+            joint.latents = [latent._replace(keeps_prior=latent.name in self.loose) for latent in joint.latents]
+        return joint
 
     def densities(self, joint: Joint, point: Tensor) -> tuple[Tensor, Tensor]:
         """The log density in two parts: that of the plate's rows, and all the rest."""
@@ -73,7 +88,7 @@ class Shard:
         self._lock = threading.Lock()
         with _isolated():
             try:
-                self.joint = Joint(problem.bind(parts))
+                self.joint = problem.joint(parts, Joint)
             except Exception as error:
                 error.add_note(f"This arose in {self}. Any index above counts from the first of those.")
                 raise
@@ -96,6 +111,9 @@ class Shard:
     def evaluate(self, points: Array, gradients: bool) -> tuple[Array, ...]:
         with self._lock, _isolated():
             return self._target.value_and_grad(points) if gradients else (self._target.log_density(points),)
+
+    def loose(self) -> set[str]:
+        return loose_in(self.joint)
 
     def cost(self) -> float:
         """The work in one value, which is known once a point has been scored."""
@@ -123,7 +141,7 @@ class Shard:
                 )
 
     def _adds_up(self, cuts: Sequence[slice]) -> bool:
-        pieces = [Joint(self.problem.bind([each[rows] for each in self.parts])) for rows in cuts]
+        pieces = [self.problem.joint([each[rows] for each in self.parts], Joint) for rows in cuts]
         if any(piece.dim != self.joint.dim for piece in pieces):
             return False
         point = wrap(np.random.default_rng(0).uniform(-1, 1, self.joint.dim))

@@ -303,6 +303,13 @@ class Wrapper(Distribution):
         return self._over_batch(self.base_dist._quantile(log_below, log_above))
 
 
+def linear_moment(fn: Distribution, name: str) -> Tensor:
+    """The "mean" or the "variance" of `fn`, for a formula that adds or scales it. Those of an angle are circular."""
+    if constraints.entrywise(fn.support) is constraints.circular:
+        raise NotImplementedError(f"The {name} of {fn!r} is circular, so it cannot be added or scaled. Use draws.")
+    return getattr(fn, name)
+
+
 def core_of(fn: Any) -> Any:
     """The distribution inside any calls of `expand`, `to_event` and `mask`."""
     while isinstance(fn, Wrapper):

@@ -12,6 +12,8 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
+from probgrad.inputs import Label
+
 Path = str | os.PathLike[str]
 
 FORMAT = "probgrad"
@@ -117,6 +119,13 @@ def read_archive(path: Path, kind: str, newest: int) -> Archive:
         except Exception as error:  # the parsers of zip, .npy and JSON raise a dozen types between them
             raise refusal(path, f"it is truncated or damaged ({error})") from None
     return Archive(os.fspath(path), version, meta, arrays)
+
+
+def read_labels(items: Any) -> tuple[Label, ...]:
+    """A list of names or labels from a header."""
+    if others := [each for each in items if not isinstance(each, Label)]:
+        raise ValueError(f"it has a {type(others[0]).__name__} in place of a name or a label")
+    return tuple(items)
 
 
 def _check_directory(path: Path, members: list[Any], file_size: int) -> None:

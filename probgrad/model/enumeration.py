@@ -269,6 +269,11 @@ class Enumeration(Handler):
             site.infer["keeps_prior"] = True  # under a mask too: without its probabilities, it would not sum to one
             site.infer["is_chain"] = site.loop is not None
             dim, support = self._dims[self.variables[site.name]], _support(site)
+            if len(support) != (size := self.variables[site.name].size):
+                raise EnumerationError(
+                    f"Site {site.name!r} has {size} values to sum over in one run and {len(support)} in another, as "
+                    "when a bound comes from a minibatch. Write it as a Categorical over all its possible values."
+                )
             shape = [1] * (-dim if site.loop is None else self._marked_axes.total)
             shape[dim] = len(support)
             value = reshape(support, (*shape, *site.fn.event_shape))

@@ -9,7 +9,7 @@ import numpy as np
 from probgrad.autograd.tensor import Tensor, wrap
 from probgrad.distributions import core_of
 from probgrad.inputs import MISSING, Label, MaskedTensor, factorise
-from probgrad.model.plate import plate
+from probgrad.model.plate import open_plates, plate
 from probgrad.model.primitives import is_flat, steps_of_past
 from probgrad.model.site import Handler, Site, warn
 from probgrad.ops.indexing import take
@@ -83,10 +83,12 @@ class regroup(Handler):
         self.fitted, self.is_in_label_order = fitted, is_in_label_order
         self._unmatched: set[str] = set()
         self._has_warned = False
+        self._sizes: dict[str, int] = {}  # how many groups were fitted
         self._positions: dict[str, np.ndarray] = {}  # of this run's labels among the fitted ones, where they differ
 
     def before(self, site: Site) -> None:
         if site.type == "plate" and (labels := site.kwargs.get("labels")) is not None:
+            self._sizes[site.name] = len(self.fitted.get(site.name, labels))
             if site.name in self.fitted and self.is_in_label_order:
                 self._match(site.name, labels)
             elif labels != self.fitted.get(site.name):
@@ -96,16 +98,25 @@ class regroup(Handler):
         elif site.is_latent and any(frame.name in self._positions for frame in site.cond_indep_stack):
             site.infer["regroup"] = partial(_regrouped, dict(self._positions))
 
+    def after(self, site: Site) -> None:
+        """A parameter belongs to no plate, so only its shape shows that it has a value for each group."""
+        if site.type == "param" and "is_initial" not in site.kwargs:
+            inside = [each.name for each in open_plates()]
+            for name in self._unmatched | self._positions.keys():
+                if self._sizes[name] in site.value.shape and (name in inside or site.value.ndim == 1):
+                    self._warn(site, name, "To match by label, make the parameter a latent site inside the groups.")
+
     def _by_position(self, site: Site, fitted: Tensor) -> Tensor:
         name = next(frame.name for frame in site.cond_indep_stack if frame.name in self._unmatched)
+        advice = "To match by label, use a Fit, an automatic guide, or the very dict of draws that inference returned."
+        self._warn(site, name, advice)
+        return fitted
+
+    def _warn(self, site: Site, name: str, advice: str) -> None:
         if not self._has_warned:
             self._has_warned = True
             doubt = "they were fitted to other labels" if name in self.fitted else "they carry no labels"
-            warn(
-                f"The values of site {site.name!r} go to the groups {name!r} by position, since {doubt}. To match by "
-                "label, use a Fit, an automatic guide, or the very dict of draws that inference returned."
-            )
-        return fitted
+            warn(f"The values of site {site.name!r} go to the groups {name!r} by position, since {doubt}. {advice}")
 
     def _match(self, name: str, labels: Sequence[Label]) -> None:
         fitted = self.fitted[name]
@@ -118,18 +129,21 @@ class regroup(Handler):
 
 
 class same_groups(Handler):
-    """Remember the labels of each plate made by `groups`, and warn if a later run has others."""
+    """Warn if a plate made by `groups` has other labels than those `fitted`, or else than in the first run."""
 
-    def __init__(self) -> None:
+    def __init__(self, fitted: Mapping[str, tuple[Label, ...]] = {}) -> None:
         super().__init__()
-        self.labels: dict[str, tuple[Label, ...]] = {}
+        self.labels = dict(fitted)
 
     def before(self, site: Site) -> None:
-        labels = site.kwargs.get("labels") if site.type == "plate" else None
-        if labels is not None and labels != self.labels.setdefault(site.name, labels):
+        if site.type == "plate" and (labels := site.kwargs.get("labels")) is not None:
+            self.compare(site.name, labels)
+
+    def compare(self, name: str, labels: tuple[Label, ...]) -> None:
+        if labels != self.labels.setdefault(name, labels):
             warn(
-                f"Groups {site.name!r} have other labels than in the first step, but parameters go to groups by "
-                "position. Pass all the rows and subsample them, or use integer codes."
+                f"Groups {name!r} have other labels than in the first step, but parameters go to groups by position. "
+                "To train, pass all the rows and subsample them, or use integer codes. For new data, use Predictive."
             )
 
 

@@ -119,7 +119,7 @@ class LoopSite:
         last = value[0 if self.reverse else -1]  # as good a filler as any, since it lies in the support
         self.given["inputs"] = [self._padded(value, last), self._padded(broadcast_to(mask, value.shape), True)]
         self.compute = with_gaps
-        site.infer.setdefault("draws_gaps", True)
+        site.infer["is_forecast"] = True
 
     def _padded(self, stack: Tensor, filler: Any) -> Tensor:
         rest = broadcast_to(filler, (self.length - len(stack), *stack.shape[1:]))

@@ -100,14 +100,17 @@ def _complete_observed(site: Site) -> None:
         site.fn = rewrapped(whole, lambda core: core.head(count))  # type: ignore[attr-defined]
     observe(site)
     # Prediction turns these draws on, and inference turns them off. Otherwise only a forecast makes them.
-    if not site.infer.get("draws_gaps", count) or "plate_nesting" in site.infer:
+    if not site.infer.get("draws_gaps", count or "is_forecast" in site.infer) or "plate_nesting" in site.infer:
         return
+    filled = site.value
     if "missing" in site.kwargs:
         with suppress(NotImplementedError):  # a likelihood with no sampler matters only if its site is asked for
-            site.value = with_gaps_drawn(site)
-            site.kwargs["is_filled"] = True
-    if count:
-        site.kwargs["forecast"] = _forecast(whole, site.value)
+            filled = with_gaps_drawn(site)
+            # A hidden Markov model knows its gaps only by their NaN, which must stay if it may yet be scored.
+            if "draws_gaps" in site.infer or not hasattr(core_of(whole), "impute"):
+                site.value, site.kwargs["is_filled"] = filled, True
+    if count or filled is not site.value:
+        site.kwargs["forecast"] = _forecast(whole, filled) if count else filled
         site.returned = site.kwargs["forecast"] if site.returned is None else site.returned
 
 
@@ -129,7 +132,7 @@ def _forecast(fn: Distribution, past: Tensor) -> Tensor:
 def with_gaps_drawn(site: Site) -> Tensor:
     """An observed site's value, with draws in place of its masked entries, and with its forecast if it has one."""
     missing, core = site.kwargs.get("missing"), core_of(site.fn)
-    if missing is None or site.kwargs.get("is_filled"):
+    if missing is None or "is_filled" in site.kwargs or "forecast" in site.kwargs:
         return site.kwargs.get("forecast", site.value)
     if hasattr(core, "impute"):  # the entries of one event depend on one another
         shape = np.broadcast_shapes(site.fn.shape(), site.value.shape)
@@ -192,7 +195,9 @@ def initial_value(site: Site) -> Tensor:
 
 
 def complete_param(site: Site) -> None:
-    site.value = initial_value(site) if site.value is None else as_tensor(site.value)
+    if site.value is None:
+        site.value, site.kwargs["is_initial"] = initial_value(site), True
+    site.value = as_tensor(site.value)
 
 
 def deterministic(name: str, value: Any) -> Tensor:

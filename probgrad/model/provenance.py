@@ -41,9 +41,10 @@ class Provenance(NamedTuple):
     labels: Mapping[str, tuple[Label, ...]] = {}
     fingerprints: Mapping[str, Fingerprint] = {}
     is_in_label_order: bool = True  # false for a hand-written guide, which may compute its values from the new data
+    params: Mapping[str, Any] = {}  # the model's own parameters, as they were when the draws were made
 
     def __bool__(self) -> bool:
-        return bool(self.labels or self.fingerprints)
+        return bool(self.labels or self.fingerprints or self.params)
 
 
 class FittedValues(dict[str, Any]):
@@ -59,6 +60,11 @@ def with_provenance(values: dict[str, Any], provenance: Provenance) -> dict[str,
     values = FittedValues(values)
     values.provenance = provenance
     return values
+
+
+def remembered_by(values: Any) -> Provenance:
+    """The provenance of draws or parameters. A dict that the user built has none."""
+    return getattr(values, "provenance", Provenance())
 
 
 def provenance_of(sites: Trace) -> Provenance:

@@ -1,6 +1,7 @@
 """Whether some entries of a site matter to the rest of a model, found by changing them."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -54,6 +55,25 @@ def sites_affected(run: Callable[[], Any], sites: Trace, name: str, entries: np.
     return [
         key for key in first if not all(np.array_equal(first[key], each.get(key, ()), equal_nan=True) for each in rest)
     ]
+
+
+def is_read(run: Callable[[], Any], sites: Trace, name: str, entries: np.ndarray) -> bool:
+    """Whether any site is affected, in this run or with the others elsewhere: a zero hides whatever it multiplies."""
+
+    def moved(site: Site, position: int) -> Site:
+        if site.type == "param":
+            return replace(site, value=site.value + 0.1 * standard_uniform(site.value.shape, site.value.dtype))
+        is_movable = site.is_latent and (site.infer.get("is_free") or site.fn.has_enumerate_support)
+        return replace(site, value=_other_value(site, position)) if is_movable else site
+
+    def is_read_elsewhere(position: int) -> bool:
+        with isolated(position), deferred_checks():
+            elsewhere = {key: moved(site, position) for key, site in sites.items()}
+        return bool(set(sites_affected(run, elsewhere, name, entries)) - {name})  # a failure may be the others' doing
+
+    if sites_affected(run, sites, name, entries):
+        return True
+    return bool(entries.any()) and any(map(is_read_elsewhere, range(TRIES)))
 
 
 def _other_value(site: Site, position: int) -> Any:

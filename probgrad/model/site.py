@@ -70,6 +70,7 @@ class Stepwise(NamedTuple):
 #   keeps_prior    score a latent in spite of its mask
 #   is_padded      it holds the gaps of `obs_mask`, so its masked entries mean nothing
 #   draws_gaps     draw the masked or missing entries of an observation
+#   is_forecast    it is in a scan that runs on beyond its values
 #   is_chain       it is in a scan and is being summed out, perhaps from a `first_state`
 #   regroup        a function that carries a fitted value over to this run's groups
 #   made_by        the `reparam` that declared it
@@ -78,6 +79,7 @@ class Stepwise(NamedTuple):
 #   steps_given    how many steps of a series had values, if the rest were drawn
 #   forecast       the whole series, where `value` is only its observed past
 #   kept           the masks that it had inside a scan
+#   is_initial     it is a parameter that no handler gave a value
 
 
 @dataclass(slots=True)

@@ -199,3 +199,24 @@ def test_a_fit_survives_losing_a_worker(client, monkeypatch):
     monkeypatch.setattr(ShardedTarget, "_round", losing_round)
     assert_is_the_closed_form(fit(regression, *chunked(x, y), client=client, seed=0), x, y)
     assert len(rounds) > 5 and lost[0] not in client.nthreads()
+
+
+@pytest.mark.parametrize("readers", [np.s_[:0], np.s_[:2], np.s_[450:]], ids=["none", "the first", "the last"])
+def test_a_masked_latent_keeps_its_prior_only_if_no_chunk_reads_it(client, readers):
+    def model(x, y):
+        w = pg.sample("w", dist.Normal(0.0, 0.1).mask(False))
+        with pg.plate("rows", len(x)):
+            pg.sample("y", dist.Normal(w * x, 1.0), obs=y)
+
+    x, y = np.zeros((2, SIZE))
+    x[readers] = 1.0
+    prior = 0.0 if x.any() else stats.norm(0, 0.1).logpdf(0.7)
+    with sharded(model, chunked(x, y), {}, "rows", client) as joint:
+        assert_allclose(joint.target.log_density(np.array([[0.7]])), prior + stats.norm(0.7 * x).logpdf(y).sum())
+
+
+def test_a_distributed_fit_warns_of_a_likely_mistake(client):
+    x, y = np.random.default_rng(0).normal(size=(SIZE, 3)), np.zeros(SIZE)
+    misspelt = pg.handlers.condition(regression, {"ww": np.zeros(3)})
+    with pytest.warns(pg.handlers.ModelWarning, match="'ww'"), sharded(misspelt, chunked(x, y), {}, "rows", client):
+        pass

@@ -213,3 +213,14 @@ def test_a_table_past_the_limit_is_refused_before_it_is_made(table):
 
     with pytest.raises(EnumerationError, match="joint values"):
         Enumeration(model, (), {}, {})
+
+
+def test_a_support_that_changes_with_the_minibatch_is_refused_as_such():
+    def model(trials):
+        with pg.plate("rows", len(trials), 1) as rows:
+            pg.sample("count", dist.Binomial(trials[rows], 0.5), infer=MARK)
+
+    trials = pg.Tensor(np.arange(1, 4))
+    enumeration = Enumeration(substitute(model, {"rows": np.array([0])}), (trials,), {}, {})
+    with pytest.raises(EnumerationError, match="has 2 values to sum over in one run and 4 in another"), enumeration:
+        substitute(model, {"rows": np.array([2])})(trials)

@@ -2,6 +2,7 @@
 
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from functools import partial
 
 import numpy as np
@@ -11,7 +12,7 @@ from numpy.testing import assert_allclose
 import probgrad as pg
 import probgrad.distributions as dist
 from probgrad.handlers import ModelWarning
-from probgrad.infer import MCMC, NUTS, SVI, Predictive, Trace_ELBO, log_likelihood
+from probgrad.infer import MCMC, NUTS, SVI, Predictive, Trace_ELBO, TraceEnum_ELBO, log_likelihood
 from probgrad.infer.autoguide import AutoGuideList, AutoNormal
 from probgrad.infer.results.sites import with_labels
 from probgrad.integrate import odeint
@@ -289,3 +290,54 @@ def test_groups_that_share_only_a_solvers_steps_are_not_taken_to_be_mixed():
     fit = pg.fit(decay, TOWNS, LEVELS / 5, seed=0, num_draws=100, last_stage="gaussian")
     for predict in (Predictive(decay, mcmc.get_samples(), seed=0), fit.predict):
         assert_allclose(predict(TOWNS[:2])["y"].mean(0), [0.4, 0.6], atol=0.01)
+
+
+def with_kinds(towns, y):
+    with pg.groups("towns", towns) as g:
+        level = pg.sample("level", dist.Normal(0, 3))
+    with pg.plate("rows", len(towns)):
+        kind = pg.sample("kind", dist.Bernoulli(0.5), infer={"enumerate": "parallel"})
+        pg.sample("y", dist.Normal(level[g.index] + kind, 0.1), obs=y)
+
+
+@pytest.mark.parametrize("method", ["loss", "compute_marginals", "sample_posterior"])
+@pytest.mark.parametrize("kind", [lambda params: params, dict], ids=["as returned", "rebuilt"])
+def test_an_objective_warns_of_other_groups(method, kind):
+    guide, elbo = AutoNormal(with_kinds), TraceEnum_ELBO()
+    params = kind(SVI(with_kinds, guide, Adam(0.03), elbo, seed=0).run(2, TOWNS, LEVELS).params)
+    getattr(elbo, method)(params, with_kinds, guide, TOWNS[::-1], LEVELS[::-1])
+    with pytest.warns(ModelWarning, match="'towns' have other labels"):
+        getattr(elbo, method)(params, with_kinds, guide, OTHER_TOWNS, LEVELS)
+
+
+def test_a_saved_svi_keeps_its_labels(tmp_path):
+    def fresh():
+        return SVI(by_town, AutoNormal(by_town), Adam(0.03), Trace_ELBO(), seed=0)
+
+    saved, other, path = fresh(), fresh(), tmp_path / "svi.npz"
+    saved.step(TOWNS, LEVELS)
+    saved.save(path)
+    other.step(OTHER_TOWNS, LEVELS)
+    assert fresh().load(path).step(TOWNS, LEVELS) == saved.step(TOWNS, LEVELS)
+    with pytest.warns(ModelWarning, match="'towns' have other labels"):
+        fresh().load(path).step(OTHER_TOWNS, LEVELS)
+    with pytest.warns(ModelWarning, match="'towns' have other labels"):
+        other.load(path)
+
+
+@pytest.mark.parametrize("is_inside", [True, False])
+def test_a_parameter_for_each_group_warns_of_other_groups(is_inside):
+    def fixed_effects(towns, y=None):
+        noise, g = pg.sample("noise", dist.LogNormal(-2.0, 0.1)), pg.groups("towns", towns)
+        with g if is_inside else nullcontext():
+            level = pg.param("level", np.zeros(len(g)))
+        pg.sample("y", dist.Normal(level[g.index], noise), obs=y)
+
+    guide, fit = AutoNormal(fixed_effects), pg.fit(fixed_effects, TOWNS, LEVELS, seed=0, num_draws=1000)
+    params = trained(fixed_effects, guide, TOWNS, LEVELS)
+    predictive = Predictive(fixed_effects, guide=guide, params=params, num_samples=200, seed=0)
+    assert_allclose(predictive(TOWNS[::-1])["y"].mean(0), LEVELS[::-1], atol=0.1)
+    assert fit.log_likelihood()["y"].mean() > 0
+    for predict in (predictive, fit.predict):
+        with pytest.warns(ModelWarning, match="'level' go to the groups 'towns' by position"):
+            predict(OTHER_TOWNS)

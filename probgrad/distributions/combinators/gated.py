@@ -11,7 +11,7 @@ from probgrad.distributions.combinators.base import OnScalarBase, greatest, leas
 from probgrad.distributions.constraints import Constraint
 from probgrad.distributions.counts.base import enumerate_interval
 from probgrad.distributions.counts.trials import Bernoulli
-from probgrad.distributions.distribution import Distribution
+from probgrad.distributions.distribution import Distribution, linear_moment
 from probgrad.distributions.parameters import derived, invalid_parameter, one_of, require_regular, show
 from probgrad.ops.logic import where
 
@@ -60,7 +60,7 @@ class Gated(OnScalarBase):
         return self.base_dist
 
     def _moments_when_open(self) -> tuple[Tensor, Tensor]:
-        return self.base_dist.mean, self.base_dist.variance
+        return linear_moment(self.base_dist, "mean"), linear_moment(self.base_dist, "variance")
 
     def draw(self, sample_shape: Shape) -> Tensor:
         is_shut, value = (each.expand(self.batch_shape).draw(sample_shape) for each in (self._gate, self._when_open()))

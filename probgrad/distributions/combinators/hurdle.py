@@ -39,7 +39,7 @@ class HurdleDistribution(Gated):
         return log1mexp(self.base_dist.log_prob(0.0)) if self.is_discrete else 0.0
 
     def _moments_when_open(self) -> tuple[Tensor, Tensor]:
-        mean, variance = self.base_dist.mean, self.base_dist.variance
+        mean, variance = super()._moments_when_open()
         if not self.is_discrete:
             return mean, variance
         zero, nonzero = exp(self.base_dist.log_prob(0.0)), exp(self._log_nonzero())

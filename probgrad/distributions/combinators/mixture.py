@@ -15,7 +15,7 @@ from probgrad.distributions.constraints import Constraint, IntegerInterval, Inte
 from probgrad.distributions.counts.categorical import Categorical
 from probgrad.distributions.counts.trials import Bernoulli
 from probgrad.distributions.degenerate import Delta
-from probgrad.distributions.distribution import Distribution, ExpandedDistribution, core_of
+from probgrad.distributions.distribution import Distribution, ExpandedDistribution, core_of, linear_moment
 from probgrad.distributions.matrices import broadcast_shapes
 from probgrad.distributions.parameters import joint_batch_shape
 from probgrad.ops.arithmetic import chain
@@ -174,7 +174,7 @@ class MixtureSameFamily(_Mixture):
         return getattr(self.component_distribution, method)(expand_dims(value, self._axis))
 
     def _moment_of_each(self, name: str) -> Tensor:
-        return getattr(self.component_distribution, name)
+        return linear_moment(self.component_distribution, name)
 
     def _draw_each(self, sample_shape: Shape) -> Tensor:
         return self.component_distribution.expand((*self.batch_shape, self.mixture_size)).draw(sample_shape)
@@ -277,7 +277,7 @@ class MixtureGeneral(_Mixture):
         return self._stacked([getattr(each, method)(value) for each in self.component_distributions], -1)
 
     def _moment_of_each(self, name: str) -> Tensor:
-        return self._stacked([getattr(each, name) for each in self.component_distributions], self._axis)
+        return self._stacked([linear_moment(each, name) for each in self.component_distributions], self._axis)
 
     def _draw_each(self, sample_shape: Shape) -> Tensor:
         return stack(

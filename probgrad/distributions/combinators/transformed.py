@@ -11,7 +11,7 @@ from probgrad.autograd.doubts import warn_of
 from probgrad.autograd.tensor import Shape, Tensor, as_float, as_tensor, is_taped
 from probgrad.distributions import constraints
 from probgrad.distributions.constraints import Constraint, Interval
-from probgrad.distributions.distribution import Distribution, core_of
+from probgrad.distributions.distribution import Distribution, core_of, linear_moment
 from probgrad.distributions.intermediates import intermediates_of, made_from
 from probgrad.distributions.parameters import require_regular
 from probgrad.distributions.transforms import AffineTransform, ComposeTransform, Transform
@@ -188,7 +188,7 @@ class TransformedDistribution(Distribution):
 
     @property
     def variance(self) -> Tensor:
-        return self._stretch("variance") ** 2 * self.base_dist.variance
+        return self._stretch("variance") ** 2 * linear_moment(self.base_dist, "variance")
 
     def entropy(self) -> Tensor:
         self._stretch("entropy")

@@ -31,7 +31,7 @@ from probgrad.inputs import MaskedTensor, wrap_arguments
 from probgrad.model.density import total
 from probgrad.model.handlers import Model, Trace, uncondition
 from probgrad.model.plate import subsample
-from probgrad.model.primitives import is_factor
+from probgrad.model.primitives import OBSERVED, UNOBSERVED, is_factor
 from probgrad.model.site import Handler, Site
 from probgrad.model.stacked import step_family
 
@@ -186,7 +186,10 @@ class _Refits:
         if all(name in latents for name, info in posterior.sites.items() if info.role == "latent"):
             arguments = self.model, latents, count + 1, self.args, self.kwargs
             scores = over_draws(*arguments, _read_total, marked="summed", quiet=True)["total"]
-        return {name: _rank_of_first(array, rng) for name, array in [*stacked.items(), (None, scores)]}
+        # Where `obs_mask` has data, its latent holds padding. The deterministic site has the gaps, and no padding.
+        padded = {name.removesuffix(OBSERVED) + UNOBSERVED for name in posterior.sites if name.endswith(OBSERVED)}
+        ranked = [(name, array) for name, array in stacked.items() if name not in padded]
+        return {name: _rank_of_first(array, rng) for name, array in [*ranked, (None, scores)]}
 
 
 def _read_total(sites: Trace, given: Values) -> Values:

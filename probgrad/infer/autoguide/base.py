@@ -15,7 +15,7 @@ from probgrad.distributions import Delta, Distribution, constraints
 from probgrad.infer.joint.blame import naming_sites
 from probgrad.infer.joint.initialization import Strategy, init_to_uniform
 from probgrad.infer.joint.latents import Latent, constrain, find_latents, require_named_sites, require_own_supports
-from probgrad.infer.prediction.runs import over_draws
+from probgrad.infer.prediction.runs import PREPARED, over_draws
 from probgrad.infer.svi.pairing import SITE_BY_SITE, LearningGuide
 from probgrad.infer.svi.posterior import at_params, deterministic_sites, posterior_draws
 from probgrad.inputs import Arguments, wrap_arguments
@@ -23,7 +23,7 @@ from probgrad.model.groups import regroup
 from probgrad.model.handlers import Model, Trace, block, substitute
 from probgrad.model.plate import all_rows, plate
 from probgrad.model.primitives import sample
-from probgrad.model.provenance import Provenance, provenance_of, with_provenance
+from probgrad.model.provenance import Provenance, provenance_of, remembered_by, with_provenance
 from probgrad.model.site import PlateFrame
 from probgrad.ops.packing import starts, unpack
 from probgrad.ops.special import ndtri
@@ -96,6 +96,11 @@ class AutoGuide(LearningGuide):
         if any(latent.is_subsampled for latent in latents):
             names = [latent.name for latent in latents]
             full, _ = find_latents(all_rows(whole), args, kwargs, self.init_loc_fn, only=names)
+            if chosen := [latent.name for latent in full if latent.is_subsampled]:
+                raise ValueError(
+                    f"The model chooses the rows of site {chosen[0]!r} itself, so an automatic guide cannot follow. "
+                    "Give the plate a subsample_size, and put the `substitute` of its rows around the guide alone."
+                )
             latents = [latent._replace(start=each.start) for latent, each in zip(latents, full)]
         return latents
 
@@ -209,9 +214,15 @@ class AutoGuide(LearningGuide):
         for latent in self.latents:
             if latent.transform is not None and latent.name in draws:
                 mapped.add(latent.name, latent.transform)
-        if len(mapped.values) < len(draws):  # a support depends on other latents or on data, as only the model knows
-            with block(expose_types=("param", "plate")), naming_sites(), mapped, substitute(data=given):
-                self.model(*args, **kwargs)
+        if len(mapped.values) == len(draws):
+            return mapped
+        # A support depends on other latents or on data, as only the model knows. New data must not move it.
+        model, exposed = self.model, ["param", "plate"]
+        if PREPARED.get() is not None:
+            (args, kwargs), exposed = self._resolve(), ["param"]
+            model = all_rows(model) if any(latent.is_subsampled for latent in self.latents) else model
+        with block(expose_types=exposed), naming_sites(), mapped, substitute(data=given):
+            model(*args, **kwargs)
         return mapped
 
     def _resolve(self, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None) -> Any:
@@ -250,7 +261,7 @@ class AutoGuide(LearningGuide):
             provenance = self._provenance(call)
             model = regroup((self._provenance() if args or kwargs else provenance).labels)(self.model)
             draws = posterior_draws(params, model, guide, call[0], call[1], sample_shape, rng)
-            return with_provenance(draws, provenance)
+            return with_provenance(draws, provenance._replace(params=remembered_by(draws).params))
 
     def median(self, params: Params) -> dict[str, np.ndarray]:
         """Each latent at the centre of the guide, which for a single number is its median.

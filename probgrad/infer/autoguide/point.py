@@ -16,11 +16,13 @@ from probgrad.infer.autoguide.gaussian import AutoJointNormal
 from probgrad.infer.joint.initialization import Strategy, init_to_median
 from probgrad.infer.joint.latents import Latent, constrain
 from probgrad.infer.prediction.runs import PREPARED
+from probgrad.inputs import Arguments
 from probgrad.model.density import total
 from probgrad.model.enumeration import Enumeration
 from probgrad.model.handlers import Model, block, trace
 from probgrad.model.plate import all_rows
 from probgrad.model.primitives import param
+from probgrad.model.site import warn
 
 
 class AutoDelta(AutoGuide):
@@ -68,6 +70,33 @@ class AutoLaplaceApproximation(AutoJointNormal):
     """
 
     _normal: Distribution | None = None
+    _is_streamed = False  # its steps were not all taken on the same data
+
+    def _train_on(self, arguments: Arguments, is_new_fit: bool) -> None:
+        self._is_streamed = not is_new_fit and (self._is_streamed or not self._was_last_trained_on(arguments))
+        super()._train_on(arguments, is_new_fit)
+
+    def _was_last_trained_on(self, arguments: Arguments) -> bool:
+        """Single numbers are left out, since they are settings, such as a temperature, more often than data."""
+        own, other = (
+            [array for array in each.arrays if array.ndim] for each in (self._arguments or arguments, arguments)
+        )
+        return len(own) == len(other) and all(
+            a is b or np.array_equal(a, b, equal_nan=True) for a, b in zip(own, other)
+        )
+
+    def _warn_of_other_data(self, arguments: Arguments) -> None:
+        is_last = self._was_last_trained_on(arguments)
+        if is_last and self._is_streamed:
+            warn(
+                "AutoLaplaceApproximation takes its curvature from the last step's data alone, though earlier steps "
+                "had others. Pass all the data to sample_posterior, or to every step."
+            )
+        elif not (is_last or self._is_streamed):
+            warn(
+                "AutoLaplaceApproximation takes its curvature from these arguments, which are not those that it was "
+                "last trained on. For new data, use Predictive."
+            )
 
     def _posterior(self) -> Distribution:
         if self._normal is not None:
@@ -85,7 +114,7 @@ class AutoLaplaceApproximation(AutoJointNormal):
             enumeration = Enumeration(model, args, kwargs, self(*args, **kwargs))
 
         def energy(point: Tensor) -> Tensor:
-            with trace() as sites, enumeration, constrain(split(point, self.latents)) as mapped:
+            with trace() as sites, enumeration, constrain(split(point, self.latents), self.latents) as mapped:
                 model(*args, **kwargs)
             if missing := [name for name, site in sites.items() if site.is_latent and name not in known]:
                 raise ValueError(f"The curvature needs the data that the guide was fitted to, but {missing} is latent.")
@@ -93,6 +122,7 @@ class AutoLaplaceApproximation(AutoJointNormal):
 
         known = {latent.name for latent in self.latents}.union(enumeration.variables)
         precision = hessian(energy)(mode).numpy()
+        self._warn_of_other_data(Arguments(args, kwargs))
         precision = 0.5 * (precision + precision.T)
         if not np.isfinite(precision).all() or np.linalg.eigvalsh(precision)[0] <= 0:
             raise ValueError(

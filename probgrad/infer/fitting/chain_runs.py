@@ -52,8 +52,14 @@ class Plan(NamedTuple):
 
 
 def compiled_joint(bound: BoundModel, caller: str) -> tuple[Joint, CompiledTarget]:
-    """The model's whole density. A Metropolis test needs it exactly, so subsampled plates get all their rows."""
+    """The model's whole density, with each parameter held at its fitted or else its initial value.
+
+    A Metropolis test needs the density exactly, so subsampled plates get all their rows.
+    """
     joint = Joint(bound)
+    params = {name: site.value.numpy() for name, site in joint.sites.items() if site.type == "param"}
+    if not params.keys() <= bound.params.keys():
+        joint = Joint(bound := replace(bound, params=params))
     if subsampled_plates(joint.sites):
         joint = Joint(bound.under(all_rows()))
     if not joint.dim:
@@ -110,7 +116,7 @@ class ChainRun:
 
     @cached_property
     def provenance(self) -> Provenance:
-        return provenance_of(self.joint.sites)
+        return provenance_of(self.joint.sites)._replace(params=self.joint.bound.params)
 
     @property
     def _points(self) -> Array:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from probgrad.infer.arrays import Array, entry_name
+from probgrad.infer.arrays import Array, about_mean_direction, entry_name
 from probgrad.infer.diagnostics.mixing import rhat_and_ess
 from probgrad.infer.results.sites import SiteInfo, with_labels
 
@@ -18,6 +18,8 @@ def chain_table(draws: Mapping[str, np.ndarray], infos: Mapping[str, SiteInfo], 
     rows = [["", "mean", "std", "median", f"{50 * (1 - prob):.1f}%", f"{50 * (1 + prob):.1f}%", "n_eff", "r_hat"]]
     for site, array in draws.items():
         chains = array.reshape(*array.shape[:2], array[0, 0].size).astype(np.float64)
+        if infos[site].is_circular:
+            chains = about_mean_direction(np.concatenate(chains)).reshape(chains.shape)
         for index, figures in zip(np.ndindex(array.shape[2:]), _figures(chains, prob).T):
             name = with_labels(entry_name(site, index), infos)
             rows.append([name if name.isprintable() else repr(name), *map(_cell, figures)])

@@ -13,7 +13,7 @@ from probgrad.infer.fitting.options import Options, fitting
 from probgrad.infer.fitting.result import Fit
 from probgrad.infer.fitting.staged import by_stages
 from probgrad.infer.fitting.tuning import Optimum
-from probgrad.infer.joint.audit import audit
+from probgrad.infer.joint.audit import audit_model
 from probgrad.infer.joint.compiled import CompiledTarget
 from probgrad.infer.joint.flat import BoundModel, Joint
 from probgrad.infer.keywords import check_model, refuse_shared_keywords
@@ -59,7 +59,7 @@ def fit(
     bound = BoundModel(model, *wrap_arguments(args, model_kwargs))
     refit = partial(fit, guide=guide, max_steps=max_steps, last_stage=last_stage)
     with fitting(seed, progress, max_steps, num_draws, last_stage) as options:
-        audit(bound.model, bound.args, bound.kwargs)
+        audit_model(bound.model, bound.args, bound.kwargs)
         if guide is None:
             posterior, guide = _automatically(bound, options)
         else:

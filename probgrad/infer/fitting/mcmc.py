@@ -18,7 +18,7 @@ from probgrad.infer.fitting.chain_table import chain_table
 from probgrad.infer.fitting.entry import fit
 from probgrad.infer.fitting.options import fitting
 from probgrad.infer.fitting.result import Fit
-from probgrad.infer.joint.audit import audit
+from probgrad.infer.joint.audit import audit_model
 from probgrad.infer.joint.compiled import CompiledTarget
 from probgrad.infer.joint.flat import BoundModel, Joint, no_starting_point
 from probgrad.infer.joint.initialization import Strategy, init_to_uniform
@@ -30,7 +30,7 @@ from probgrad.infer.results.sites import labelled_verdict
 from probgrad.infer.stages.failures import NoStartingPointError
 from probgrad.infer.stages.starts import finite_starts
 from probgrad.inputs import wrap_arguments
-from probgrad.model.handlers import Model
+from probgrad.model.handlers import Model, block, substitute
 from probgrad.model.provenance import with_provenance
 
 ALARMING_ESS = 100  # `run` warns below this. The stricter mark of `fit` waits for `to_fit`
@@ -137,15 +137,16 @@ class MCMC:
         known = (*FIELDS, "adapt_state.step_size", "mean_accept_prob")
         if isinstance(extra_fields, str) or not set(extra_fields) <= set(known):
             raise ValueError(f"extra_fields must be a tuple of some of {known}, not {extra_fields!r}.")
-        training = Training(args, kwargs, refit=fit).snapshot()  # `to_fit` may come after the caller has edited them
+        training = Training(args, kwargs).snapshot()  # `to_fit` may come after the caller has edited them
         bound = BoundModel(kernel.model, *wrap_arguments(training.args, training.kwargs))
         plan = Plan(self.num_warmup, self.num_samples, self.thinning, kernel._tuning, kernel._step_size, kernel._depths)
         with fitting(self._rng, self._progress, None, None, None) as options:
-            audit(bound.model, bound.args, bound.kwargs)
+            audit_model(bound.model, bound.args, bound.kwargs)
             joint, target = compiled_joint(bound, "NUTS")
             starts = _starts(joint, target, kernel._init_strategy, self.num_chains, options.rng)
             self._last = run_plan(joint, target, starts, plan, options)
-        self._training, self._extra_fields = training, tuple(extra_fields)
+        self._training = training._replace(refit=partial(_fit_holding, joint.bound.params))
+        self._extra_fields = tuple(extra_fields)
         self._fit: Fit | None = None
         if not (verdict := self._last.first_verdict(ALARMING_ESS)).reliable:
             labelled_verdict(verdict, self._last.infos).warn()
@@ -200,6 +201,11 @@ class MCMC:
             name: np.array(array.reshape(shape + array.shape[1:]) if group_by_chain else array)
             for name, array in arrays.items()
         }
+
+
+def _fit_holding(params: Mapping[str, Any], model: Model, /, *args: Any, **kwargs: Any) -> Fit:
+    """`fit`, with the parameters where the chains had them. It would optimise any that it could see."""
+    return fit(block(substitute(model, params), hide_types=["param"]), *args, **kwargs)
 
 
 def _starts(joint: Joint, target: CompiledTarget, strategy: Strategy, count: int, rng: np.random.Generator) -> Array:

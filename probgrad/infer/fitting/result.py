@@ -98,7 +98,8 @@ class Fit:
         draws = {name: stored[name][rows] for name in sites if name in stored}
         if missing := [name for name in sites if name not in stored]:
             draws |= self._recompute(missing, rows, rng)
-        return with_provenance({name: draws[name] for name in sites}, provenance_in(infos))
+        params = {name: value for name, value in self.params.items() if name in infos}
+        return with_provenance({name: draws[name] for name in sites}, provenance_in(infos)._replace(params=params))
 
     def summary(
         self, sites: Collection[str] | None = None, *, prob: float = 0.9, max_rows: int | None = ROWS

@@ -22,7 +22,7 @@ from probgrad.ops.checks import deferred_checks
 from probgrad.replay import Recorder
 
 
-def audit(model: Model, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+def audit_model(model: Model, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
     """Run the model at arbitrary values, unseen by any handler, and give a `ModelWarning` for each likely mistake."""
 
     def run() -> None:

@@ -22,7 +22,7 @@ from probgrad.model.isolation import isolated
 from probgrad.model.observations import kept_entries
 from probgrad.model.plate import all_rows
 from probgrad.model.primitives import draw, is_determined, on_support
-from probgrad.model.sensitivity import sites_affected
+from probgrad.model.sensitivity import is_read
 from probgrad.model.site import Handler, PlateFrame, Site, at_site, derive
 from probgrad.model.stacked import step_family, support_is_pending
 from probgrad.ops.checks import REFUSALS, deferred_checks
@@ -158,7 +158,7 @@ def _is_left_loose(run: Callable[[], Any], sites: Trace, name: str) -> bool:
     masks = [keep._array for keep in (kept_entries(site.fn), site.kwargs.get("kept")) if keep is not None]
     if site.infer.get("is_padded"):
         return True
-    return bool(masks) and not sites_affected(run, sites, name, ~reduce(np.logical_and, masks))
+    return bool(masks) and not is_read(run, sites, name, ~reduce(np.logical_and, masks))
 
 
 def _latent(site: Site) -> Latent:

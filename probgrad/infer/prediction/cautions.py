@@ -36,6 +36,14 @@ def warn_of_ignored_draws(sites: Trace, draws: Draws, given: Collection[str]) ->
                 )
 
 
+def warn_of_initial_parameters(sites: Trace, advice: str) -> None:
+    """Warn of parameters that have no fitted values to go with the fitted draws of the latents."""
+    if names := [
+        name for name, site in sites.items() if "is_initial" in site.kwargs and "is_statistic" not in site.infer
+    ]:
+        warn(f"The model's parameters {names} are at their initial values, which may not go with these draws. {advice}")
+
+
 def gaps_of_other_data(sites: Trace, given: Collection[str], provenance: Provenance) -> list[str]:
     """The latents that `obs_mask` made for other observations than this run's. It warns of a scan's states likewise."""
     gaps = []

@@ -17,6 +17,7 @@ from probgrad.infer.prediction.splitting import (
     MOST_TRIAL_ROWS,
     RowArguments,
     SplitError,
+    Survey,
     Template,
     chunk_of,
     rows_in,
@@ -92,6 +93,15 @@ def _find_rows(model: Model, args: Sequence[Any], kwargs: Mapping[str, Any]) -> 
     raise errors[-1]  # from the arguments as they were given
 
 
+def _require_rows_in_guide(of_model: Survey, of_guide: Survey) -> None:
+    for name, site in of_guide.sites.items():
+        if site.is_latent and name in of_model.values and name not in of_guide.values:
+            raise SplitError(
+                f"The guide draws site {name!r} for all the fitted rows at once, so it cannot serve a chunk. Give "
+                "Predictive the draws of guide.sample_posterior. For new rows, hide that site with handlers.block."
+            )
+
+
 class Chunks:
     """The rows of `model(*args, **kwargs)`, in runs of at most `chunk_size`.
 
@@ -122,6 +132,8 @@ class Chunks:
         # Chunks are of even size: a last one of a single row would have an axis of length 1, which broadcasts.
         self._bounds = [self.size * part // count for part in range(count + 1)]
         surveys = [survey(self._trial(function), self.plate) for function in fitted if count > 1]
+        for of_guide in surveys[1:]:
+            _require_rows_in_guide(surveys[0], of_guide)
         self._values = {name: shape for each in surveys for name, shape in each.values.items()}
         self._terms = surveys[0].terms if surveys else {}
         latents = {name for each in surveys for name, site in each.sites.items() if site.is_latent}
@@ -188,6 +200,9 @@ class Chunks:
             if _with_rows(template, count) == shape:
                 return 1 + template.index(None)
         if name in self._values:
+            axis = self._values[name].index(None)
+            if len(shape) == len(self._values[name]) and shape[axis] == count:  # a series that has been forecast
+                return 1 + axis
             raise SplitError(f"Site {name!r} has shape {shape} for {count} rows, so its chunks cannot be joined.")
         return None
 

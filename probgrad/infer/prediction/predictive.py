@@ -12,12 +12,17 @@ from probgrad.autograd.doubts import warn_of
 from probgrad.autograd.tensor import Shape, Tensor
 from probgrad.infer.arrays import Draws
 from probgrad.infer.keywords import refuse_shared_keywords, unwrapped
-from probgrad.infer.prediction.cautions import warn_of_ignored_draws, warn_of_ignored_evidence, warn_of_reused_gaps
+from probgrad.infer.prediction.cautions import (
+    warn_of_ignored_draws,
+    warn_of_ignored_evidence,
+    warn_of_initial_parameters,
+    warn_of_reused_gaps,
+)
 from probgrad.infer.prediction.runs import over_draws
 from probgrad.model.handlers import Model, Trace
 from probgrad.model.observations import ShapeError
 from probgrad.model.primitives import is_determined, with_gaps_drawn
-from probgrad.model.provenance import Provenance, labels_of, with_provenance
+from probgrad.model.provenance import Provenance, labels_of, remembered_by, with_provenance
 from probgrad.model.site import Site
 
 
@@ -38,14 +43,10 @@ def _unflatten_draws(draws: Draws, shape: Shape) -> Draws:
     return {name: array.reshape(shape + array.shape[1:]) for name, array in draws.items()}
 
 
-def _provenance(values: Any) -> Provenance:
-    return getattr(values, "provenance", Provenance())
-
-
 def provenance_of_guide(guide: Model | None, params: Any = None) -> Provenance:
     """An automatic guide knows the data that it was fitted to. Of any other, only the parameters can tell."""
     ask = getattr(unwrapped(guide), "_provenance", None)
-    return _provenance(params)._replace(is_in_label_order=False) if ask is None else ask()
+    return remembered_by(params)._replace(is_in_label_order=False) if ask is None else ask()
 
 
 class Predictive:
@@ -55,7 +56,8 @@ class Predictive:
     `num_samples` runs of `guide` at `params`; or, with neither, from the prior. The result has an array for each of
     `return_sites`: by default the deterministic sites, and the sample sites whose values were not given.
     Draws of a series that are shorter than the model's are its first steps, and the rest is forecast.
-    Groups are matched by label, given an automatic guide or the very dict of draws that inference returned.
+    Groups are matched by label, given an automatic guide or the very dict of draws that inference returned. That dict
+    also remembers the model's own parameters.
     With an integer `seed` every call makes the same draws, and with a NumPy Generator each carries on from the last.
     With `chunk_size`, no more than that many rows of the data are read at once.
 
@@ -91,7 +93,7 @@ class Predictive:
             warn_of(f"Predictive ignores num_samples={num_samples}: it was given {count} draws.", UserWarning)
         self.model, self.guide, self.params, self.return_sites, self.seed = model, guide, params, return_sites, seed
         self.chunk_size, self.infer_discrete = chunk_size, infer_discrete
-        self._provenance = _provenance(posterior_samples)
+        self._provenance = remembered_by(posterior_samples)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> dict[str, np.ndarray]:
         labels: dict[str, Any] = {}
@@ -101,9 +103,14 @@ class Predictive:
             warn_of_ignored_draws(sites, first, given)
             if not self._provenance.fingerprints:
                 warn_of_reused_gaps(sites, self._draws)
+            if self._draws:
+                warn_of_initial_parameters(sites, "Pass params=svi.params.")
             warn_of_ignored_evidence(run, sites, given, self._is_fitted)
             labels.update(labels_of(sites))
 
+        provenance = self._provenance
+        if not (provenance.labels or provenance.fingerprints):
+            provenance = provenance_of_guide(self.guide, self.params)._replace(params=provenance.params)
         with using_generator(self.seed):
             draws = over_draws(
                 self.model,
@@ -117,7 +124,7 @@ class Predictive:
                 marked="posterior" if self._is_fitted else "prior",
                 chunk_size=self.chunk_size,
                 inspect=inspect,
-                provenance=self._provenance or provenance_of_guide(self.guide, self.params),
+                provenance=provenance,
             )
         return with_provenance(_unflatten_draws(draws, self._shape), Provenance(labels))
 
@@ -163,17 +170,18 @@ def log_likelihood(
     """The log density of each observation at each draw, by observed site or factor, with a leading axis of draws.
 
     It covers all the rows of a subsampled plate, is never scaled, and is zero at masked entries. Marked sites that
-    have no draws are summed out.
-    For a model with parameters, pass `handlers.substitute(model, params)`. With `chunk_size`, no more than that many
-    rows of the data are read at once.
+    have no draws are summed out. With `chunk_size`, no more than that many rows of the data are read at once.
+    The very dict of draws that inference returned remembers the model's parameters. With any other, pass
+    `handlers.substitute(model, params)`.
     """
     refuse_shared_keywords("log_likelihood", model, args, chunk_size=chunk_size)
     draws, (count,) = _flatten_draws(posterior_samples, 1)
-    provenance = _provenance(posterior_samples)
+    provenance = remembered_by(posterior_samples)
 
     def inspect(run: Callable[[], Any], sites: Trace, given: Collection[str]) -> None:
         if not provenance.fingerprints:
             warn_of_reused_gaps(sites, draws)
+        warn_of_initial_parameters(sites, "Pass handlers.substitute(model, svi.params) as the model.")
 
     problem = model, draws, count, args, kwargs, read_log_likelihood
     return over_draws(*problem, marked="summed", chunk_size=chunk_size, inspect=inspect, provenance=provenance)

@@ -78,9 +78,11 @@ def over_draws(
     if recorder is not None:
         recorder.obstruct("It makes predictions, which are plain arrays. Call Predictive or predict outside it.")
     fitted = None if params is None else {name: as_tensor(value) for name, value in params.items()}
+    remembered: Values = {}
     if provenance is not None:
         model = regroup(provenance.labels, provenance.is_in_label_order)(model)
-    problem = _Problem(model, guide, args, kwargs, fitted, marked, subsample)
+        remembered = {name: as_tensor(value) for name, value in provenance.params.items()}
+    problem = _Problem(model, guide, args, kwargs, fitted, marked, subsample, remembered)
     with setting(PREPARED, {}):
         if provenance is not None and provenance.fingerprints:
             problem = _without_other_gaps(problem, draws, provenance)
@@ -149,6 +151,7 @@ class _Problem:
     params: Values | None
     marked: Marked
     subsample: bool
+    remembered: Values  # the parameters that came with the draws, for any that `params` lacks
     unused: Collection[str] = ()  # latents whose draws are passed over, such as the gaps of other data
 
     def wrapped(self) -> _Problem:
@@ -158,7 +161,9 @@ class _Problem:
     def call(
         self, function: Model, latents: Values, enumeration: Enumeration | None = None, draws_gaps: bool = False
     ) -> None:
-        given = _Given(latents, self.params, draws_gaps and self.marked in ("posterior", "prior"))
+        given = _Given(
+            {**self.remembered, **latents}, self.params, draws_gaps and self.marked in ("posterior", "prior")
+        )
         with given, enumeration or Handler(), Handler() if self.subsample else all_rows():
             function(*self.args, **self.kwargs)
 

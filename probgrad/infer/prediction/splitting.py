@@ -184,7 +184,9 @@ class _Trial(Handler):
                     self.terms[name] = self.recorder.value_of(name, terms)
 
     def before(self, site: Site) -> None:
-        if site.is_latent and site.value is None:
+        if site.is_observed:
+            site.infer["draws_gaps"] = False  # a forecast's draws belong to their rows, and are not scored
+        elif site.is_latent and site.value is None:
             with recording(None):
                 value = site.fn.sample() if site.fn.is_discrete else self.strategy(site)
             site.value = self.recorder.input(value.numpy(), varying=True)

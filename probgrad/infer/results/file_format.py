@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from probgrad.infer.archive import Archive, Path, read_archive, write_archive
+from probgrad.infer.archive import Archive, Path, read_archive, read_labels, write_archive
 from probgrad.infer.diagnostics.verdict import Diagnostics
 from probgrad.infer.results.layout import Coding, Layout
 from probgrad.infer.results.posterior import Posterior
@@ -79,7 +79,7 @@ def read_fit(path: Path) -> tuple[Posterior, np.random.Generator]:
     with archive.interpreting():
         meta, version = archive.meta, archive.version
         chains, length = map(operator.index, meta["shape"])
-        labels = {plate: _labels(each) for plate, each in meta["labels"].items()} if version > 1 else {}
+        labels = {plate: read_labels(each) for plate, each in meta["labels"].items()} if version > 1 else {}
         sites = {name: _read_site(entry, labels, version) for name, entry in meta["sites"].items()}
         draws = {name: archive.arrays["draws/" + name] for name in meta["stored"]}
         if min(chains, length) < 1 or (not draws and chains * length > MOST_EMPTY_DRAWS):
@@ -148,7 +148,7 @@ def _read_fingerprint(steps: Any, mask: Any, values: Any, step_shape: Any = (), 
 
 def _read_layout(meta: dict[str, Any]) -> Layout:
     return Layout(
-        columns={name: list(_labels(names)) for name, names in meta["columns"].items()},
+        columns={name: list(read_labels(names)) for name, names in meta["columns"].items()},
         codings=[_read_coding(each) for each in meta["codings"]],
         coupled=list(map(str, meta["coupled"])),
         pooled=list(map(str, meta["pooled"])),
@@ -163,12 +163,6 @@ def _read_coding(entry: dict[str, Any]) -> Coding:
     return coding
 
 
-def _labels(items: Any) -> tuple[Label, ...]:
-    if others := [each for each in items if not isinstance(each, Label)]:
-        raise ValueError(f"it has a {type(others[0]).__name__} in place of a name or a label")
-    return tuple(items)
-
-
 def _diagnostics_fields(version: int) -> dict[str, type]:
     return {field: kind for since, added in DIAGNOSTICS.items() if since <= version for field, kind in added.items()}
 
@@ -177,7 +171,7 @@ def _read_diagnostics(entry: dict[str, Any], version: int) -> Diagnostics:
     """A field that is newer than the file keeps its default."""
     fields = {field: kind(entry[field]) for field, kind in _diagnostics_fields(version).items()}
     _one_of(STAGES, version, "stage", fields["stage"])
-    _labels(fields.get("heavy_tailed", ()))
+    read_labels(fields.get("heavy_tailed", ()))
     if version == 1 and fields["reason"].startswith("the tails are too heavy"):  # it had these words, and no code
         site = fields["worst_site"].rpartition("[")[0] if fields["worst_site"].endswith("]") else fields["worst_site"]
         fields |= {"cause": "heavy_tails", "heavy_tailed": (site,)}

@@ -25,7 +25,7 @@ from probgrad.model.dependencies import ancestors, find_parents
 from probgrad.model.handlers import Model, Trace
 from probgrad.model.observations import scored_entries
 from probgrad.model.primitives import UNOBSERVED, is_factor
-from probgrad.model.provenance import Provenance, fingerprint
+from probgrad.model.provenance import fingerprint
 from probgrad.model.site import Handler, warn
 
 T = TypeVar("T")
@@ -147,7 +147,7 @@ class FittedModel:
 
         model = self.model if under is None else under(self.model)
         guide = data.guide if self.lacks_latents else None
-        provenance = Provenance(labels)
+        provenance = None
         if data is not self.training:
             provenance = provenance_of_guide(guide) or provenance_in(posterior.sites)
         try:

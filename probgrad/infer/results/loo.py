@@ -311,7 +311,8 @@ def _by_refitting(
     without = _LeaveOut(term, term.entries[position])(fitted.model)
     fit = data.refit_quietly(without, rng)
     training = data._replace(guide=fit._fitted.training.guide)
-    other = FittedModel(fitted.model, fit._fitted.posterior, training)
+    params = fitted.posterior.params | fit.params  # a refit of `MCMC`'s draws holds them, and does not report them
+    other = FittedModel(fitted.model, fit._fitted.posterior._replace(params=params), training)
 
     def log_densities(model: FittedModel, data: Training) -> np.ndarray:
         draws: Draws = model.run(data, None, term.reader(term.entries[[position]]), marked="left_out")

@@ -62,7 +62,8 @@ def pooled_sites(fitted: FittedModel, data: Training, needs_every_group: bool) -
         part = Training(*rest.filled(take_rows(array, rows) for array in arrays))
         return _as_if_trained_on(fitted, part).look(part, two_runs)
 
-    head, pooled = np.arange(min(count, TRIAL_ROWS)), set()
+    head = np.arange(min(count, TRIAL_ROWS))
+    pooled: set[str] = set()
     with suppress(Exception):  # a model that does not run on other numbers of rows cannot be misled by them
         first, again = runs_on(head)
         whole = [first[name] for name, info in infos.items() if info.shape[0] == count]

@@ -62,7 +62,7 @@ class SiteInfo(NamedTuple):
 def describe_sites(bound: BoundModel, sites: Trace) -> dict[str, SiteInfo]:
     """Every site of `sites`, an ordinary run of `bound`, apart from the plates."""
     observed_plates = [set(site.cond_indep_stack) for site in sites.values() if site.is_observed]
-    labels, fingerprints, _ = provenance_of(sites)
+    labels, fingerprints, *_ = provenance_of(sites)
     infos = {}
     for name, site in sites.items():
         if site.type != "plate":

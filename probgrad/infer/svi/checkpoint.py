@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from probgrad.distributions import constraints
-from probgrad.infer.archive import Path, read_archive, refusal, write_archive
+from probgrad.infer.archive import Path, read_archive, read_labels, refusal, write_archive
 from probgrad.infer.svi.parameters import RUNNING, Parameter, ParameterLayout
 from probgrad.infer.svi.state import State
+from probgrad.inputs import Label
 from probgrad.optim import Optimizer
 
 KIND, VERSION = "SVI", 2
@@ -60,13 +61,14 @@ class Checkpoint(NamedTuple):
     statistics: list[str]  # parameters that no optimiser moves
     ties: dict[str, str]
     latents: dict[str, Any]  # what an automatic guide's parameters stand for
+    labels: dict[str, tuple[Label, ...]]  # of each plate made by `groups`
     params: dict[str, np.ndarray]  # constrained; only for reading
     unconstrained: dict[str, np.ndarray]
     slots: dict[str, dict[str, np.ndarray]]
     path: str = ""  # where it came from
 
     @classmethod
-    def of(cls, state: State, optim: Optimizer, latents: Mapping[str, Any]) -> Checkpoint:
+    def of(cls, state: State, optim: Optimizer, latents: Mapping[str, Any], labels: Mapping[str, Any]) -> Checkpoint:
         return cls(
             step=state.num_steps,
             optimiser=type(optim).__name__,
@@ -76,6 +78,7 @@ class Checkpoint(NamedTuple):
             statistics=[name for name, each in state.layout.parameters.items() if each.is_statistic],
             ties=state.layout.ties,
             latents=dict(latents),
+            labels=dict(labels),
             params=state.params,
             unconstrained=state.unconstrained,
             slots=state.slots,
@@ -92,6 +95,7 @@ class Checkpoint(NamedTuple):
             "statistics": self.statistics,
             "ties": self.ties,
             "latents": self.latents,
+            "labels": self.labels,
         }
         folders = {"params": self.params, "unconstrained": self.unconstrained}
         folders |= {f"slots/{slot}": arrays for slot, arrays in self.slots.items()}
@@ -125,6 +129,7 @@ class Checkpoint(NamedTuple):
                 statistics=list(map(str, meta["statistics"])),
                 ties=ties,
                 latents=dict(meta["latents"].items()),
+                labels={name: read_labels(each) for name, each in meta.get("labels", {}).items()},
                 params={name: arrays[f"params/{name}"] for name in kinds | ties if f"params/{name}" in arrays},
                 unconstrained=values,
                 slots=slots,

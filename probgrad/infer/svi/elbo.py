@@ -16,7 +16,7 @@ from probgrad.distributions import Delta, core_of, kl_divergence
 from probgrad.infer.joint.blame import naming_sites
 from probgrad.infer.svi.guide_enumeration import Problem, expected_terms
 from probgrad.infer.svi.pairing import SITE_BY_SITE, run_guide, run_model
-from probgrad.infer.svi.posterior import at_params, evaluate_once, mean_marginals, posterior_draws
+from probgrad.infer.svi.posterior import at_params, evaluate_once, fitted_groups, mean_marginals, posterior_draws
 from probgrad.infer.svi.strata import Strata
 from probgrad.infer.svi.surrogates import (
     Term,
@@ -105,7 +105,7 @@ class ELBO:
         def estimate() -> list[Tensor]:
             return [self.estimate(lambda particle: (particle()[1], ()), (), model, guide, args, kwargs)[0]]
 
-        with at_params(params, rng):
+        with at_params(params, rng), fitted_groups(params, guide):
             with naming_sites():  # one particle first, for errors that name their site
                 _, first = self.surrogate(model, guide, args, kwargs)
             return float(first if self.num_particles == 1 else evaluate_once(estimate, model)[0])
@@ -244,4 +244,4 @@ class TraceEnum_ELBO(Trace_ELBO):
         **kwargs: Any,
     ) -> dict[str, np.ndarray]:
         """Joint draws of the guide's sites, the summed-out sites and the deterministic ones."""
-        return posterior_draws(params, model, guide, args, kwargs, sample_shape, rng)
+        return posterior_draws(params, fitted_groups(params, guide)(model), guide, args, kwargs, sample_shape, rng)

@@ -5,6 +5,9 @@ from contextlib import nullcontext
 from contextvars import ContextVar
 from typing import Any
 
+import numpy as np
+
+from probgrad.autograd.tensor import as_tensor
 from probgrad.distributions import Delta, core_of
 from probgrad.infer.keywords import unwrapped
 from probgrad.infer.svi.baselines import read_baseline
@@ -14,6 +17,7 @@ from probgrad.model.handlers import Model, Trace, replay, trace
 from probgrad.model.observations import ShapeError
 from probgrad.model.primitives import is_determined
 from probgrad.model.site import Site
+from probgrad.ops.checks import require
 
 # Set by an objective that needs each latent at its own site of the guide. Otherwise a guide may draw many at once.
 SITE_BY_SITE: ContextVar[bool] = ContextVar("probgrad.site_by_site", default=False)
@@ -45,6 +49,8 @@ class _Follow(replay):
         if site.type == "plate" and site.kwargs["size"] != drawn.kwargs["size"]:
             sizes = f"{site.kwargs['size']} in the model, but {drawn.kwargs['size']} in the guide"
             raise ShapeError(f"Plate {site.name!r} has size {sizes}. Make them agree. {_RESIZED}")
+        if site.type == "plate" and site.value is not None and site.value is not drawn.value:
+            _require_same_choice(site, drawn, self.trace)
         super().before(site)
 
     def after(self, site: Site) -> None:
@@ -61,6 +67,20 @@ class _Follow(replay):
         own, other = site.scale, drawn.scale
         if own is not other and not (type(own) is type(other) is float and own == other):
             _require_same_rows(site, drawn)
+
+
+def _require_same_choice(plate: Site, drawn: Site, guide_sites: Trace) -> None:
+    """The model has been handed its rows, so those that the guide drew its latents for must be the very same."""
+    if not any(frame.name == plate.name for site in guide_sites.values() for frame in site.cond_indep_stack):
+        return
+    error = ValueError(
+        f"Plate {plate.name!r} has other rows in the model than in the guide. Put the `substitute` of its rows around "
+        "the guide, and the model will follow."
+    )
+    own, other = as_tensor(plate.value), np.arange(drawn.kwargs["size"]) if drawn.value is None else drawn.value
+    if own.shape != other.shape:
+        raise error
+    require(own == other, lambda index: error)
 
 
 def _require_same_kind(site: Site, drawn: Site) -> None:

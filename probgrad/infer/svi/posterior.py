@@ -11,13 +11,16 @@ from probgrad.autograd.context import Seed, recording, using_generator
 from probgrad.autograd.convert import as_count
 from probgrad.autograd.primitives import as_shape
 from probgrad.autograd.tensor import Shape, Tensor, as_tensor
+from probgrad.infer.prediction.predictive import provenance_of_guide
 from probgrad.infer.prediction.runs import over_draws
 from probgrad.infer.svi.pairing import plan_enumeration, run_guide, run_model
 from probgrad.infer.svi.parameters import RUNNING
 from probgrad.inputs import wrap_arguments
+from probgrad.model.groups import same_groups
 from probgrad.model.handlers import Model, Trace, substitute, trace
 from probgrad.model.isolation import isolated
 from probgrad.model.plate import all_rows
+from probgrad.model.provenance import Provenance, remembered_by, with_provenance
 from probgrad.model.site import Handler, Site
 from probgrad.ops.checks import deferred_checks
 from probgrad.replay import Mapped, Recorder, fold
@@ -42,6 +45,11 @@ def at_params(params: Mapping[str, Any], rng: Seed = None) -> Iterator[None]:
     """Give every parameter its value in `params`, or its starting value if that is empty, unseen from outside."""
     with isolated(rng), _Fitted(params):
         yield
+
+
+def fitted_groups(params: Mapping[str, Any], guide: Model) -> same_groups:
+    """A handler that warns of other groups than those that `params` were fitted to."""
+    return same_groups(remembered_by(params).labels or provenance_of_guide(guide).labels)
 
 
 def evaluate_once(function: Callable[[], Sequence[Tensor]], source: Any) -> list[np.ndarray]:
@@ -69,13 +77,17 @@ def posterior_draws(
         if enumeration := plan_enumeration(model, guide_sites, args, kwargs):
             run_model(model, guide_sites, args, kwargs, enumeration)  # refuses data that was left out
 
+    declared: set[str] = set()
+
     def read(sites: Trace, given: Collection[str]) -> dict[str, Tensor]:
+        declared.update(name for name, site in sites.items() if site.type == "param")
         inferred = {*given, *enumeration.variables}
         return {name: site.value for name, site in sites.items() if name in inferred or site.type == "deterministic"}
 
     with using_generator(rng):
         draws = over_draws(model, {}, math.prod(shape), args, kwargs, read, guide=guide, params=params or None)
-    return {name: rows.reshape(shape + rows.shape[1:]) for name, rows in draws.items()}
+    draws = {name: rows.reshape(shape + rows.shape[1:]) for name, rows in draws.items()}
+    return with_provenance(draws, Provenance(params={name: params[name] for name in declared & params.keys()}))
 
 
 def deterministic_sites(
@@ -112,7 +124,7 @@ def mean_marginals(
     def totals() -> list[Tensor]:
         return fold(lambda sums: [a + b for a, b in zip(sums, once())], once(), count - 1)
 
-    with at_params(params, rng):
+    with at_params(params, rng), fitted_groups(params, guide):
         enumeration = plan_enumeration(model, run_guide(guide, args, kwargs), args, kwargs, max_plate_nesting)
         if not enumeration:
             raise ValueError(

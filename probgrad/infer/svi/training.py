@@ -14,7 +14,7 @@ from probgrad.autograd.context import MODE, Bookmark, Mode, Seed, no_grad, setti
 from probgrad.autograd.convert import as_count
 from probgrad.autograd.tensor import Tensor, wrap
 from probgrad.infer.archive import Path
-from probgrad.infer.joint.audit import audit
+from probgrad.infer.joint.audit import audit_model
 from probgrad.infer.joint.blame import NonFiniteError, naming_sites
 from probgrad.infer.keywords import refuse_shared_keywords
 from probgrad.infer.progress import Progress
@@ -132,8 +132,10 @@ class SVI:
     def params(self) -> dict[str, np.ndarray]:
         """The current value of each parameter, in its constrained form. Empty before the first step."""
         if self._state is None:
-            return {} if self._loaded is None else {name: value.copy() for name, value in self._loaded.params.items()}
-        return with_provenance(self._state.params, Provenance(self._groups.labels))
+            params = {} if self._loaded is None else {name: each.copy() for name, each in self._loaded.params.items()}
+        else:
+            params = self._state.params
+        return with_provenance(params, Provenance(self._groups.labels))
 
     @property
     def num_steps(self) -> int:
@@ -228,7 +230,9 @@ class SVI:
     def save(self, path: Path) -> None:
         """Write the parameters, the optimiser's state, the generator and the step count to one file, atomically."""
         state = self._resumable()
-        checkpoint = self._loaded if state is None else Checkpoint.of(state, self.optim, self._latents)
+        checkpoint = (
+            self._loaded if state is None else Checkpoint.of(state, self.optim, self._latents, self._groups.labels)
+        )
         if checkpoint is None:
             raise RuntimeError("There is nothing to save yet: this SVI has taken no step.")
         checkpoint.save(path)
@@ -242,11 +246,13 @@ class SVI:
         checkpoint = Checkpoint.load(path)
         checkpoint.check_optimiser(self.optim)
         if self._state is None:
-            self._loaded = checkpoint
+            self._loaded, self._groups = checkpoint, same_groups(checkpoint.labels)
         else:
             layout, late = self._state.layout, self._state.late
             first = {name: each for name, each in layout.parameters.items() if name not in late}
             state = checkpoint.state(ParameterLayout(first, layout.ties), self._latents)
+            for name, labels in checkpoint.labels.items():
+                self._groups.compare(name, labels)
             self._state, self._previous = state.for_optimiser(self.optim), None
         return self
 
@@ -294,7 +300,7 @@ class SVI:
         return found
 
     def _audit(self, arguments: Arguments) -> None:
-        audit(self.model, *arguments.wrapped())
+        audit_model(self.model, *arguments.wrapped())
 
     @contextmanager
     def _working(self, arguments: Arguments, is_training: bool = True) -> Iterator[None]:

@@ -42,3 +42,15 @@ def test_a_posterior_across_the_seam():
     offsets = np.angle(np.exp(1j * fit.sample()["heading"]) / resultant)
     assert fit.diagnostics.reliable
     assert_allclose([offsets.mean(), offsets.std()], [0, abs(resultant) ** -0.5], atol=0.02)
+
+
+@pytest.mark.parametrize(
+    "combine",
+    [
+        lambda angles: dist.TransformedDistribution(angles, dist.transforms.AffineTransform(0.0, 3.0)),
+        lambda angles: dist.MixtureSameFamily(dist.Categorical(np.array([0.5, 0.5])), angles),
+    ],
+)
+def test_a_circular_variance_is_not_scaled_or_added_like_any_other(combine):
+    with pytest.raises(NotImplementedError, match="is circular"):
+        combine(dist.VonMises(np.array([-3.0, 3.0]), 4.0)).variance  # noqa: B018

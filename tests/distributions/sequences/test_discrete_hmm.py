@@ -8,6 +8,7 @@ from scipy import special, stats
 import probgrad as pg
 import probgrad.distributions as dist
 from probgrad.autograd.context import using_generator
+from probgrad.infer import Predictive, log_likelihood
 from tests.distributions.sequences.cases import log_path_weights
 
 RNG = np.random.default_rng(0)
@@ -83,3 +84,42 @@ def test_part_of_a_correlated_observation_cannot_be_left_out():
     assert_allclose(d.log_prob(whole), build().log_prob(whole))
     with pytest.raises(ValueError, match="partly missing"):
         d.log_prob(Y)
+
+
+def two_states(duration):
+    moves, emissions = np.log([[0.9, 0.1], [0.2, 0.8]]), dist.Normal(np.array([0.0, 4.0]), 1.0)
+    return dist.DiscreteHMM(np.log([0.5, 0.5]), moves, emissions, duration=duration)
+
+
+def panel(y, duration):
+    with pg.plate("rows", len(y)):
+        return pg.sample("y", two_states(duration), obs=y)
+
+
+def test_the_gaps_of_a_series_that_is_forecast_are_drawn_but_not_scored():
+    y = np.array([[0.3, np.nan, 3.5, np.nan], [4.0, 3.0, np.nan, 0.1]])
+    short, whole = (pg.handlers.trace(panel).get_trace(y, duration)["y"].log_prob() for duration in (6, 4))
+    assert_allclose(short, whole, rtol=1e-13)
+    forecast = panel(y, 6).numpy()
+    assert np.isfinite(forecast).all()
+    assert_allclose(np.where(np.isnan(y), np.nan, forecast[:, :4]), y)
+
+
+def test_a_panel_is_scored_and_forecast_in_chunks():
+    y = np.random.default_rng(0).normal(2.0, 2.0, (9, 4))
+    assert_allclose(log_likelihood(panel, {}, y, 6, chunk_size=3)["y"], log_likelihood(panel, {}, y, 4)["y"])
+    forecast = Predictive(panel, num_samples=2, chunk_size=3)(y, 6)["y"]
+    assert forecast.shape == (2, 9, 6)
+    assert_allclose(forecast[1, :, :4], y)
+
+
+def test_the_series_of_a_scan_that_is_forecast_are_scored_without_their_draws():
+    y = np.array([[0.3, np.nan, 3.5, np.nan], [4.0, 3.0, np.nan, 0.1]])
+
+    def days(length):
+        with pg.handlers.condition(data={"y": y}):
+            return pg.scan(lambda carry, _: (carry, pg.sample("y", two_states(4))), 0.0, None, length=length)[1]
+
+    assert_allclose(pg.handlers.trace(days).get_trace(3)["y"].log_prob().sum(), two_states(4).log_prob(y).sum())
+    assert np.isfinite(days(3).numpy()).all()
+    assert np.isfinite(Predictive(days, num_samples=2)(3)["y"]).all()

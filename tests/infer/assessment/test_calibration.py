@@ -62,3 +62,14 @@ def test_wrong_posteriors_fail(monkeypatch, fault):
 def test_what_cannot_be_simulated_is_refused(statement, message):
     with pytest.raises(ValueError, match=message):
         calibrate(statement)
+
+
+def test_the_padding_of_obs_mask_is_not_ranked():
+    def with_gaps(y):
+        level = pg.sample("level", dist.Normal(5.0, 1.0))
+        with pg.plate("rows", 4):
+            pg.sample("y", dist.Normal(level, 1.0), obs=y, obs_mask=np.arange(4) > 0)
+
+    result = calibrate(with_gaps, np.zeros(4), runs=40, seed=0, num_draws=400)
+    assert result.passed
+    assert set(result.ranks) == {"level", "y"}

@@ -7,7 +7,7 @@ import probgrad as pg
 import probgrad.distributions as dist
 from probgrad import handlers
 from probgrad.handlers import LocScaleReparam, ModelWarning
-from probgrad.infer.joint.audit import audit
+from probgrad.infer.joint.audit import audit_model
 from probgrad.infer.joint.latents import find_latents
 from probgrad.inputs import wrap_arguments
 
@@ -16,7 +16,7 @@ SEEN = np.array([True, False, True])
 
 
 def check(model, *args):
-    audit(model, *wrap_arguments(args, {}))
+    audit_model(model, *wrap_arguments(args, {}))
 
 
 def simple():

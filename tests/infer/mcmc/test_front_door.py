@@ -192,3 +192,11 @@ def test_costly_chains_do_not_wait_for_a_heavy_tail_and_name_every_one(monkeypat
         diagnostics = pg.fit(model, seed=0).diagnostics
     assert diagnostics.stage == "hmc" and diagnostics.quantiles_reliable
     assert sorted(diagnostics.heavy_tailed) == ["first", "second"]
+
+
+def test_the_table_summarises_an_angle_across_the_seam(capsys):
+    mcmc = MCMC(NUTS(lambda: pg.sample("angle", dist.VonMises(3.1, 100.0))), num_warmup=200, num_samples=1000, seed=0)
+    mcmc.run()
+    mcmc.print_summary()
+    mean, sd = map(float, capsys.readouterr().out.split("angle")[1].split()[:2])
+    assert (mean, sd) == pytest.approx((3.1, 0.1), abs=0.021)
