@@ -1,6 +1,5 @@
 """Comparing sets of weighted draws by their means and standard deviations, in a way that has no units."""
 
-import math
 from functools import cached_property
 from typing import NamedTuple
 
@@ -74,18 +73,3 @@ def squashed(columns: Array, chosen: np.ndarray, draws: Array) -> Array:
     columns = columns.copy()
     columns[:, chosen] = np.arctan2(columns[:, chosen] - middle, high - low)
     return columns
-
-
-class Evidence(NamedTuple):
-    """An estimate of the log of the posterior's normalising constant, and its standard error."""
-
-    log: float
-    se: float
-
-    @classmethod
-    def of(cls, log_ratios: Array) -> "Evidence":
-        """From the importance ratios of independent draws."""
-        largest = log_ratios.max()
-        ratios = np.exp(log_ratios - largest)
-        mean = ratios.mean()
-        return cls(float(largest + np.log(mean)), float(ratios.std() / mean / math.sqrt(len(ratios))))

@@ -8,7 +8,7 @@ AMPLE_SHARE = 0.5  # of the draws that are effective: enough whatever k-hat is
 LEAST_SHARE = 0.375  # enough if k-hat passes too
 MAX_KHAT = 0.7
 MAX_CORRECTION = 0.15  # the gap that weighting may open, for the unweighted draws to stand
-MAX_EVIDENCE_ERROR = 0.1  # in a log evidence from weights that failed their check
+MAX_EVIDENCE_ERROR = 0.3  # in a log evidence that is bridged to the draws of chains
 
 # Markov chains.
 MAX_RHAT = 1.05

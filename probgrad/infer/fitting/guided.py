@@ -13,7 +13,7 @@ from probgrad.infer.autoguide.gaussian import AutoMultivariateNormal, AutoNormal
 from probgrad.infer.density.policy import Policy
 from probgrad.infer.density.work import Budget
 from probgrad.infer.diagnostics.columns import as_columns, site_at
-from probgrad.infer.diagnostics.moments import Evidence
+from probgrad.infer.diagnostics.evidence import Evidence
 from probgrad.infer.diagnostics.psis import psis
 from probgrad.infer.diagnostics.verdict import HEAVY_TAILS_ADVICE, Diagnostics, FitError, check_tails, check_weights
 from probgrad.infer.fitting.options import Options

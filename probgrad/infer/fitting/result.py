@@ -33,7 +33,7 @@ from probgrad.infer.results.evidence import Evidence
 from probgrad.infer.results.file_format import read_fit, write_fit
 from probgrad.infer.results.fitted_model import FittedModel
 from probgrad.infer.results.loo import Loo, cross_validate
-from probgrad.infer.results.observations import find_observed, members
+from probgrad.infer.results.observations import NEAR, Observed, clearances, find_observed, kept_in, members
 from probgrad.infer.results.posterior import Posterior, Training
 from probgrad.infer.results.sites import provenance_in
 from probgrad.infer.results.summary import ROWS, Summary, parameter_line
@@ -248,6 +248,7 @@ class Fit:
             with using_generator(self._stream(None)):
                 if log_likelihood:
                     terms = fitted.run(data, None, partial(_read_terms, names), marked="left_out")
+                    _warn_of_bounds(fitted, data, terms, observed)
                 if posterior_predictive:
                     predictions = fitted.run(data, None, partial(_read_values, names), under=uncondition())
         if not self.diagnostics.reliable:
@@ -313,6 +314,14 @@ class Fit:
 
 def _read_values(names: Collection[str], sites: Trace, given: Collection[str]) -> dict[str, Tensor]:
     return {name: sites[name].value for name in names}
+
+
+def _warn_of_bounds(fitted: FittedModel, data: Training, terms: Draws, observed: dict[str, Observed]) -> None:
+    for name, draws in terms.items():
+        shape = draws.shape[1:]
+        if (clearances(fitted, data, name, shape) < NEAR)[kept_in(name, shape, observed)].any():
+            advice = "so ArviZ's loo and waic may be far out and not say so. Use fit.loo()."
+            warn_of(printable(f"A row of site {name!r} holds back a bound of its support, {advice}"), FitWarning)
 
 
 def _read_terms(observed: Collection[str], sites: Trace, given: Collection[str]) -> dict[str, Tensor]:

@@ -30,8 +30,8 @@ def log_evidence(fitted: FittedModel, rng: np.random.Generator) -> Evidence:
         diagnostics = data.refit_quietly(fitted.model, rng).diagnostics
     if math.isnan(diagnostics.log_evidence):
         raise ValueError(
-            "This fit has no estimate of the evidence, which needs importance weights that pass their check, as those "
-            f"of a large posterior seldom do. Compare models by loo. {diagnostics}"
+            "This fit has no estimate of the evidence, which needs a Gaussian that overlaps the posterior, as that "
+            f"of a large one seldom does. Compare models by loo. {diagnostics}"
         )
     if not diagnostics.quantiles_reliable:
         warn_of(f"The evidence may be far out. {diagnostics}", FitWarning)

@@ -14,6 +14,7 @@ import numpy as np
 from probgrad.autograd.doubts import warn_of
 from probgrad.autograd.tensor import Tensor
 from probgrad.infer.arrays import Draws, entry_name, printable
+from probgrad.infer.diagnostics.evidence import Evidence
 from probgrad.infer.diagnostics.psis import smooth_columns
 from probgrad.infer.diagnostics.thresholds import AMPLE_SHARE, MAX_KHAT
 from probgrad.infer.diagnostics.verdict import FitError, FitWarning
@@ -22,7 +23,16 @@ from probgrad.infer.prediction.predictive import read_log_likelihood
 from probgrad.infer.prediction.runs import Read, Values
 from probgrad.infer.progress import Progress
 from probgrad.infer.results.fitted_model import FittedModel
-from probgrad.infer.results.observations import Observed, find_edges, find_observed, kept_in, members, sequential_sites
+from probgrad.infer.results.observations import (
+    NEAR,
+    TOUCHING,
+    Observed,
+    clearances,
+    find_observed,
+    kept_in,
+    members,
+    sequential_sites,
+)
 from probgrad.infer.results.posterior import Training
 from probgrad.model.handlers import Trace
 from probgrad.model.site import Handler, Site
@@ -115,8 +125,9 @@ def cross_validate(
     observed = find_observed(fitted, data)
     terms = _terms(fitted, data, observed, sites)
     pointwise, khat, in_sample, variance = np.hstack([_by_importance(fitted, data, term) for term in terms])
-    is_edge = np.concatenate([find_edges(fitted, data, term.name, term.shape).flat[term.entries] for term in terms])
-    khat[is_edge] = np.inf
+    clearance = np.concatenate([clearances(fitted, data, term.name, term.shape).flat[term.entries] for term in terms])
+    khat[clearance < NEAR] = np.inf
+    holds_alone = (clearance < TOUCHING) & (np.count_nonzero(clearance < NEAR) == 1)
     owners = np.repeat(np.arange(len(terms)), [len(term.entries) for term in terms])
     positions = np.concatenate([np.arange(len(term.entries)) for term in terms])
 
@@ -129,7 +140,8 @@ def cross_validate(
         for row in chosen:
             is_sound = False
             with suppress(FitError):  # without this row, the posterior is improper
-                pointwise[row], is_sound = _by_refitting(fitted, data, terms[owners[row]], positions[row], rng)
+                term, position = terms[owners[row]], positions[row]
+                pointwise[row], is_sound = _by_refitting(fitted, data, term, position, holds_alone[row], rng)
                 refitted.append(row)
             if not is_sound:
                 doubtful.append(row)
@@ -170,7 +182,9 @@ def cross_validate(
 def _advice(can_refit: bool, is_over_budget: bool) -> str:
     if not can_refit:
         return "A fit that was loaded or distributed cannot refit them."
-    return "Raise max_refits." if is_over_budget else "Their refits were unreliable, or too far from the fit."
+    if is_over_budget:
+        return "Raise max_refits."
+    return "Their refits were unreliable, too far from the fit, or bounded by a prior that reads the data."
 
 
 def _values(sites: list[Observed]) -> np.ndarray | None:
@@ -305,9 +319,12 @@ class _LeaveOut(Handler):
 
 
 def _by_refitting(
-    fitted: FittedModel, data: Training, term: _Term, position: int, rng: np.random.Generator
+    fitted: FittedModel, data: Training, term: _Term, position: int, holds_bound: bool, rng: np.random.Generator
 ) -> tuple[float, bool]:
-    """The log density of one entry under a fit to all the others, and whether it can be trusted."""
+    """The log density of one entry under a fit to all the others, and whether it can be trusted.
+
+    If it alone `holds_bound`, a refit must pass that bound. Otherwise the model reads it elsewhere, as in `y.max()`.
+    """
     without = _LeaveOut(term, term.entries[position])(fitted.model)
     fit = data.refit_quietly(without, rng)
     training = data._replace(guide=fit._fitted.training.guide)
@@ -325,25 +342,11 @@ def _by_refitting(
     if term.weights[position] == 1 and not any(info.role == "param" for info in fitted.posterior.sites.values()):
         # The density is then the ratio of the two fits' normalising constants, which has two better estimates.
         whole, part = fitted.posterior.diagnostics, fit.diagnostics
+        bridged = Evidence.bridged(left_out, log_densities(fitted, data))
         estimates = [
-            _bridge(left_out, log_densities(fitted, data)),
+            (bridged.se, bridged.log),
             (math.hypot(whole.log_evidence_se, part.log_evidence_se), whole.log_evidence - part.log_evidence),
         ]
     error, value = min(estimates, key=lambda each: np.nan_to_num(each[0], nan=np.inf))
-    return float(value), fit.diagnostics.quantiles_reliable and error <= MAX_REFIT_ERROR
-
-
-def _bridge(left_out: np.ndarray, included: np.ndarray) -> tuple[float, float]:
-    """The standard error and value of a row's log predictive density, by Bennett's (1976) acceptance ratio.
-
-    Its arguments are the row's log densities at draws from the posteriors without it and with it. Unlike their mean
-    under the first alone, this stays accurate when the row is far narrower than its prediction.
-    """
-    logs = np.concatenate([left_out, included]) + math.log(len(included) / len(left_out))
-    low, high = logs[np.isfinite(logs)].min() - 20, logs.max() + 20
-    for _ in range(60):
-        value = (low + high) / 2
-        chances = (1 + np.tanh((logs - value) / 2)) / 2  # that each draw is one of `included`
-        low, high = (value, high) if chances.sum() > len(included) else (low, value)
-    overlap = max(float(chances @ (1 - chances)), 1e-300)
-    return math.sqrt(max(1 / overlap - 1 / len(left_out) - 1 / len(included), 0)), value
+    is_still_read = holds_bound and np.isfinite(left_out).all()
+    return float(value), fit.diagnostics.quantiles_reliable and error <= MAX_REFIT_ERROR and not is_still_read

@@ -20,7 +20,7 @@ from probgrad.model.primitives import Factor, is_factor
 from probgrad.model.site import Site
 
 EDGE_NUMBERS = 2**24  # distances to a bound that are held at once
-NEAR = 0.25  # of the usual distance between a bound and the nearest that it comes
+NEAR, TOUCHING = 0.25, 0.03  # clearances at which an observation holds back a bound, and at which draws pile up there
 
 
 class Observed(NamedTuple):
@@ -66,10 +66,10 @@ def sequential_sites(fitted: FittedModel, data: Training) -> list[str]:
     return fitted.look(data, find)
 
 
-def find_edges(fitted: FittedModel, data: Training, name: str, shape: Shape) -> np.ndarray:
-    """Which observations of a site hold back a bound of its support that moves with the latents.
+def clearances(fitted: FittedModel, data: Training, name: str, shape: Shape) -> np.ndarray:
+    """How near each observation comes to a bound of its support that moves with the latents, beside how far it moves.
 
-    The posterior has no draws beyond such a bound, so no weights can show what leaving that observation out would do.
+    Below `NEAR` it holds the bound back. No draws lie beyond, so no weights can show what leaving it out would do.
     """
 
     def read(sites: Trace, given: Collection[str]) -> dict[str, Tensor]:
@@ -85,12 +85,12 @@ def find_edges(fitted: FittedModel, data: Training, name: str, shape: Shape) -> 
         found = fitted.run(data, rows, read, marked="summed").values()
         return [each for each in found if not np.array_equal(each.min(axis=0), each.max(axis=0), equal_nan=True)]
 
-    is_edge = np.zeros(shape, bool)
+    least = np.full(shape, np.inf)
     for distance in distances(min(max(EDGE_NUMBERS // math.prod(shape), 32), 256)) if distances(4) else ():
         nearest = distance.min(axis=0)
-        with np.errstate(invalid="ignore"):  # some rows' bounds may be infinite
-            is_edge |= nearest < NEAR * (np.median(distance, axis=0) - nearest)
-    return is_edge
+        with np.errstate(all="ignore"):  # some rows' bounds may be infinite, or fixed
+            least = np.fmin(least, nearest / (np.median(distance, axis=0) - nearest))
+    return least
 
 
 def members(term: str, sites: Collection[str]) -> list[str]:

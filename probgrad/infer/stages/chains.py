@@ -4,7 +4,9 @@ import numpy as np
 
 from probgrad.infer.arrays import Array
 from probgrad.infer.density.work import Work
-from probgrad.infer.stages.importance import Batch, Mixture
+from probgrad.infer.diagnostics.evidence import Evidence
+from probgrad.infer.diagnostics.mixing import bulk_ess
+from probgrad.infer.stages.importance import CHUNK, Batch, Mixture
 
 
 def distinct_draws(work: Work, rng: np.random.Generator, batch: Batch) -> Array:
@@ -27,3 +29,11 @@ def with_minor_modes(work: Work, starts: Array, approximation: Mixture) -> Array
     means = np.array([shape.mean for shape in approximation.shapes])
     wanted = (approximation.weights > work.policy.minor_mode_share) & np.isfinite(work.value_and_grad(means)[0])
     return np.vstack([means[wanted] if wanted[1:].any() else means[:0], starts])[: len(starts)]
+
+
+def evidence_of_chains(work: Work, batch: Batch, draws: Array) -> Evidence:
+    """For `draws` (iterations, chains, D). The batch alone would leave out the mass that made its weights fail."""
+    parts = np.array_split(draws.reshape(-1, work.dim), 1 + draws.size // CHUNK)
+    ratios = np.concatenate([work.log_density(part) - batch.proposal.log_density(part) for part in parts])
+    ess = bulk_ess(ratios.reshape(*draws.shape[:2], 1))[0]
+    return Evidence.bridged(batch.log_ratios, ratios, min(ess / len(ratios), 1.0))

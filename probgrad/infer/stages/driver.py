@@ -13,11 +13,12 @@ from probgrad.infer.density.prior import Prior
 from probgrad.infer.density.target import Target
 from probgrad.infer.density.work import Budget, Spent, Work
 from probgrad.infer.diagnostics import thresholds
+from probgrad.infer.diagnostics.evidence import Evidence
 from probgrad.infer.diagnostics.moments import Moments, WeightedDraws, squashed
 from probgrad.infer.diagnostics.verdict import Diagnostics, check_weights
 from probgrad.infer.mcmc.automatic import run_chains
 from probgrad.infer.mcmc.forms import Form
-from probgrad.infer.stages.chains import distinct_draws, with_minor_modes
+from probgrad.infer.stages.chains import distinct_draws, evidence_of_chains, with_minor_modes
 from probgrad.infer.stages.importance import DEFENSIVE, Batch, Mixture, draw_batch
 from probgrad.infer.stages.modes import find_modes
 from probgrad.infer.stages.pool import Pool, pool_draws
@@ -233,7 +234,8 @@ class _Ladder:
         if self.modes.prior_draws is None or not weights.passed:
             chosen = weights.resample(self.rng, self.num_draws) if corrected else self.rng.permutation(len(points))
             return Answer(
-                points[None, chosen[: self.num_draws]], _with_evidence(diagnostics, self.batch, weights.passed)
+                points[None, chosen[: self.num_draws]],
+                _with_evidence(diagnostics, Evidence.of(self.batch.log_ratios), weights.passed),
             )
 
         pool = self._pool
@@ -243,7 +245,7 @@ class _Ladder:
         if gaps.max() > (thresholds.MAX_POOL_GAP if corrected else thresholds.MAX_CORRECTION):
             diagnostics = diagnostics.failed("missed_mass", MISSED_MASS, worst_site=self._widest(gaps))
         diagnostics = self._with_tails(diagnostics, pooled.remote > thresholds.MAX_REMOTE)
-        return Answer(points[None, own.resample(self.rng, self.num_draws)], _with_evidence(diagnostics, pool))
+        return Answer(points[None, own.resample(self.rng, self.num_draws)], _with_evidence(diagnostics, pool.evidence))
 
     def _by_population(self) -> Answer | None:
         """Stage 4. None if the steps ran out too soon."""
@@ -261,7 +263,8 @@ class _Ladder:
                 f"the particles did not mix (two sets of them differ by {census.gaps.max():.2f} standard deviations)"
             )
             diagnostics = diagnostics.failed("mixing", reason, worst_site=worst)
-        diagnostics = _with_evidence(self._with_tails(diagnostics, census.heavy), census, census.mixed)
+        diagnostics = self._with_tails(diagnostics, census.heavy)
+        diagnostics = _with_evidence(diagnostics, census.evidence(self.batch), census.mixed)
         return Answer(census.states.points[None, census.weighted.resample(self.rng, self.num_draws)], diagnostics)
 
     def _by_chains(self) -> Answer | None:
@@ -282,13 +285,8 @@ class _Ladder:
         for coordinate in np.flatnonzero(samples.heavy).tolist() if diagnostics.quantiles_reliable else ():
             diagnostics = diagnostics.with_heavy_tail(self.prior.site_of(coordinate), self.prior.name_of(coordinate))
         diagnostics = self._against_others(diagnostics, samples.draws.reshape(-1, work.dim))
-        # Chains give no evidence of their own, but weights too uneven for moments can still give one number.
-        source = census or self.batch
-        is_sound = (
-            source.evidence.se < thresholds.MAX_EVIDENCE_ERROR
-            and (census or self.batch.weights).khat <= thresholds.MAX_KHAT
-        )
-        diagnostics = _with_evidence(diagnostics, source, is_sound)
+        evidence = evidence_of_chains(work, self.batch, samples.draws)
+        diagnostics = _with_evidence(diagnostics, evidence, evidence.se < thresholds.MAX_EVIDENCE_ERROR)
         return Answer(
             samples.draws.swapaxes(0, 1), diagnostics, {name: each.T for name, each in samples.statistics.items()}
         )
@@ -324,7 +322,7 @@ class _Ladder:
         return diagnostics
 
 
-def _with_evidence(diagnostics: Diagnostics, source: Batch | Pool | Census, is_sound: bool = True) -> Diagnostics:
+def _with_evidence(diagnostics: Diagnostics, evidence: Evidence, is_sound: bool = True) -> Diagnostics:
     if not is_sound:
         return diagnostics
-    return replace(diagnostics, log_evidence=source.evidence.log, log_evidence_se=source.evidence.se)
+    return replace(diagnostics, log_evidence=evidence.log, log_evidence_se=evidence.se)

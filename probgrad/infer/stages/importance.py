@@ -9,7 +9,6 @@ import numpy as np
 from probgrad.infer.arrays import Array
 from probgrad.infer.density.gaussian import Gaussian
 from probgrad.infer.density.work import Work
-from probgrad.infer.diagnostics.moments import Evidence
 from probgrad.infer.diagnostics.psis import Weights, psis, systematic
 from probgrad.infer.stages.fixed_draws import GaussianFit
 
@@ -78,8 +77,8 @@ class Batch:
     proposal: Mixture
     points: Array
     values: Array
+    log_ratios: Array
     weights: Weights
-    evidence: Evidence
 
 
 def draw_batch(work: Work, rng: np.random.Generator, proposal: Mixture, count: int) -> Batch:
@@ -91,4 +90,4 @@ def draw_batch(work: Work, rng: np.random.Generator, proposal: Mixture, count: i
         points[chunk] = proposal.sample(rng, min(rows, count - start))
         values[chunk] = work.log_density(points[chunk])
         log_ratios[chunk] = values[chunk] - proposal.log_density(points[chunk])
-    return Batch(proposal, points, values, psis(log_ratios), Evidence.of(log_ratios))
+    return Batch(proposal, points, values, log_ratios, psis(log_ratios))

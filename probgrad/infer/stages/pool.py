@@ -10,7 +10,7 @@ import numpy as np
 
 from probgrad.infer.arrays import Array
 from probgrad.infer.density.work import Work
-from probgrad.infer.diagnostics.moments import Evidence
+from probgrad.infer.diagnostics.evidence import Evidence
 from probgrad.infer.stages.importance import Batch, log_sum_exp
 from probgrad.infer.stages.reference import PriorDraws, Scored
 

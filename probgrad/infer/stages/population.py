@@ -14,8 +14,10 @@ import numpy as np
 from probgrad.infer.arrays import Array
 from probgrad.infer.density.work import Work
 from probgrad.infer.diagnostics import thresholds
-from probgrad.infer.diagnostics.moments import Evidence, Moments, WeightedDraws, squashed
+from probgrad.infer.diagnostics.evidence import Evidence
+from probgrad.infer.diagnostics.moments import Moments, WeightedDraws, squashed
 from probgrad.infer.diagnostics.psis import psis, systematic
+from probgrad.infer.stages.importance import Batch
 from probgrad.infer.stages.pool import Pool
 from probgrad.infer.stages.reference import PriorDraws, Scored
 from probgrad.infer.stages.sweeps import Sweeper
@@ -27,6 +29,7 @@ CHECKS = (6, 8, 12, 16, 24, 32)  # the numbers of sweeps after which the particl
 ENOUGH_SWEEPS = 16  # for particles that agree but have not forgotten where they began
 LONG_TAIL_SWEEPS = 24
 HOPELESS_TAIL_SWEEPS = 12  # for a tail that no number of sweeps will make light
+JUMPS_BIAS = 0.05  # in a log evidence: jumps miss some of a funnel's neck, which their scatter does not show
 
 
 @dataclass(frozen=True)
@@ -39,11 +42,18 @@ class Census:
     heavy: np.ndarray  # the features whose moments equally weighted draws cannot show
     ess: float
     khat: float  # of the jumps, as an importance sample
-    evidence: Evidence
+    by_jumps: Evidence
 
     @property
     def mixed(self) -> bool:
         return bool(self.gaps.max() <= thresholds.MAX_MIXING_GAP)
+
+    def evidence(self, batch: Batch) -> Evidence:
+        """The better of two estimates: by the jumps, and by a bridge from `batch`, which they may hardly overlap."""
+        ratios = self.states.values - batch.proposal.log_density(self.states.points)
+        bridged = Evidence.bridged(batch.log_ratios, ratios, self.ess * self.weighted.shares)
+        error = math.hypot(self.by_jumps.se, JUMPS_BIAS)
+        return bridged if bridged.se < error else Evidence(self.by_jumps.log, error)
 
 
 def run_population(work: Work, rng: np.random.Generator, pool: Pool, prior_draws: PriorDraws) -> Census | None:

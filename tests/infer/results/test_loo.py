@@ -12,6 +12,7 @@ import probgrad as pg
 import probgrad.distributions as dist
 from probgrad.distributions import constraints
 from probgrad.infer.assessment import compare
+from probgrad.infer.diagnostics.evidence import Evidence
 from probgrad.infer.results import Training, loo
 
 pytestmark = pytest.mark.filterwarnings("error::probgrad.FitWarning")
@@ -64,7 +65,7 @@ def test_loo_skips_masked_rows_and_refits_a_model_that_subsamples():
 def test_the_bridge_finds_a_density_far_narrower_than_its_prediction():
     rng = np.random.default_rng(0)
     without, including = rng.normal(0, 300, 4000), rng.normal(0, 1, 4000)
-    error, value = loo._bridge(stats.norm.logpdf(without), stats.norm.logpdf(including))
+    value, error = Evidence.bridged(stats.norm.logpdf(without), stats.norm.logpdf(including))
     assert abs(value - stats.norm.logpdf(0, 0, 300)) < 3 * error < 0.6
 
 
@@ -82,6 +83,22 @@ def test_a_factor_is_scored_only_when_it_is_named():
 def test_the_evidence_is_within_its_error(fit):
     value, se = fit.log_evidence()
     assert abs(value - exact_evidence(X, Y)) < 4 * se + 1e-6 < 0.05
+
+
+@pytest.mark.parametrize(("studies", "stage"), [(12, "mixture"), (45, "hmc")])
+def test_the_evidence_counts_the_neck_of_a_funnel(studies, stage):
+    def centred(se, y):
+        tau = pg.sample("tau", dist.HalfNormal(0.5))
+        with pg.plate("studies", len(y)):
+            pg.sample("y", dist.Normal(pg.sample("theta", dist.Normal(0, tau)), se), obs=y)
+
+    rng, tau = np.random.default_rng(1), np.linspace(0, 3, 3001)
+    se = rng.uniform(0.3, 1, studies)
+    y = rng.normal(0, np.hypot(se, 0.3))
+    joint = stats.halfnorm.pdf(tau, scale=0.5) * stats.norm.pdf(y, 0, np.hypot(tau[:, None], se)).prod(axis=1)
+    found = pg.fit(centred, se, y, seed=0)
+    value, error = found.log_evidence()
+    assert found.stage == stage and abs(value - np.log(np.trapezoid(joint, tau))) < 3 * error < 0.2
 
 
 def test_a_flat_prior_has_no_evidence():

@@ -78,6 +78,19 @@ def test_the_row_that_holds_back_a_bound_is_refitted():
     assert_allclose(found.pointwise, [log_evidence(y) - log_evidence(np.delete(y, k)) for k in range(20)], atol=0.1)
     with pytest.warns(pg.FitWarning, match=r"y\[19\]"):
         fit.loo(max_refits=0)
+    pytest.importorskip("arviz")
+    with pytest.warns(pg.FitWarning, match="'y' holds back a bound"):
+        fit.to_arviz()
+
+
+def test_a_row_that_bounds_the_prior_cannot_be_left_out():
+    def model(y):
+        top = pg.sample("top", dist.Uniform(y.max(), 10))
+        with pg.plate("rows", len(y)):
+            pg.sample("y", dist.Uniform(0, top), obs=y)
+
+    with pytest.warns(pg.FitWarning, match="prior that reads the data"):
+        assert list(pg.fit(model, np.r_[np.linspace(0.1, 1, 19), 1.8], seed=0).loo(seed=0).doubtful) == [19]
 
 
 def test_an_autoregression_is_scored_one_step_ahead_and_says_so():
