@@ -89,6 +89,13 @@ class Arguments:
         """The arguments that were tensors already."""
         return [leaf for leaf in self._leaves if isinstance(leaf, Tensor)]
 
+    def glimpse(self) -> frozenset[bytes]:
+        """A few entries of each array, which tell other data from these in a time that does not grow with them.
+
+        Single numbers are left out, since they are settings, such as a temperature, more often than data.
+        """
+        return frozenset(array.flat[:: 1 + array.size // 256].tobytes() for array in self.arrays if array.ndim)
+
     def answers(self) -> dict[Question, Hashable]:
         """What the function has asked about these arguments through their own library, and what it was told."""
         return dict(self._questions.answers)

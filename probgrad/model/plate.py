@@ -26,6 +26,7 @@ class plate(Handler):
     """
 
     labels: tuple[Any, ...] | None = None  # of its rows, if it was made by `groups`
+    index: Any = None  # ... and then the group of each row of the data
 
     def __init__(self, name: str, size: int, subsample_size: int | None = None, dim: int | None = None) -> None:
         super().__init__()
@@ -36,7 +37,8 @@ class plate(Handler):
             raise ValueError(f"Plate {name!r}: dim counts from the right, so it must be negative, not {dim}.")
         if dim is not None and dim < -MAX_DEPTH:
             raise ValueError(f"Plate {name!r} has dim={dim}, but a site can have at most {MAX_DEPTH} batch axes.")
-        site = Site("plate", name, kwargs={"size": self.size, "subsample_size": subsample_size, "labels": self.labels})
+        settings = {"size": self.size, "subsample_size": subsample_size, "labels": self.labels, "index": self.index}
+        site = Site("plate", name, kwargs=settings)
         self.rows: Tensor | None = send(site, complete_plate)  # the minibatch, or None for all the rows
         self.name, self.size = site.name, site.kwargs["size"]  # a handler may have changed them
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, Self
 
 import numpy as np
 
-from probgrad.autograd.context import Seed, current_generator, using_generator
+from probgrad.autograd.context import Seed, current_generator, recording, using_generator
 from probgrad.autograd.tensor import Shape, Tensor, wrap
 from probgrad.distributions import Delta, Distribution, constraints
 from probgrad.infer.joint.blame import naming_sites
@@ -24,7 +24,7 @@ from probgrad.model.handlers import Model, Trace, block, substitute
 from probgrad.model.plate import all_rows, plate
 from probgrad.model.primitives import sample
 from probgrad.model.provenance import Provenance, provenance_of, remembered_by, with_provenance
-from probgrad.model.site import PlateFrame
+from probgrad.model.site import PlateFrame, warn
 from probgrad.ops.packing import starts, unpack
 from probgrad.ops.special import ndtri
 
@@ -61,6 +61,7 @@ class AutoGuide(LearningGuide):
         self._has_deterministic_sites = True  # until a run of the model shows that it has none
         self._has_provenance = False  # whether the model has groups, gaps or a scan
         self._arguments: Arguments | None = None  # those that it was last trained on, or else first called with
+        self._fitted_to: set[frozenset[bytes]] = set()  # a glimpse of the data that each of its fits began with
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_arguments": self._arguments and self._arguments.wrapped()}
@@ -128,6 +129,8 @@ class AutoGuide(LearningGuide):
         self._arguments = Arguments(args, kwargs)
 
     def _train_on(self, arguments: Arguments, is_new_fit: bool) -> None:
+        for guide in (self, *self._automatic) if is_new_fit else ():
+            guide._fitted_to = guide._fitted_to | {arguments.glimpse()}
         if self._arguments is None:
             return
         if arguments.key != self._arguments.key:  # a shape or an integer differs, and either may be built into a latent
@@ -210,19 +213,36 @@ class AutoGuide(LearningGuide):
     def _constrain(
         self, draws: Mapping[str, Tensor], args: Sequence[Any], kwargs: Mapping[str, Any], given: Params
     ) -> constrain:
+        mapped = self._onto_fixed_supports(draws)
+        if len(mapped.values) == len(draws):
+            return mapped
+
+        # Some support depends on other latents or on data, as only the model knows.
+        def by_model(model: Model, call: Any, *exposed: str) -> constrain:
+            mapped = self._onto_fixed_supports(draws)
+            with block(expose_types=exposed), naming_sites(), mapped, substitute(data=given):
+                model(*call[0], **call[1])
+            return mapped
+
+        def as_trained() -> constrain:
+            is_local = any(latent.is_subsampled for latent in self.latents)
+            return by_model(all_rows(self.model) if is_local else self.model, self._resolve(), "param")
+
+        prepared = PREPARED.get()
+        if prepared is not None and len(self._fitted_to) == 1:  # new data must not move the support
+            return as_trained()
+        mapped = by_model(self.model, (args, kwargs), "param", "plate")
+        if prepared is not None and (self, "supports") not in prepared:
+            prepared[self, "supports"] = True
+            with recording(None), using_generator(0), suppress(ValueError):  # the draws may not fit the last data
+                _warn_of_moved_supports(mapped, as_trained())
+        return mapped
+
+    def _onto_fixed_supports(self, draws: Mapping[str, Tensor]) -> constrain:
         mapped = constrain(draws)
         for latent in self.latents:
             if latent.transform is not None and latent.name in draws:
                 mapped.add(latent.name, latent.transform)
-        if len(mapped.values) == len(draws):
-            return mapped
-        # A support depends on other latents or on data, as only the model knows. New data must not move it.
-        model, exposed = self.model, ["param", "plate"]
-        if PREPARED.get() is not None:
-            (args, kwargs), exposed = self._resolve(), ["param"]
-            model = all_rows(model) if any(latent.is_subsampled for latent in self.latents) else model
-        with block(expose_types=exposed), naming_sites(), mapped, substitute(data=given):
-            model(*args, **kwargs)
         return mapped
 
     def _resolve(self, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None) -> Any:
@@ -315,6 +335,15 @@ class AutoGuide(LearningGuide):
 
     def _covers(self, names: Mapping[str, Any]) -> bool:
         return all(latent.name in names for latent in self.latents)
+
+
+def _warn_of_moved_supports(mapped: constrain, before: constrain) -> None:
+    for name in mapped.values.keys() & before.values.keys():
+        if not np.array_equal(mapped.values[name]._array, before.values[name]._array):
+            warn(
+                f"The support of site {name!r} comes from these arguments, since this guide cannot tell which data the "
+                "parameters were fitted to. For new data, give Predictive the draws of sample_posterior on those."
+            )
 
 
 def _kind_of(support: Any) -> str:

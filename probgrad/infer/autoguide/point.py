@@ -1,7 +1,8 @@
 """Guides that optimise a single point."""
 
 import copy
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -73,20 +74,15 @@ class AutoLaplaceApproximation(AutoJointNormal):
     _is_streamed = False  # its steps were not all taken on the same data
 
     def _train_on(self, arguments: Arguments, is_new_fit: bool) -> None:
-        self._is_streamed = not is_new_fit and (self._is_streamed or not self._was_last_trained_on(arguments))
+        self._is_streamed = not is_new_fit and (self._is_streamed or arguments.glimpse() not in self._fitted_to)
         super()._train_on(arguments, is_new_fit)
 
-    def _was_last_trained_on(self, arguments: Arguments) -> bool:
-        """Single numbers are left out, since they are settings, such as a temperature, more often than data."""
-        own, other = (
-            [array for array in each.arrays if array.ndim] for each in (self._arguments or arguments, arguments)
-        )
-        return len(own) == len(other) and all(
-            a is b or np.array_equal(a, b, equal_nan=True) for a, b in zip(own, other)
-        )
+    def _warn_of_other_data(self, energy: Callable[[Tensor], Tensor], mode: Tensor) -> None:
+        def height(energy: Callable[[Tensor], Tensor]) -> float:
+            with using_generator(0):
+                return float(energy(mode))
 
-    def _warn_of_other_data(self, arguments: Arguments) -> None:
-        is_last = self._was_last_trained_on(arguments)
+        is_last = math.isclose(height(energy), height(self._energy(*self._resolve())), rel_tol=1e-6)
         if is_last and self._is_streamed:
             warn(
                 "AutoLaplaceApproximation takes its curvature from the last step's data alone, though earlier steps "
@@ -108,10 +104,12 @@ class AutoLaplaceApproximation(AutoJointNormal):
                 prepared[self] = self._fitted(*self._resolve())._posterior()
         return prepared[self]
 
-    def _fitted(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Self:
+    def _energy(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Callable[[Tensor], Tensor]:
+        """The negative log density of a flat point, on all the rows of these arguments."""
         with setting(PREPARED, None):
-            mode, model = self._posterior().mean, all_rows(self.model)
+            model = all_rows(self.model)
             enumeration = Enumeration(model, args, kwargs, self(*args, **kwargs))
+        known = {latent.name for latent in self.latents}.union(enumeration.variables)
 
         def energy(point: Tensor) -> Tensor:
             with trace() as sites, enumeration, constrain(split(point, self.latents), self.latents) as mapped:
@@ -120,9 +118,15 @@ class AutoLaplaceApproximation(AutoJointNormal):
                 raise ValueError(f"The curvature needs the data that the guide was fitted to, but {missing} is latent.")
             return -total([enumeration.log_density(sites), *mapped.log_jacobians.values()])
 
-        known = {latent.name for latent in self.latents}.union(enumeration.variables)
+        return energy
+
+    def _fitted(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Self:
+        with setting(PREPARED, None):
+            mode = self._posterior().mean
+        energy = self._energy(args, kwargs)
         precision = hessian(energy)(mode).numpy()
-        self._warn_of_other_data(Arguments(args, kwargs))
+        if self._fitted_to:
+            self._warn_of_other_data(energy, mode)
         precision = 0.5 * (precision + precision.T)
         if not np.isfinite(precision).all() or np.linalg.eigvalsh(precision)[0] <= 0:
             raise ValueError(

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import Any, Self
 
@@ -11,8 +12,11 @@ from probgrad.autograd.tensor import Tensor
 from probgrad.autograd.transforms import value_and_grad
 from probgrad.infer.arrays import Array
 from probgrad.infer.density.target import BaseTarget
-from probgrad.ops.checks import REFUSALS
+from probgrad.ops.checks import REFUSALS, deferred_checks
 from probgrad.replay import Mapped, Opened, get_num_threads
+
+# Points that fail a check, after which a program is recorded at such a point: it refuses the rest far faster.
+PATIENCE = 100
 
 
 class CompiledTarget(BaseTarget):
@@ -62,10 +66,11 @@ class CompiledTarget(BaseTarget):
 
     def _evaluate(self, key: str, function: Callable[..., Sequence[Tensor]], points: Array) -> list[Array]:
         """The stacked outputs of `function`, whose first is the value. Only that, if no point can be recorded at."""
-        for point in points if key not in self._programs else ():
+        for refused, point in enumerate(points if key not in self._programs else ()):
             try:
                 quiet = self.quiet or bool(self._programs)
-                self._programs[key] = Mapped(function, [point], self.source, quiet, shared=self.shared)
+                with deferred_checks() if refused >= PATIENCE else nullcontext():
+                    self._programs[key] = Mapped(function, [point], self.source, quiet, shared=self.shared)
                 break
             except REFUSALS:
                 continue

@@ -36,6 +36,18 @@ def warn_of_ignored_draws(sites: Trace, draws: Draws, given: Collection[str]) ->
                 )
 
 
+def warn_of_tables(sites: Trace, given: Collection[str]) -> None:
+    """Warn of a site that is drawn for each pair of rows. Without observations, its shape meets no other check."""
+    for name in _drawn_afresh(sites, given):
+        site = sites[name]
+        shape, frames = site.fn.batch_shape, {frame.dim: frame for frame in site.cond_indep_stack}
+        if site.loop is None and len(shape) == 2 and frames.keys() == {-1} and shape[0] == shape[1] > 1:
+            warn(
+                f"Site {name!r} draws a table of shape {shape} for the {shape[1]} rows of plate {frames[-1].name!r}. "
+                "If an argument is a column, x[:, 0] makes it flat. If the table is meant, give each axis a plate."
+            )
+
+
 def warn_of_initial_parameters(sites: Trace, advice: str) -> None:
     """Warn of parameters that have no fitted values to go with the fitted draws of the latents."""
     if names := [

@@ -13,7 +13,7 @@ from probgrad.autograd.tensor import ARGUMENT, Tensor, as_tensor, live_roots
 from probgrad.distributions import core_of
 from probgrad.infer.arrays import Draws
 from probgrad.infer.joint.blame import naming_sites
-from probgrad.infer.prediction.cautions import gaps_of_other_data
+from probgrad.infer.prediction.cautions import gaps_of_other_data, warn_of_tables
 from probgrad.infer.prediction.chunks import Chunk, Chunks
 from probgrad.infer.prediction.splitting import SplitError
 from probgrad.inputs import wrap_arguments
@@ -94,9 +94,9 @@ def over_draws(
 class _Given(Handler):
     """Give latent sites and parameters the values that a fit found, and refuse a value of the wrong shape."""
 
-    def __init__(self, latents: Values, params: Values | None, draws_gaps: bool) -> None:
+    def __init__(self, latents: Values, params: Values | None, remembered: Values, draws_gaps: bool) -> None:
         super().__init__()
-        self.latents, self.params, self.draws_gaps = latents, params, draws_gaps
+        self.latents, self.params, self.remembered, self.draws_gaps = latents, params, remembered, draws_gaps
         self._simulated_gaps: set[str] = set()  # gaps among observations that are drawn, and so must be drawn too
 
     def _value_for(self, site: Site) -> Any:
@@ -104,7 +104,7 @@ class _Given(Handler):
 
     def before(self, site: Site) -> None:
         if site.type == "param" and site.value is None:
-            site.value = (self.params or {}).get(site.name, self.latents.get(site.name))
+            site.value = (self.params or {}).get(site.name, self.latents.get(site.name, self.remembered.get(site.name)))
             if site.value is None and self.params is not None and not site.infer.get("is_statistic"):
                 raise ValueError(f"There is no fitted value for parameter {site.name!r}. Pass params=svi.params.")
         elif site.is_observed:
@@ -161,9 +161,7 @@ class _Problem:
     def call(
         self, function: Model, latents: Values, enumeration: Enumeration | None = None, draws_gaps: bool = False
     ) -> None:
-        given = _Given(
-            {**self.remembered, **latents}, self.params, draws_gaps and self.marked in ("posterior", "prior")
-        )
+        given = _Given(latents, self.params, self.remembered, draws_gaps and self.marked in ("posterior", "prior"))
         with given, enumeration or Handler(), Handler() if self.subsample else all_rows():
             function(*self.args, **self.kwargs)
 
@@ -211,6 +209,7 @@ class _Runs:
         if example and sites.keys().isdisjoint(example) and problem.guide is None:
             raise ValueError(f"The draws are of {list(example)}, but the model's sites are {list(sites)}.")
         if inspect is not None:
+            warn_of_tables(sites, given)
             inspect(lambda: problem.call(problem.model, given), sites, offered)
         # A drawn state is never one that its observations rule out, so it cannot show what leaving one out would do.
         drawn = [name for name, site in sites.items() if site.is_latent and is_enumerated(site) and name in given]

@@ -83,7 +83,11 @@ class RowArguments:
 
     @classmethod
     def split(
-        cls, args: Sequence[Any], kwargs: Mapping[str, Any], has_rows: Callable[[Any], bool]
+        cls,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        has_rows: Callable[[Any], bool],
+        is_leaf: Callable[[Any], bool] = is_leaf,
     ) -> tuple[RowArguments, list[Any]]:
         """The rest of the arguments, and the arrays that were taken out."""
         leaves, structure = flatten((tuple(args), dict(kwargs)), is_leaf)

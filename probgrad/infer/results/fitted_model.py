@@ -19,7 +19,7 @@ from probgrad.infer.prediction.splitting import RowArguments, SplitError, rows_i
 from probgrad.infer.results import layout
 from probgrad.infer.results.layout import Layout
 from probgrad.infer.results.posterior import Posterior, Training
-from probgrad.infer.results.probes import couples_groups, pooled_sites, runs_alike
+from probgrad.infer.results.probes import RowTrials, couples_groups, runs_alike
 from probgrad.infer.results.sites import family_of, labels_by_plate, provenance_in
 from probgrad.model.dependencies import ancestors, find_parents
 from probgrad.model.handlers import Model, Trace
@@ -65,12 +65,16 @@ class FittedModel:
         codings = []
         if columns := layout.label_columns(arguments):
             codings = self.look(self.training, lambda run, sites: layout.find_codings(run, sites, columns))
-        labels = labels_by_plate(self.posterior.sites)
-        coupled = [plate for plate in labels if couples_groups(self, self.training, plate, len(labels[plate]))]
+        trials = RowTrials(self, self.training)
+        coupled = [
+            plate
+            for plate, labels in labels_by_plate(self.posterior.sites).items()
+            if couples_groups(self, self.training, plate, len(labels)) or trials.reads_positions(plate)
+        ]
         is_whole = not any(info.partial for info in self.posterior.sites.values())  # or it may be too large to read
         seen = self.look(self.training, _shapes_and_digests) if is_whole else {}
         digests = {name: digest for name, (_, digest) in seen.items()}
-        pooled = pooled_sites(self, self.training, needs_every_group=bool(codings or coupled))
+        pooled = trials.pooled_sites(needs_every_group=bool(codings or coupled))
         return Layout(layout.column_names(arguments), codings, coupled, pooled, digests)
 
     def require_training_data(self, what: str, data: Training) -> None:
@@ -135,9 +139,9 @@ class FittedModel:
                 is_changed = plate in sites and sites[plate].kwargs.get("labels") != fitted
                 if is_changed and data is not self.training and plate in self.layout.coupled:
                     warn(
-                        f"The model mixes the values of the groups {plate!r}, as `level - level.mean()` does, and "
-                        "these data have other groups than the fit, so even a known label's effect changes. Include a "
-                        "row of every fitted group, and no other."
+                        f"The model mixes the values of the groups {plate!r}, as `level - level.mean()` or `level[0]` "
+                        "does, and these data have other groups than the fit, so even a known label's effect changes. "
+                        "Include a row of every fitted group, and no other."
                     )
             if data is not self.training and chunk_size is None:  # chunks are refused if a row depends on others
                 self._warn_of_pooled_rows(sites, data)

@@ -14,7 +14,9 @@ from probgrad.autograd.doubts import muted
 from probgrad.infer.prediction.predictive import read_log_likelihood
 from probgrad.infer.prediction.splitting import RowArguments, rows_in
 from probgrad.infer.results.posterior import Training
-from probgrad.inputs import take_rows
+from probgrad.infer.results.sites import labels_by_plate
+from probgrad.inputs import is_leaf, take_rows
+from probgrad.model.groups import regroup
 from probgrad.model.handlers import Trace, trace
 from probgrad.model.site import Site
 
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
     from probgrad.infer.results.fitted_model import FittedModel
 
 TRIAL_ROWS = 4096  # of the training data, on which to try whether a row depends on the others
+CUTS = (3, 12, 48, 192, 768)  # numbers of rows to keep: a model that counts its groups may need many
 
 
 def couples_groups(fitted: FittedModel, data: Training, plate: str, size: int) -> bool:
@@ -45,36 +48,77 @@ def couples_groups(fitted: FittedModel, data: Training, plate: str, size: int) -
     return any((each > each.max(axis=1, keepdims=True) * 0.01 / size).all(axis=0).any() for each in shifts)
 
 
-def pooled_sites(fitted: FittedModel, data: Training, needs_every_group: bool) -> list[str]:
-    """The observed sites whose distributions change once rows are added or cut off, as under `x - x.mean()`."""
-    infos = {name: info for name, info in fitted.posterior.sites.items() if info.role == "observed" and info.shape}
-    count = max((info.shape[0] for info in infos.values()), default=0)
-    rest, arrays = RowArguments.split(data.args, data.kwargs, lambda leaf: rows_in(leaf) == count)
-    if count < 4 or not arrays or fitted.lacks_latents:
-        return []
+class RowTrials:
+    """Runs of the model on selections of the first rows of its training data, beside a run on all of those.
 
-    def two_runs(run: Callable[[], Any], sites: Trace) -> tuple[Trace, Trace]:
-        with using_generator(1), trace() as again:
-            run()
-        return sites, again
+    A model may fail on other rows, with an error of any type. It then cannot be misled by them.
+    """
 
-    def runs_on(rows: np.ndarray) -> tuple[Trace, Trace]:
-        part = Training(*rest.filled(take_rows(array, rows) for array in arrays))
-        return _as_if_trained_on(fitted, part).look(part, two_runs)
+    def __init__(self, fitted: FittedModel, data: Training) -> None:
+        infos = fitted.posterior.sites
+        lengths = {name: info.shape[0] for name, info in infos.items() if info.role == "observed" and info.shape}
+        count = max(lengths.values(), default=0)
+        self._fitted = type(fitted)(regroup(labels_by_plate(infos))(fitted.model), fitted.posterior, None)
+        self._rest, self._arrays = RowArguments.split(
+            data.args, data.kwargs, lambda leaf: rows_in(leaf) == count, _is_leaf_or_labels
+        )
+        self.head = np.arange(min(count, TRIAL_ROWS))
+        self._sites: Trace = {}
+        self._steady: list[Site] = []  # the observed sites that have a density for each row, with no noise
+        if count >= 4 and self._arrays and not fitted.lacks_latents:
+            with suppress(Exception):
+                self._sites, again = self._run(self.head, seed=0), self._run(self.head, seed=1)
+                whole = [self._sites[name] for name, length in lengths.items() if length == count]
+                by_row = [site for site in whole if site.loop is None and site.value.ndim > site.fn.event_dim]
+                self._steady = [site for site in by_row if self._is_alike(site, again, self.head)]
 
-    head = np.arange(min(count, TRIAL_ROWS))
-    pooled: set[str] = set()
-    with suppress(Exception):  # a model that does not run on other numbers of rows cannot be misled by them
-        first, again = runs_on(head)
-        whole = [first[name] for name, info in infos.items() if info.shape[0] == count]
-        by_row = [site for site in whole if site.loop is None and site.value.ndim > site.fn.event_dim]
-        steady = [site for site in by_row if _scores_alike(site, again[site.name], head)]  # it has no noise
+    def pooled_sites(self, needs_every_group: bool) -> list[str]:
+        """The observed sites whose distributions change once rows are added or cut off, as under `x - x.mean()`."""
         # Repeats move a mean, and a cut moves a maximum. Neither changes what a series reads of its own past.
-        trials = [np.r_[head, : len(head) // 2]] + ([] if needs_every_group else [head[:3]])
-        for rows in trials if steady else ():
-            other = runs_on(rows)[0]
-            pooled.update(site.name for site in steady if not _scores_alike(site, other[site.name], rows))
-    return sorted(pooled)
+        pooled = self._changed_on(np.r_[self.head, : len(self.head) // 2]) or set()
+        cuts = (self._changed_on(self.head[:length]) for length in CUTS if length < len(self.head))
+        shortest = set() if needs_every_group else next((each for each in cuts if each is not None), set())
+        return sorted(pooled | shortest)
+
+    def reads_positions(self, plate: str) -> bool:
+        """Whether rows change once the first or the last group is absent, as under `level - level[0]`."""
+        index = self._sites[plate].kwargs["index"].numpy() if plate in self._sites else np.empty(0)
+        if len(index) != len(self.head) or not len(index):
+            return False
+        for group in (index.min(), index.max()):
+            own = np.flatnonzero((index == group).reshape(len(index), -1).any(axis=1))
+            # Losing all but one of its rows must change nothing, or else it is other rows that are read, not groups.
+            thinned, without = (self._changed_on(np.delete(self.head, rows)) for rows in (own[1:], own))
+            if without and thinned is not None and without - thinned:
+                return True
+        return False
+
+    def _run(self, rows: np.ndarray, seed: int = 0) -> Trace:
+        def sites_of(run: Callable[[], Any], first: Trace) -> Trace:
+            with using_generator(seed), trace() as sites:
+                run()
+            return sites
+
+        part = Training(*self._rest.filled(take_rows(array, rows) for array in self._arrays))
+        with muted(Warning):
+            return _as_if_trained_on(self._fitted, part).look(part, sites_of)
+
+    def _changed_on(self, rows: np.ndarray) -> set[str] | None:
+        """The sites whose densities differ in a run on `rows`, or None if there can be no such run."""
+        with suppress(Exception):
+            other = self._run(rows) if self._steady else {}
+            return {site.name for site in self._steady if not self._is_alike(site, other, rows)}
+        return None
+
+    def _is_alike(self, site: Site, other: Trace, rows: np.ndarray) -> bool:
+        """Rows that were added at the end are not compared."""
+        terms = site.log_prob()._array[rows[: len(self.head)]]
+        others = other[site.name].fn.log_prob(site.value[rows])._array[: len(terms)]
+        return bool(np.allclose(others, terms, rtol=1e-5, atol=1e-5, equal_nan=True))
+
+
+def _is_leaf_or_labels(item: Any) -> bool:
+    return is_leaf(item) or (type(item) is list and all(isinstance(each, str) for each in item))
 
 
 def runs_alike(fitted: FittedModel, first: Training, second: Training) -> bool:
@@ -96,10 +140,3 @@ def runs_alike(fitted: FittedModel, first: Training, second: Training) -> bool:
 def _as_if_trained_on(fitted: FittedModel, data: Training) -> FittedModel:
     """One that makes none of its checks of new data on `data`."""
     return type(fitted)(fitted.model, fitted.posterior, data)
-
-
-def _scores_alike(site: Site, other: Site, rows: np.ndarray) -> bool:
-    """Whether an observed site has the same densities in `other`, a run on `rows`, which begin as its own do."""
-    terms = site.log_prob()._array[: len(rows)]
-    others = other.fn.log_prob(site.value[rows])._array[: len(terms)]
-    return bool(np.allclose(others, terms, rtol=1e-5, atol=1e-5, equal_nan=True))

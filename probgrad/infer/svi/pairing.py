@@ -16,8 +16,8 @@ from probgrad.model.enumeration import Enumeration, is_enumerated
 from probgrad.model.handlers import Model, Trace, replay, trace
 from probgrad.model.observations import ShapeError
 from probgrad.model.primitives import is_determined
-from probgrad.model.site import Site
-from probgrad.ops.checks import require
+from probgrad.model.site import Site, warn
+from probgrad.ops.checks import peek
 
 # Set by an objective that needs each latent at its own site of the guide. Otherwise a guide may draw many at once.
 SITE_BY_SITE: ContextVar[bool] = ContextVar("probgrad.site_by_site", default=False)
@@ -50,7 +50,7 @@ class _Follow(replay):
             sizes = f"{site.kwargs['size']} in the model, but {drawn.kwargs['size']} in the guide"
             raise ShapeError(f"Plate {site.name!r} has size {sizes}. Make them agree. {_RESIZED}")
         if site.type == "plate" and site.value is not None and site.value is not drawn.value:
-            _require_same_choice(site, drawn, self.trace)
+            _warn_of_other_choice(site, drawn, self.trace)
         super().before(site)
 
     def after(self, site: Site) -> None:
@@ -69,18 +69,16 @@ class _Follow(replay):
             _require_same_rows(site, drawn)
 
 
-def _require_same_choice(plate: Site, drawn: Site, guide_sites: Trace) -> None:
-    """The model has been handed its rows, so those that the guide drew its latents for must be the very same."""
+def _warn_of_other_choice(plate: Site, drawn: Site, guide_sites: Trace) -> None:
+    """The model has been handed its rows, so the guide should draw its latents for the very same ones."""
     if not any(frame.name == plate.name for site in guide_sites.values() for frame in site.cond_indep_stack):
         return
-    error = ValueError(
-        f"Plate {plate.name!r} has other rows in the model than in the guide. Put the `substitute` of its rows around "
-        "the guide, and the model will follow."
-    )
-    own, other = as_tensor(plate.value), np.arange(drawn.kwargs["size"]) if drawn.value is None else drawn.value
-    if own.shape != other.shape:
-        raise error
-    require(own == other, lambda index: error)
+    rows = np.arange(drawn.kwargs["size"]) if drawn.value is None else drawn.value
+    if not np.array_equal(peek(as_tensor(plate.value)), peek(as_tensor(rows))):
+        warn(
+            f"Plate {plate.name!r} has other rows in the model than in the guide. Put the `substitute` of its rows "
+            "around the guide, and the model will follow."
+        )
 
 
 def _require_same_kind(site: Site, drawn: Site) -> None:

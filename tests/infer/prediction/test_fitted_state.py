@@ -1,6 +1,7 @@
 """What was fitted stays as it was fitted, whatever arguments a later question is asked with."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
@@ -37,6 +38,15 @@ def test_new_data_do_not_move_a_support_that_came_from_the_training_data(kind, b
     assert predictive(later)["start"].mean() == pytest.approx((T - Y).mean(), abs=0.15)
 
 
+def test_a_guide_that_has_served_two_fits_takes_a_support_from_the_arguments_and_says_so():
+    guide = AutoNormal(onset)
+    params = trained(onset, guide, T, Y)
+    trained(onset, guide, T + 100, Y, steps=1)
+    with pytest.warns(ModelWarning, match="support of site 'start' comes from these arguments"):
+        draws = guide.sample_posterior(params, T, Y, sample_shape=(400,), rng=0)
+    assert draws["start"].mean() == pytest.approx((T - Y).mean(), abs=0.15)
+
+
 def line(t, y=None):
     slope = pg.param("slope", 0.0)
     level = pg.sample("level", dist.Normal(0.0, 10.0))
@@ -55,6 +65,21 @@ def test_draws_remember_the_parameters_that_they_were_made_at():
         assert slope == pytest.approx(1.0, abs=0.1)
         assert_allclose(Predictive(line, draws, seed=0)(T)["y"].mean(0), means.mean(0), atol=0.1)
         assert_allclose(log_likelihood(line, draws, T, Y)["y"], stats.norm(means, 0.5).logpdf(Y))
+
+
+def test_a_remembered_parameter_does_not_fill_a_latent_of_its_name():
+    def wider(t):
+        pg.sample("slope", dist.Normal(0.0, 2.0)), pg.sample("level", dist.Normal(0.0, 10.0))
+
+    draws = pg.fit(line, T, Y, seed=0, num_draws=500).sample()
+    assert Predictive(wider, draws, seed=0)(T)["slope"].std() == pytest.approx(2, rel=0.1)
+
+
+def test_a_column_in_place_of_a_vector_is_reported_without_observations():
+    predictive = Predictive(line, num_samples=2)
+    assert predictive(T)["y"].shape == (2, 40)
+    with pytest.warns(ModelWarning, match=r"'y' draws a table of shape \(40, 40\)"):
+        predictive(T[:, None])
 
 
 def test_parameters_that_are_given_come_before_those_that_are_remembered():
@@ -104,11 +129,14 @@ def test_a_laplace_guide_says_when_its_curvature_is_that_of_other_data():
         guide.sample_posterior(params, Y[:3])
 
 
-def test_a_laplace_guide_that_was_fed_batches_asks_for_all_the_data():
-    guide = AutoLaplaceApproximation(level_of)
+@pytest.mark.parametrize("kind", [np.asarray, np.ma.masked_array, pd.Series])
+def test_a_laplace_guide_that_was_fed_batches_asks_for_all_the_data(kind):
+    guide, buffer = AutoLaplaceApproximation(level_of), Y[:10].copy()
     svi = SVI(level_of, guide, Adam(0.03), Trace_ELBO(), seed=0)
-    for batch in np.split(Y, 4):
-        svi.step(batch)
+    svi.step(kind(buffer)), svi.step(kind(buffer))
+    guide.sample_posterior(svi.params, y=buffer)
+    for buffer[:] in np.split(Y, 4):
+        svi.step(kind(buffer))
     with pytest.warns(ModelWarning, match="last step's data alone"):
         guide.get_posterior(svi.params)
     draws = guide.sample_posterior(svi.params, Y, sample_shape=(4000,), rng=0)

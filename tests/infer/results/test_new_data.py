@@ -2,6 +2,7 @@
 
 import datetime
 import pickle
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -222,3 +223,36 @@ def test_groups_whose_values_are_mixed_or_lie_outside_the_plate_are_reported():
         fit.predict(["Nice", "Aix", "Metz"], None, way)
         with pytest.warns(ModelWarning, match=message):
             fit.predict(["Nice", "Pau", "Metz"], None, way)
+
+
+@pytest.mark.parametrize(
+    ("effect", "message"),
+    [
+        (lambda level, index, x: (level - level[0])[index], "mixes the values"),
+        (lambda level, index, x: np.concatenate([level[:-1], np.zeros(1)])[index], "mixes the values"),
+        (lambda level, index, x: level[index] + index, "mixes the values"),
+        (lambda level, index, x: level[index] + x / x.max(), "depends on the other rows"),
+        (lambda level, index, x: level[index] + np.cumsum(x), None),
+    ],
+)
+def test_fewer_groups_are_reported_if_they_change_what_a_row_reads(effect, message):
+    def model(town, x, y=None):
+        with groups("towns", town) as towns:
+            level = pg.sample("level", dist.Normal(0, 5))
+        pg.sample("y", dist.Normal(effect(level, towns.index, x), 1), obs=y)
+
+    x = np.linspace(0.1, 1, 12)
+    fit = pg.fit(model, list("aaaabbbbcccc"), x, x, seed=0, num_draws=10)
+    with pytest.warns(ModelWarning, match=message) if message else warnings.catch_warnings(action="error"):
+        fit.predict(["b", "b"], x[:2])
+
+
+def test_a_maximum_is_reported_in_a_model_that_counts_its_groups():
+    def model(code, x, y=None):
+        with pg.plate("towns", int(code.max()) + 1):
+            level = pg.sample("level", dist.Normal(0, 5))
+        pg.sample("y", dist.Normal(level[code] + x / x.max(), 1), obs=y)
+
+    code, x = np.arange(30) % 5, np.linspace(0.1, 1, 30)
+    with pytest.warns(ModelWarning, match="depends on the other rows"):
+        pg.fit(model, code, x, x, seed=0, num_draws=10).predict(code[:5], x[:5])

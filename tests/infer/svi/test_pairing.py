@@ -66,9 +66,9 @@ def by_hand(y, rows=None):
         sample("z", Normal(param("loc", np.zeros(len(y)), event_dim=0), 0.5**0.5))
 
 
-def test_a_model_that_is_handed_other_rows_than_its_guide_is_refused():
+def test_a_model_that_is_handed_other_rows_than_its_guide_is_reported():
     arguments = np.arange(50.0), np.array([3, 7])
-    with pytest.raises(ValueError, match="'rows' has other rows in the model than in the guide"):
+    with pytest.warns(handlers.ModelWarning, match="'rows' has other rows in the model than in the guide"):
         Trace_ELBO().loss({}, on_rows(by_row), by_hand, *arguments, rng=0)
     with pytest.raises(ValueError, match="chooses the rows of site 'z' itself"):
         AutoNormal(on_rows(by_row))(*arguments)
