@@ -10,7 +10,8 @@ from probgrad.model.handlers import trace
 from probgrad.model.plate import plate
 from probgrad.model.primitives import param
 from probgrad.model.site import STACK, Handler, Site, send
-from probgrad.nn.module import Module, Statistic, stand_in
+from probgrad.nn.module import Module, Statistic
+from probgrad.nn.stand_ins import stand_in
 
 M = TypeVar("M", bound=Module)
 

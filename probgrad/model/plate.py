@@ -37,6 +37,7 @@ class plate(Handler):
             raise ValueError(f"Plate {name!r}: dim counts from the right, so it must be negative, not {dim}.")
         if dim is not None and dim < -MAX_DEPTH:
             raise ValueError(f"Plate {name!r} has dim={dim}, but a site can have at most {MAX_DEPTH} batch axes.")
+        self._batch = subsample_size
         settings = {"size": self.size, "subsample_size": subsample_size, "labels": self.labels, "index": self.index}
         site = Site("plate", name, kwargs=settings)
         self.rows: Tensor | None = send(site, complete_plate)  # the minibatch, or None for all the rows
@@ -71,6 +72,9 @@ class plate(Handler):
         shape = [1] * (-frame.dim - len(have)) + list(have)
         if shape[frame.dim] not in (1, frame.size):
             hint = " Pass the data through probgrad.subsample." if shape[frame.dim] == self.size else ""
+            if shape[frame.dim] == self._batch:
+                hint = " Draws and predictions cover all of a plate's rows. Pass them all, or give it the batch's size"
+                hint += " and put it inside handlers.scale."
             raise ShapeError(
                 f"Site {site.name!r} has batch shape {have}, but plate {self.name!r} needs size {frame.size} at dim "
                 f"{frame.dim}.{hint or ' Use .to_event(n) for axes that belong to one event.'}"

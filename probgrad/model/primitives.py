@@ -8,14 +8,15 @@ import numpy as np
 from probgrad.autograd.primitives import broadcast_to
 from probgrad.autograd.tensor import Shape, Tensor, as_float, as_tensor
 from probgrad.distributions import Delta, Distribution, ImproperUniform, constraints, core_of
-from probgrad.distributions.transforms import biject_to
+from probgrad.distributions.transforms import Transform, biject_to
 from probgrad.inputs import as_data
 from probgrad.model.handlers import mask
 from probgrad.model.observations import kept_entries, observe
 from probgrad.model.plate import subsample
-from probgrad.model.site import Site, at_site, derive, send
+from probgrad.model.site import STACK, Site, at_site, derive, send, warn
 from probgrad.model.stacked import step_family, support_is_pending
 from probgrad.model.wrappers import expanded, rewrapped, unmasked, with_neutral_padding
+from probgrad.nn.stand_ins import with_current_modules
 from probgrad.ops.checks import require
 from probgrad.ops.logic import where
 
@@ -40,6 +41,7 @@ def sample(
     """
     if not isinstance(fn, Distribution):
         raise TypeError(f"Site {name!r} needs a distribution from probgrad.distributions, not {type(fn).__name__}.")
+    fn = with_current_modules(fn, (Distribution, Transform))  # a flow is scored after the model has returned
     fn = fn.expand_by(sample_shape) if sample_shape else fn
     if obs_mask is not None:
         return _sample_with_gaps(name, fn, obs, obs_mask, infer or {})
@@ -197,6 +199,11 @@ def initial_value(site: Site) -> Tensor:
 def complete_param(site: Site) -> None:
     if site.value is None:
         site.value, site.kwargs["is_initial"] = initial_value(site), True
+        if site.stop and any(site.name in handler._fitted for handler in STACK.get()):
+            warn(
+                f"Parameter {site.name!r} is blocked, so it has its initial value and not its fitted one. To freeze "
+                f"it, use handlers.substitute with {{{site.name!r}: svi.params[{site.name!r}]}}."
+            )
     site.value = as_tensor(site.value)
 
 

@@ -161,6 +161,7 @@ class Handler:
     _takes_spare_names = False  # it is usual to give this kind more names than the model has
     _needs_sample_sites = False
     _marked_axes: Any = None  # a `MarkedAxes`, if it sums sites out
+    _fitted: Collection[str] = ()  # the parameters that it has trained values for
 
     def __init__(self, fn: Callable[..., Any] | None = None) -> None:
         if fn is not None and not callable(fn):

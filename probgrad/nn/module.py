@@ -3,28 +3,17 @@
 from __future__ import annotations
 
 import copy
-import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
 from probgrad.autograd.context import MODE, no_grad
 from probgrad.autograd.tensor import Tensor, is_trainable
 from probgrad.nn.functional.arguments import as_weight
-
-
-class _StandIn(NamedTuple):
-    twin: Module  # it refers to the module, so no other object can take the module's id
-    owner: weakref.ref[Any]
-    is_open: Callable[[Any], bool]  # of the owner
-
-
-# Each module's stand-ins, newest first, by its id. The dict is replaced, never edited.
-_STAND_INS: ContextVar[dict[int, list[_StandIn]]] = ContextVar("probgrad.stand_ins", default={})  # noqa: B039
+from probgrad.nn.stand_ins import current
 
 
 def Parameter(data: Any) -> Tensor:
@@ -43,6 +32,8 @@ class Statistic:
     recorder: Any = field(default_factory=lambda: MODE.get().recorder)  # the recording that `value` belongs to
 
 
+# Attributes that a module keeps to itself, whatever stands in for it.
+_MACHINERY = frozenset({"__dict__", "_parameters", "_buffers", "_tracked", "_origin", "_revision"})
 _ESCAPE = " "  # begins the attribute for a key such as "forward", which would hide a method
 
 
@@ -76,23 +67,31 @@ class Module:
         raise NotImplementedError(f"{type(self).__name__} must define forward().")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        module = _current(self)
+        module = current(self)
+        module._watch()
+        return module.forward(*args, **kwargs)
+
+    def _watch(self) -> None:
+        """Tie any recording to the state of this module, and of those that it was copied from."""
         recorder = MODE.get().recorder
-        watched: Module | None = module
+        watched: Module | None = self
         while recorder is not None and watched is not None:
             recorder.watch(watched._fingerprint)
             watched = watched._origin
-        return module.forward(*args, **kwargs)
 
     def _fingerprint(self) -> tuple[bool, int]:
         """When this changes, a recording of `forward` is out of date."""
-        return self.training, self._revision
+        return object.__getattribute__(self, "training"), self._revision
 
     def __getattribute__(self, name: str) -> Any:
-        value = object.__getattribute__(self, name)
-        if isinstance(value, Tensor) and name in self._parameters:
-            return vars(_current(self)).get(name, value)
-        return value
+        """While a copy stands in for the module, it has the values. The children have stand-ins of their own."""
+        if name == "training":
+            current(self)._watch()
+        if name not in _MACHINERY and (twin := current(self)) is not self:
+            state = vars(twin)
+            if name in state and not isinstance(state[name], Module):
+                return state[name]
+        return object.__getattribute__(self, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
         state = vars(self)
@@ -106,6 +105,8 @@ class Module:
             value = Dict(value) if isinstance(value, dict) else List(value)
         if name in (*self._parameters, *self._buffers) or isinstance(value, Module):
             state["_revision"] = self._revision + 1
+        if name not in _MACHINERY and name not in self._parameters and not isinstance(value, Module):
+            vars(current(self))[name] = value
         super().__setattr__(name, value)
 
     def register_buffer(self, name: str, value: Any) -> None:
@@ -236,23 +237,6 @@ class Module:
     def __repr__(self) -> str:
         lines = [f"\n({name}): {child!r}".replace("\n", "\n  ") for name, child in self.named_children()]
         return f"{type(self).__name__}({self.extra_repr()}{''.join(lines)}{chr(10) * bool(lines)})"
-
-
-def stand_in(net: Module, twin: Module, owner: Any, is_open: Callable[[Any], bool]) -> None:
-    """In this thread, while `is_open(owner)`, `net` and each part of it compute with the values of its copy `twin`."""
-    alive = {key: [each for each in entries if each.owner() is not None] for key, entries in _STAND_INS.get().items()}
-    for old, new in zip(net.modules(), twin.modules()):
-        others = [each for each in alive.get(id(old), ()) if each.owner() is not owner]
-        alive[id(old)] = [_StandIn(new, weakref.ref(owner), is_open), *others]
-    _STAND_INS.set({key: entries for key, entries in alive.items() if entries})
-
-
-def _current(module: Module) -> Module:
-    """The module itself, or the copy that stands in for it."""
-    for twin, owner, is_open in _STAND_INS.get().get(id(module), ()):
-        if is_open(owner()):
-            return twin
-    return module
 
 
 def _hides_members(value: Any) -> bool:

@@ -129,7 +129,7 @@ class AutoGuide(LearningGuide):
         self._arguments = Arguments(args, kwargs)
 
     def _train_on(self, arguments: Arguments, is_new_fit: bool) -> None:
-        for guide in (self, *self._automatic) if is_new_fit else ():
+        for guide in (self, *self._automatic) if is_new_fit or not self._fitted_to else ():
             guide._fitted_to = guide._fitted_to | {arguments.glimpse()}
         if self._arguments is None:
             return

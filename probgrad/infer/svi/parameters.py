@@ -16,7 +16,7 @@ from probgrad.distributions.transforms import biject_to
 from probgrad.infer.joint.latents import is_identity
 from probgrad.infer.svi.tables import MIN_ENTRIES, Rows
 from probgrad.model.module import Member
-from probgrad.model.site import Handler, Site
+from probgrad.model.site import Handler, Site, warn
 from probgrad.nn.module import Statistic
 from probgrad.ops.checks import deferred_checks
 from probgrad.ops.packing import unpack
@@ -163,6 +163,7 @@ class Supply(Handler):
         self.layout, self.tracking = layout, tracking
         self.ready, self.raw = ready, raw  # constrained values, and those whose constraint must come from their site
         self._statistics: dict[str, Statistic] = {}
+        self._fitted = layout.parameters
 
     def before(self, site: Site) -> None:
         if site.type != "param" or site.value is not None:
@@ -176,10 +177,25 @@ class Supply(Handler):
                 self.layout.bounds_move |= _has_computed_bounds(site.kwargs["constraint"])
             self.ready[name] = biject_to(parameters[name].constraint)(self.raw[name])
         site.value = self.ready[name]
+        if name == site.name:
+            self._notice_new_weights(site)
         if self.tracking and site.infer.get("is_statistic"):
             if name not in self._statistics:
                 self._statistics[name] = Statistic(stop(site.value), "tracking")
             site.kwargs["statistic"] = self._statistics[name]
+
+    def _notice_new_weights(self, site: Site) -> None:
+        parameter, new = self.layout.parameters[site.name], site.kwargs["init"]
+        old = parameter.member
+        if old is None or not isinstance(new, Member) or new.net is not old.net or new.value is old.value:
+            return
+        self.layout.parameters[site.name] = parameter._replace(member=new)
+        is_whole = type(site.value) is Tensor and not parameter.is_statistic
+        if is_whole and not np.array_equal(new.value._array, site.value._array):
+            warn(
+                f"The network of {site.name!r} was given new weights, but SVI keeps its own. To go back to earlier "
+                "ones, use svi.save and svi.load, or init_params in a new SVI."
+            )
 
     def statistic_updates(self) -> list[Tensor]:
         """Terms to add to the surrogate: subtracting their gradients gives the statistics the networks' new values."""

@@ -261,8 +261,11 @@ class SVI:
         assert self._state is not None
         return self._state
 
-    def _start(self, arguments: Arguments) -> None:
+    def _start(self, arguments: Arguments, is_training: bool = True) -> None:
         """Find the parameters, by running the guide and the model once."""
+        is_held_out = not is_training and self._loaded is not None
+        if not is_held_out and (guide := learning_guide(self.guide)) is not None:
+            guide._train_on(arguments, is_new_fit=True)
         generator, before = self._first_generator, Bookmark(self._first_generator)
         try:
             with using_generator(generator):
@@ -279,8 +282,6 @@ class SVI:
             raise
 
     def _discover(self, arguments: Arguments) -> Discover:
-        if (guide := learning_guide(self.guide)) is not None:
-            guide._train_on(arguments, is_new_fit=True)
         with naming_sites(), self._groups, Discover(init_params=self._init_params) as found:
             _, loss = self.loss.surrogate(self.model, self.guide, *arguments.wrapped())
         undeclared = (
@@ -310,7 +311,7 @@ class SVI:
             self._configure()
         with setting(MODE, Mode()):
             if self._state is None:
-                self._start(arguments)
+                self._start(arguments, is_training)
             elif is_training and (guide := learning_guide(self.guide)) is not None:
                 guide._train_on(arguments, is_new_fit=False)
             on_entry = self._resumable()

@@ -86,6 +86,7 @@ class RecordedStep:
         self.generator = None if recorder.generator is recorder.ambient else recorder.generator  # None: the current one
         self.guards = list(recorder.guarded.values())
         self.uses = 1
+        self.runs_before = 0  # how many runs had begun when a single step last checked it
         self._watched = [(read, read()) for read in recorder.watched]
         self._answers = given.arguments.answers()  # what Python learned from frames, by calling their library
         self._strides, self._carried = [*given.arguments.strides, *[None] * len(given.live)], len(outputs.state)

@@ -50,7 +50,7 @@ class Replayer:
         self._latest_kind: tuple[Any, list[RecordedStep]] = None, []
         self._lock = threading.Lock()
         self._misses = 0
-        self._after_run = False
+        self._runs = 0
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy starts with no recordings, since programs hold addresses in this process."""
@@ -71,19 +71,22 @@ class Replayer:
         return None if recorded is None else profile(recorded.machine.program, given.arrays, state)
 
     def step(self, state: State, arguments: Arguments, live: State = ()) -> Steps:
-        """One step. The 1st, 2nd, 4th, 8th, ... use of a program is recorded in its place, and compared."""
+        """One step. A program's 1st, 2nd, 4th, ... use, and its first after a run, is recorded anew and compared."""
         given = Given(arguments, live)
-        follows_run, self._after_run = self._after_run, False
         recorded = self._find(state, given)
+        follows_run = recorded is not None and recorded.runs_before != self._runs
         if recorded is None or follows_run or _is_power_of_two(recorded.uses + 1):
-            return self._audit(recorded, state, given, may_differ=follows_run)
+            steps = self._audit(recorded, state, given, may_differ=follows_run)
+            if self.latest is not None:
+                self.latest.runs_before = self._runs
+            return steps
         recorded.uses += 1
         return recorded.step(state, given) or self._eager(state, given)
 
     def run(self, count: int, state: State, arguments: Arguments, live: State = ()) -> Iterator[Steps]:
         """`count` steps, a slice of time at once. The first is recorded, and so is the second if the first was new."""
         given = Given(arguments, live)
-        self._after_run = first = True
+        self._runs, first = self._runs + 1, True
         while count:
             recorded = self._find(state, given)
             if recorded is None or first or recorded.uses == 1:

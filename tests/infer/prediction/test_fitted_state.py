@@ -143,6 +143,29 @@ def test_a_laplace_guide_that_was_fed_batches_asks_for_all_the_data(kind):
     assert draws["level"].std() == pytest.approx(41**-0.5, rel=0.05)
 
 
+def test_evaluating_a_loaded_fit_leaves_its_guide_with_the_training_data(tmp_path):
+    def fresh():
+        return SVI(level_of, AutoLaplaceApproximation(level_of), Adam(0.03), Trace_ELBO(), seed=0)
+
+    (first := fresh()).step(Y)
+    first.save(tmp_path / "fit")
+    svi = fresh().load(tmp_path / "fit")
+    svi.guide(Y)
+    svi.evaluate(Y[:3])
+    assert float(svi.guide.get_posterior(svi.params).variance[0]) == pytest.approx(1 / 41)
+    svi.step(Y)
+    assert float(svi.guide.get_posterior(svi.params).variance[0]) == pytest.approx(1 / 41)
+
+
+def test_a_plate_that_is_handed_its_batch_says_why_it_cannot_predict():
+    def model(t):
+        with pg.plate("rows", 40, subsample_size=len(t)):
+            pg.sample("y", dist.Normal(t, 1.0))
+
+    with pytest.raises(ValueError, match="cover all of a plate's rows"):
+        Predictive(model, num_samples=2)(T[:7])
+
+
 def test_a_laplace_guide_takes_gaps():
     guide, seen = AutoLaplaceApproximation(level_of), np.arange(8) % 4 > 0
     params = trained(level_of, guide, Y[:8], seen)

@@ -9,7 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import probgrad as pg
 import probgrad.distributions as dist
-from probgrad import nn
+from probgrad import handlers, nn
+from probgrad.distributions.transforms import InverseAutoregressiveTransform
 from probgrad.infer import SVI, Predictive, Trace_ELBO
 from probgrad.model.isolation import isolated
 from probgrad.optim import SGD
@@ -179,3 +180,84 @@ def test_batch_norm_in_a_scan_refuses_statistics_that_it_could_not_track():
     assert np.all(trained.bias.numpy() > 0.5)
     with pytest.raises(RuntimeError, match="calibrated"):
         trained.eval()(X)
+
+
+class Penalised(nn.Module):
+    def __init__(self):
+        self.gain, self.temperature = nn.Parameter(0.0), 1.0
+
+    def forward(self):
+        self.penalty = self.gain**2
+        return self.gain / self.temperature
+
+
+def test_a_declared_network_shares_its_attributes_with_the_copy_that_runs():
+    net = Penalised()
+
+    def model(temperature):
+        pg.module("net", net)
+        net.temperature = temperature
+        pull("data", net(), 5.0)
+        pg.factor("penalty", -net.penalty)
+
+    svi = svi_of(model)
+    assert_allclose(svi.run(200, 2.0).params["net.gain"], 2.0)
+    assert_allclose(svi.evaluate(1.0), 3**2 + 2**2)
+
+
+def test_a_step_that_only_reads_the_mode_follows_it():
+    net = Penalised()
+
+    def model():
+        pg.module("net", net)
+        pull("data", net.gain, 1.0 if net.training else 3.0)
+
+    svi = svi_of(model, step_size=0.0)
+    assert [svi.step() for _ in range(5)] == [1.0] * 5
+    net.eval()
+    assert svi.evaluate() == 9.0
+
+
+def test_a_flow_on_a_declared_network_is_scored_with_the_trained_weights():
+    net = nn.AutoregressiveNN(2, [4], rng=0)
+
+    def flow(net):
+        return dist.TransformedDistribution(
+            dist.Normal(np.zeros(2), 1).to_event(1), InverseAutoregressiveTransform(net)
+        )
+
+    def model(built=flow(net)):  # noqa: B008
+        pg.module("net", net)
+        pg.sample("x", built, obs=X)
+
+    svi = svi_of(model, step_size=1e-4)
+    params, losses = svi.run(20)
+    assert svi.evaluate() < 0.9 * losses[0]
+    assert_allclose(svi.evaluate(), -flow(net.with_parameters(params, "net")).log_prob(X).sum().numpy())
+
+
+def test_weights_that_a_fit_cannot_take_or_keep_are_reported():
+    net = Penalised()
+
+    def model():
+        pull("data", pg.module("net", net)() + pg.param("shift", 0.0), 5.0)
+
+    svi = svi_of(model)
+    params = svi.run(5).params
+    with warnings.catch_warnings(action="error"):
+        net.load_state_dict(net.with_parameters(params, "net").state_dict())
+        svi.step()
+    net.load_state_dict({"gain": 7.0})
+    with pytest.warns(handlers.ModelWarning, match="'net.gain' was given new weights"):
+        svi.step()
+    svi.model = handlers.block(model, hide=["shift"])
+    with pytest.warns(handlers.ModelWarning, match="'shift' is blocked"):
+        svi.step()
+
+
+def test_every_program_sees_a_global_that_changed_before_a_run():
+    settings = {"target": 1.0}
+    svi = svi_of(lambda x: pull("data", pg.param("w", 0.0) * x, settings["target"]), step_size=0.0)
+    for settings["target"] in [1.0] * 5 + [2.0, 3.0]:
+        svi.run(2, np.ones(4))
+        assert [svi.evaluate(np.ones(rows)) for rows in (4, 1)] == [rows * settings["target"] ** 2 for rows in (4, 1)]
