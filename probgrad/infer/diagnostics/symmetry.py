@@ -8,6 +8,7 @@ from probgrad.infer.diagnostics.moments import Moments
 
 APART = 2.0  # a column has moved between two modes if its means differ by this many of their summed sds
 ALIKE = 0.5  # ... and two columns match if theirs differ by less than this many
+SWITCHED_LABELS = "The posterior has modes that differ by switched labels"
 
 
 class Symmetry(NamedTuple):
@@ -19,7 +20,7 @@ class Symmetry(NamedTuple):
         if self.kind == "signs":
             return f"The posterior has modes that differ only in sign. Constrain {entry!r} to be positive to keep one."
         return (
-            "The posterior has modes that differ by switched labels, so the summary of each component blends them all. "
+            f"{SWITCHED_LABELS}, so the summary of each component blends them all. "
             f"To keep one, put the components in order of {entry.partition('[')[0]!r}: draw them as one vector through "
             "OrderedTransform, or give them the support constraints.ordered_vector."
         )

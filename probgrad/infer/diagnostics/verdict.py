@@ -130,6 +130,10 @@ class Diagnostics:
             figures += [f"k-hat {self.khat:.2f}"]
         return [f"Reliable: {', '.join(figures)}.", LIGHTER_CHECKS.get(self.second_opinion, "")]
 
+    def of_draws(self, count: int) -> Diagnostics:
+        """The verdict for `count` draws that were kept of those checked."""
+        return replace(self, ess=float(count)) if self.ess > count else self
+
     def failed(self, cause: Cause, reason: str, advice: str = "", worst_site: str = "") -> Diagnostics:
         """The same, having failed one more check. An earlier failure stands, unless it was only of heavy tails."""
         if not self.quantiles_reliable or cause == self.cause:

@@ -201,7 +201,7 @@ def by_guide(bound: BoundModel, guide: Model, sites: Trace, optimum: Optimum, op
     angles = angles_in(sites)
     on_a_line = {name: array for name, array in draws.items() if name not in angles}
     diagnostics = check_tails(diagnostics, on_a_line, draws.keys() - set(names), options.worth)
-    return Posterior(draws, (1, count), infos, optimum.params, diagnostics, -optimum.losses)
+    return Posterior(draws, (1, count), infos, optimum.params, diagnostics.of_draws(count), -optimum.losses)
 
 
 def _draw(

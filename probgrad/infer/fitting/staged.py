@@ -118,7 +118,7 @@ def in_sites(
     judged = latents.keys() if is_pooled or diagnostics.stage == "mixture" else angles_in(joint.sites)
     unseen = {name: array for name, array in draws.items() if name not in judged}
     diagnostics = check_tails(diagnostics, unseen, draws.keys() - latents.keys(), options.worth)
-    diagnostics = replace(diagnostics, advice=diagnostics.advice or _advice(diagnostics, options))
+    diagnostics = replace(diagnostics, advice=diagnostics.advice or _advice(diagnostics, options)).of_draws(count)
     return Posterior(draws, shape, infos, dict(joint.bound.params), diagnostics, trace)
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from probgrad.autograd.doubts import warn_of
+from probgrad.infer.diagnostics.symmetry import SWITCHED_LABELS
 from probgrad.infer.diagnostics.verdict import FitWarning
 from probgrad.infer.results.fitted_model import FittedModel
 from probgrad.infer.results.sites import FLAT
@@ -35,4 +36,6 @@ def log_evidence(fitted: FittedModel, rng: np.random.Generator) -> Evidence:
         )
     if not diagnostics.quantiles_reliable:
         warn_of(f"The evidence may be far out. {diagnostics}", FitWarning)
+    elif diagnostics.notes.startswith(SWITCHED_LABELS):
+        warn_of(f"The evidence counts only the orderings that were found. {diagnostics.notes}", FitWarning)
     return Evidence(diagnostics.log_evidence, diagnostics.log_evidence_se)

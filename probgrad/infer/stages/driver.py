@@ -175,7 +175,8 @@ class _Ladder:
         has_labels = modes.symmetry is not None and modes.symmetry.kind == "labels"
         # Chains start in each of the modes, so they are not called mixed unless those are one mode after all.
         is_unsure = not searched and diagnostics.stage != "hmc"
-        if is_unsure and (has_labels or len(modes.fits) >= self.policy.max_modes):
+        is_luck = modes.is_scattered and self.work.dim > self.policy.max_mixture_dim  # too large for climbers to cover
+        if is_unsure and (has_labels or is_luck or len(modes.fits) >= self.policy.max_modes):
             diagnostics = diagnostics.failed("missed_mass", "the posterior may have more modes than were found")
         if has_labels and not diagnostics.quantiles_reliable:
             diagnostics = replace(diagnostics, cause="switched_labels")

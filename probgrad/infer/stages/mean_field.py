@@ -13,7 +13,7 @@ from probgrad.infer.density.curvature import local_gaussian
 from probgrad.infer.density.gaussian import DenseGaussian, LowRankGaussian, mirrored
 from probgrad.infer.density.lbfgs import Evaluation, maximise
 from probgrad.infer.density.work import Work
-from probgrad.infer.stages.fixed_draws import ROOT_HALF, GaussianFit, distinct, finite_shrinkage
+from probgrad.infer.stages.fixed_draws import ROOT_HALF, GaussianFit, finite_shrinkage
 from probgrad.infer.stages.starts import Candidate
 
 PAIRS = 6
@@ -23,7 +23,7 @@ ITERATIONS = 20  # in a round; then the curvature is measured again
 
 
 def fit_mean_fields(work: Work, rng: np.random.Generator, start: Array) -> list[GaussianFit]:
-    """One diagonal fit per mode that matters, best first, from `start` and from two opposite points."""
+    """One diagonal fit for each place that is reached from `start` and from two opposite points."""
     z = _standardised_draws(rng, work.dim)
     fits = [_fit(work, rng, start, z, [])]
     # The other starts are in the units of the first fit. A coefficient of size 1e-5 that started at 1 would spend
@@ -34,7 +34,7 @@ def fit_mean_fields(work: Work, rng: np.random.Generator, start: Array) -> list[
         fit = _fit(work, rng, other, z, fits)
         if not any(earlier.gaussian.contains(fit.gaussian.mean) and earlier.converged for earlier in fits):
             fits.append(fit)
-    return distinct(fits)
+    return fits
 
 
 def with_correlations(work: Work, rng: np.random.Generator, fit: GaussianFit) -> GaussianFit:

@@ -11,7 +11,7 @@ from probgrad.infer.diagnostics.moments import Moments
 from probgrad.infer.diagnostics.symmetry import Symmetry, find_symmetry
 from probgrad.infer.stages.climbers import explore
 from probgrad.infer.stages.failures import reject_improper
-from probgrad.infer.stages.fixed_draws import GaussianFit, fit_gaussians
+from probgrad.infer.stages.fixed_draws import GaussianFit, distinct, fit_gaussians
 from probgrad.infer.stages.mean_field import as_candidate, fit_mean_fields, with_correlations
 from probgrad.infer.stages.reference import PriorDraws, Reference
 from probgrad.infer.stages.starts import find_candidates, finite_starts
@@ -30,6 +30,7 @@ class Modes:
     prior_draws: PriorDraws | None = None  # None if the posterior is too large to be screened
     is_rugged: bool = False  # there are many peaks, or a high place from which climbers did not reach the best one
     symmetry: Symmetry | None = None  # between the best fit and another
+    is_scattered: bool = False  # the starts settled in so many places that the best of those is a matter of luck
 
 
 def find_modes(work: Work, rng: np.random.Generator, prior: Prior | None) -> Modes:
@@ -42,9 +43,9 @@ def find_modes(work: Work, rng: np.random.Generator, prior: Prior | None) -> Mod
     if work.dim > work.policy.max_dense_dim:
         start = finite_starts(work, rng)[0]
         work.stage = "gaussian"
-        return Modes(
-            _proper(work, rng, [with_correlations(work, rng, fit) for fit in fit_mean_fields(work, rng, start)])
-        )
+        places = fit_mean_fields(work, rng, start)
+        fits = _proper(work, rng, [with_correlations(work, rng, fit) for fit in distinct(places)])
+        return Modes(fits, is_scattered=sum(place.converged for place in places) > 2)
     if prior is None:
         return Modes(_from_starts(work, rng, finite_starts(work, rng))[0])
     work.log_density(np.zeros((1, work.dim)))  # a target learns its cost by being used
@@ -65,7 +66,7 @@ def find_modes(work: Work, rng: np.random.Generator, prior: Prior | None) -> Mod
         is_rugged |= len(candidates) + 1 >= RUGGED or heights[1:].max() > heights[0] - RIVAL or fits[0] is not best
         if fits[0] is not best:
             _proper(work, rng, fits)
-    return Modes(fits, draws, bool(is_rugged), _symmetry(rng, prior, fits))
+    return Modes(fits, draws, bool(is_rugged), _symmetry(rng, prior, fits), peaks >= RUGGED)
 
 
 def _from_starts(work: Work, rng: np.random.Generator, starts: Array) -> tuple[list[GaussianFit], int]:

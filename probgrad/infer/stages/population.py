@@ -49,11 +49,14 @@ class Census:
         return bool(self.gaps.max() <= thresholds.MAX_MIXING_GAP)
 
     def evidence(self, batch: Batch) -> Evidence:
-        """The better of two estimates: by the jumps, and by a bridge from `batch`, which they may hardly overlap."""
+        """The better of two estimates: by the jumps, and by a bridge from `batch`.
+
+        The bridge needs the particles' share of each mode, which they are slow to get right if there are several.
+        """
         ratios = self.states.values - batch.proposal.log_density(self.states.points)
         bridged = Evidence.bridged(batch.log_ratios, ratios, self.ess * self.weighted.shares)
         error = math.hypot(self.by_jumps.se, JUMPS_BIAS)
-        return bridged if bridged.se < error else Evidence(self.by_jumps.log, error)
+        return bridged if len(batch.proposal.shapes) == 1 and bridged.se < error else Evidence(self.by_jumps.log, error)
 
 
 def run_population(work: Work, rng: np.random.Generator, pool: Pool, prior_draws: PriorDraws) -> Census | None:

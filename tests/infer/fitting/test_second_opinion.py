@@ -131,3 +131,27 @@ def test_a_model_may_raise_far_from_its_posterior():
 def test_too_many_draws_are_refused_before_any_work(num_draws):
     with pytest.raises(ValueError, match="limit"):
         pg.fit(lambda: pg.sample("x", dist.Normal(0.0, 1.0).expand([10**4])), num_draws=num_draws, last_stage="mixture")
+
+
+def clusters(y, count):
+    centres = pg.sample("centres", dist.Normal(0, 3).expand([count, y.shape[1]]).to_event(2))
+    each = dist.Normal(centres, 1).to_event(1)
+    pg.sample("y", dist.MixtureSameFamily(dist.Categorical(np.ones(count) / count), each), obs=y)
+
+
+@pytest.mark.parametrize("width", [48, 60])
+def test_a_large_posterior_whose_starts_all_end_apart_is_not_trusted(width):
+    rng = np.random.default_rng(0)
+    y = np.repeat(rng.normal(0, 3, (4, width)), 5, axis=0) + rng.normal(size=(20, width))
+    with pytest.warns(pg.FitWarning, match="more modes than were found"):
+        pg.fit(clusters, y, 4, seed=0)
+
+
+def test_the_evidence_of_switched_labels_comes_with_a_warning():
+    with pytest.warns(pg.FitWarning, match="only the orderings that were found"):
+        value, error = pg.fit(clusters, np.array([[-8.0], [8.0]]), 2, seed=0).log_evidence()
+    assert abs(value - (2 * stats.norm.logpdf(8, 0, 10**0.5) + np.log(2 / 4))) < 3 * error < 0.2
+
+
+def test_few_draws_are_worth_no_more_than_their_number():
+    assert pg.fit(lambda: pg.sample("x", dist.Normal(0.0, 1.0)), seed=0, num_draws=100).diagnostics.ess == 100
