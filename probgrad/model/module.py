@@ -11,7 +11,7 @@ from probgrad.model.plate import plate
 from probgrad.model.primitives import param
 from probgrad.model.site import STACK, Handler, Site, send
 from probgrad.nn.module import Module, Statistic
-from probgrad.nn.stand_ins import stand_in
+from probgrad.nn.stand_ins import current, stand_in
 
 M = TypeVar("M", bound=Module)
 
@@ -38,14 +38,14 @@ def module(name: str, net: M) -> M:
     if not isinstance(net, Module):
         raise TypeError(f"module {name!r} needs a probgrad.nn.Module, not {type(net).__name__}.")
     values = {path: param(path, Member(net, value)) for path, value in net._own("_parameters", name).items()}
-    current = net.with_parameters(values, name)
+    twin = current(net).with_parameters(values, name)  # if it is declared again, it keeps what `forward` has stored
     buffers = net._own("_tracked", name)  # each under its first path, if a layer appears twice
-    for path, layer, attribute in current._slots("_tracked", prefix=name):
+    for path, layer, attribute in twin._slots("_tracked", prefix=name):
         if path in buffers:
             layer._statistics = {**layer._statistics, attribute: _statistic(path, Member(net, buffers[path]))}
     if (owner := _lasting_handler()) is not None:
-        stand_in(net, current, owner, _is_open)
-    return current
+        stand_in(net, twin, owner, _is_open)
+    return twin
 
 
 def _statistic(name: str, member: Member) -> Statistic:

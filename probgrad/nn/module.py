@@ -105,9 +105,17 @@ class Module:
             value = Dict(value) if isinstance(value, dict) else List(value)
         if name in (*self._parameters, *self._buffers) or isinstance(value, Module):
             state["_revision"] = self._revision + 1
-        if name not in _MACHINERY and name not in self._parameters and not isinstance(value, Module):
+        if name not in _MACHINERY and name not in self._parameters:
             vars(current(self))[name] = value
         super().__setattr__(name, value)
+
+    def __delattr__(self, name: str) -> None:
+        twin = current(self)
+        if twin is not self and name in vars(twin):
+            del vars(twin)[name]
+            vars(self).pop(name, None)
+        else:
+            super().__delattr__(name)
 
     def register_buffer(self, name: str, value: Any) -> None:
         """Keep an array as an attribute that is saved in `state_dict` but is not trained."""

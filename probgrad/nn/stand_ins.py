@@ -1,10 +1,13 @@
 """Copies of networks that compute in their place for the rest of a model's run, in one thread."""
 
 import copy
+import operator
 import weakref
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeVar
+
+from probgrad.autograd.tree import flatten, unflatten
 
 T = TypeVar("T")
 
@@ -39,19 +42,22 @@ def current(module: T) -> T:
 def with_current_modules(item: T, holders: tuple[type, ...]) -> T:
     """`item`, or a copy that holds the present stand-ins, for use after they have lapsed.
 
-    The search goes through lists, tuples, and the attributes of objects that are `holders`.
+    The search goes through containers, and through the attributes of `holders` and of modules that have no stand-in.
     """
     seen: dict[int, Any] = {}  # a transform and its inverse refer to each other
 
     def bound(item: Any) -> Any:
-        if type(item) in (list, tuple):
-            parts = list(map(bound, item))
-            return item if all(new is old for new, old in zip(parts, item)) else type(item)(parts)
-        if not isinstance(item, holders):
+        if isinstance(item, (list, tuple, dict)):
+            old, structure = flatten(item)
+            new = [each if each is item else bound(each) for each in old]
+            return item if all(map(operator.is_, new, old)) else unflatten(structure, new)
+        is_undeclared = hasattr(type(item), "named_modules") and current(item) is item
+        if not (is_undeclared or isinstance(item, holders)):
             return current(item)
         if id(item) not in seen:
             seen[id(item)] = item
-            if changed := {name: new for name, old in vars(item).items() if (new := bound(old)) is not old}:
+            held = {name: value for name, value in vars(item).items() if name != "_origin"}
+            if (changed := bound(held)) is not held:
                 seen[id(item)] = copy.copy(item)
                 vars(seen[id(item)]).update(changed)
         return seen[id(item)]

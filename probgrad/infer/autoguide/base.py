@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from probgrad.autograd.context import Seed, current_generator, recording, using_generator
+from probgrad.autograd.doubts import muted
 from probgrad.autograd.tensor import Shape, Tensor, wrap
 from probgrad.distributions import Delta, Distribution, constraints
 from probgrad.infer.joint.blame import naming_sites
@@ -24,7 +25,7 @@ from probgrad.model.handlers import Model, Trace, block, substitute
 from probgrad.model.plate import all_rows, plate
 from probgrad.model.primitives import sample
 from probgrad.model.provenance import Provenance, provenance_of, remembered_by, with_provenance
-from probgrad.model.site import PlateFrame, warn
+from probgrad.model.site import ModelWarning, PlateFrame, warn
 from probgrad.ops.packing import starts, unpack
 from probgrad.ops.special import ndtri
 
@@ -128,9 +129,10 @@ class AutoGuide(LearningGuide):
                 require_named_sites(self.model, args, kwargs, part.init_loc_fn, part.latents)
         self._arguments = Arguments(args, kwargs)
 
-    def _train_on(self, arguments: Arguments, is_new_fit: bool) -> None:
-        for guide in (self, *self._automatic) if is_new_fit or not self._fitted_to else ():
-            guide._fitted_to = guide._fitted_to | {arguments.glimpse()}
+    def _train_on(self, arguments: Arguments, is_new_fit: bool, is_training: bool = True) -> None:
+        if is_training and (is_new_fit or not self._fitted_to):
+            for guide in (self, *self._automatic):
+                guide._fitted_to = guide._fitted_to | {arguments.glimpse()}
         if self._arguments is None:
             return
         if arguments.key != self._arguments.key:  # a shape or an integer differs, and either may be built into a latent
@@ -220,7 +222,7 @@ class AutoGuide(LearningGuide):
         # Some support depends on other latents or on data, as only the model knows.
         def by_model(model: Model, call: Any, *exposed: str) -> constrain:
             mapped = self._onto_fixed_supports(draws)
-            with block(expose_types=exposed), naming_sites(), mapped, substitute(data=given):
+            with muted(ModelWarning), block(expose_types=exposed), naming_sites(), mapped, substitute(data=given):
                 model(*call[0], **call[1])
             return mapped
 

@@ -73,8 +73,8 @@ class AutoLaplaceApproximation(AutoJointNormal):
     _normal: Distribution | None = None
     _is_streamed = False  # its steps were not all taken on the same data
 
-    def _train_on(self, arguments: Arguments, is_new_fit: bool) -> None:
-        super()._train_on(arguments, is_new_fit)
+    def _train_on(self, arguments: Arguments, is_new_fit: bool, is_training: bool = True) -> None:
+        super()._train_on(arguments, is_new_fit, is_training)
         self._is_streamed = not is_new_fit and (self._is_streamed or arguments.glimpse() not in self._fitted_to)
 
     def _warn_of_other_data(self, energy: Callable[[Tensor], Tensor], mode: Tensor) -> None:

@@ -28,8 +28,8 @@ _RESIZED = "An automatic guide keeps the shapes that it was fitted with, so data
 class LearningGuide:
     """A guide that learns the model's sites from the arguments of its first call, and so must hear of later ones."""
 
-    def _train_on(self, arguments: Arguments, is_new_fit: bool) -> None:
-        """An SVI is about to take steps on these arguments."""
+    def _train_on(self, arguments: Arguments, is_new_fit: bool, is_training: bool = True) -> None:
+        """An SVI is about to take steps on these arguments, or else to begin by evaluating them."""
         raise NotImplementedError
 
 

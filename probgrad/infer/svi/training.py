@@ -263,9 +263,9 @@ class SVI:
 
     def _start(self, arguments: Arguments, is_training: bool = True) -> None:
         """Find the parameters, by running the guide and the model once."""
-        is_held_out = not is_training and self._loaded is not None
+        is_held_out = not is_training and bool(self._loaded or self._init_params)
         if not is_held_out and (guide := learning_guide(self.guide)) is not None:
-            guide._train_on(arguments, is_new_fit=True)
+            guide._train_on(arguments, is_new_fit=True, is_training=is_training)
         generator, before = self._first_generator, Bookmark(self._first_generator)
         try:
             with using_generator(generator):

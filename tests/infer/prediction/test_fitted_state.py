@@ -157,6 +157,12 @@ def test_evaluating_a_loaded_fit_leaves_its_guide_with_the_training_data(tmp_pat
     assert float(svi.guide.get_posterior(svi.params).variance[0]) == pytest.approx(1 / 41)
 
 
+def test_a_first_evaluation_is_no_training():
+    svi = SVI(level_of, AutoLaplaceApproximation(level_of), Adam(0.03), Trace_ELBO(), seed=0)
+    svi.evaluate(Y[:3])
+    assert float(svi.guide.get_posterior(svi.run(3, Y).params).variance[0]) == pytest.approx(1 / 41)
+
+
 def test_a_plate_that_is_handed_its_batch_says_why_it_cannot_predict():
     def model(t):
         with pg.plate("rows", 40, subsample_size=len(t)):

@@ -261,3 +261,41 @@ def test_every_program_sees_a_global_that_changed_before_a_run():
     for settings["target"] in [1.0] * 5 + [2.0, 3.0]:
         svi.run(2, np.ones(4))
         assert [svi.evaluate(np.ones(rows)) for rows in (4, 1)] == [rows * settings["target"] ** 2 for rows in (4, 1)]
+
+
+def test_state_outlasts_a_second_declaration_but_not_its_deletion():
+    class Counter(nn.Module):
+        def forward(self):
+            self.total = getattr(self, "total", 0.0) + self.inner(ONE)
+            return self.total
+
+    net = Counter()
+    net.inner = nn.Identity()
+
+    def model():
+        totals = [pg.module("net", net)(), pg.module("net", net)()]
+        del net.total
+        net.inner = nn.Tanh()
+        pg.deterministic("totals", np.stack([*totals, net()]).ravel())
+
+    assert_allclose(handlers.trace(model).get_trace()["totals"].value, [1, 2, np.tanh(1)])
+
+
+@pytest.mark.parametrize("holder", [lambda net: [net], lambda net: {0: net}, nn.Sequential])
+def test_a_distribution_may_hold_a_declared_network_in_any_container(holder):
+    class Pulled(dist.Distribution):
+        support = dist.constraints.real
+
+        def __init__(self, nets):
+            self.nets = nets
+            super().__init__()
+
+        def log_prob(self, value):
+            return -((self.nets[0](ONE).sum() - value) ** 2)
+
+    def model():
+        pg.module("net", net)
+        pg.sample("y", Pulled(holder(net)), obs=3.0)
+
+    net = weight()
+    assert_allclose(svi_of(model).run(100).params["net.weight"], 3.0)
