@@ -196,7 +196,8 @@ class SciPyOp(Op):
         function = function or scipy_function(name)
         super().__init__(
             name,
-            lambda *arrays: np.asarray(function(*arrays), arrays[0].dtype),
+            # SciPy's float32 loops lose the answer at large shapes.
+            lambda *arrays: np.asarray(function(*(each.astype(np.float64) for each in arrays)), arrays[0].dtype),
             vjps=[lambda g, *rest, partial=partial: chain(g, partial(*rest)) for partial in partials],
             axes=entrywise_axes,
             batch=by_broadcasting(),

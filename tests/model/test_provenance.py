@@ -341,3 +341,24 @@ def test_a_parameter_for_each_group_warns_of_other_groups(is_inside):
     for predict in (predictive, fit.predict):
         with pytest.warns(ModelWarning, match="'level' go to the groups 'towns' by position"):
             predict(OTHER_TOWNS)
+
+
+@pytest.mark.parametrize(
+    "states",
+    [
+        lambda steps: pg.scan(lambda last, _: (pg.sample("level", dist.Normal(last, 1)),) * 2, 0.0, length=steps)[1],
+        lambda steps: pg.sample("level", dist.GaussianRandomWalk(1.0, steps)),
+    ],
+)
+def test_states_that_are_observed_outside_their_series_belong_to_those_observations(states, tmp_path):
+    def model(y):
+        level = states(len(y))
+        with pg.plate("steps", len(y)):
+            pg.sample("y", dist.Normal(level, 1), obs=y)
+
+    past = np.ma.masked_invalid([1.0, 2.0, 3.0, 4.0, np.nan])
+    pg.fit(model, past[:4], seed=0, num_draws=100).save(tmp_path / "fit")
+    loaded = pg.load(tmp_path / "fit", model)
+    assert loaded.predict(past)["y"][:, -1].mean() > 2
+    with pytest.warns(ModelWarning, match="fitted to another series"):
+        loaded.predict(-past)

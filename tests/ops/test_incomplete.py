@@ -3,6 +3,7 @@
 import mpmath as mp
 import numpy as np
 import pytest
+import scipy.special
 from numpy.testing import assert_allclose, assert_array_equal
 
 import probgrad as pg
@@ -117,3 +118,9 @@ def test_any_order_in_the_point(f):
     a, x = np.array([0.6, 4.0]), np.array([1.3, 0.4])
     assert pg.gradcheck(lambda x: f(a, x), (x,), order=3)
     assert pg.gradcheck(lambda a: pg.grad(lambda x: f(a, x).sum())(x), (a,), order=1)
+
+
+def test_a_quantile_in_float32_is_the_rounded_one_at_large_shapes():
+    arguments = np.float32([8e5, 1.52e7, 0.025])
+    found = scipy.special.betaincinv(*map(pg.Tensor, arguments)).numpy()
+    assert found == np.float32(scipy.special.betaincinv(*arguments.astype(np.float64)))

@@ -163,7 +163,13 @@ class AutoGuide(LearningGuide):
             return self._sample(args, kwargs, {})
         with self._on_trial():
             self._setup(*wrap_arguments(args, kwargs))
-            return self._sample(args, kwargs, {})
+            values = self._sample(args, kwargs, {})
+        if PREPARED.get() is not None and (moving := [each.name for each in self.latents if each.transform is None]):
+            warn(
+                f"This guide is new, so it takes the supports of {moving} from the arguments of a prediction. To use "
+                "saved parameters, first call it once with the training arguments."
+            )
+        return values
 
     @contextmanager
     def _on_trial(self) -> Iterator[None]:

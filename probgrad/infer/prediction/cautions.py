@@ -12,7 +12,7 @@ from probgrad.model.handlers import Trace
 from probgrad.model.names import suggestion
 from probgrad.model.observations import scored_entries
 from probgrad.model.primitives import OBSERVED, is_determined, is_factor
-from probgrad.model.provenance import Provenance, fingerprint, gaps_of
+from probgrad.model.provenance import Provenance, fingerprint, gaps_of, states_in
 from probgrad.model.site import warn
 
 
@@ -57,7 +57,7 @@ def warn_of_initial_parameters(sites: Trace, advice: str) -> None:
 
 
 def gaps_of_other_data(sites: Trace, given: Collection[str], provenance: Provenance) -> list[str]:
-    """The latents that `obs_mask` made for other observations than this run's. It warns of a scan's states likewise."""
+    """The latents that `obs_mask` made for other observations than this run's. It warns of such states likewise."""
     gaps = []
     for name, fitted in provenance.fingerprints.items():
         site = sites.get(name)
@@ -66,9 +66,9 @@ def gaps_of_other_data(sites: Trace, given: Collection[str], provenance: Provena
         own = fingerprint(site, fitted.steps)
         if (latent := gaps_of(site, sites)) and (own.mask != fitted.mask or own.differs_from(fitted)):
             gaps.append(latent)
-        if site.loop is not None and own.differs_from(fitted):
-            in_scan = [each for each in sites.values() if each.loop is site.loop and each.is_latent]
-            if states := [each.name for each in in_scan if each.name in given and not each.infer.get("is_padded")]:
+        if fitted.steps and own.differs_from(fitted):
+            alongside = [each for each in states_in(sites) if site.loop is None or each.loop is site.loop]
+            if states := [each.name for each in alongside if each.name in given]:
                 warn(
                     f"The draws of {states} were fitted to another series than {name!r} now observes, and do not "
                     "follow this one. Fit this series, or leave them out of the draws that you give to Predictive."

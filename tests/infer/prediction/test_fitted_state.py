@@ -45,6 +45,8 @@ def test_a_guide_that_has_served_two_fits_takes_a_support_from_the_arguments_and
     with pytest.warns(ModelWarning, match="support of site 'start' comes from these arguments"):
         draws = guide.sample_posterior(params, T, Y, sample_shape=(400,), rng=0)
     assert draws["start"].mean() == pytest.approx((T - Y).mean(), abs=0.15)
+    with pytest.warns(ModelWarning, match="This guide is new"):
+        Predictive(onset, guide=AutoNormal(onset), params=params, num_samples=2)(T + 100, Y)
 
 
 def line(t, y=None):
