@@ -49,7 +49,7 @@ def with_current_modules(item: T, holders: tuple[type, ...]) -> T:
     def bound(item: Any) -> Any:
         if isinstance(item, (list, tuple, dict)):
             old, structure = flatten(item)
-            new = [each if each is item else bound(each) for each in old]
+            new = list(map(bound, old))
             return item if all(map(operator.is_, new, old)) else unflatten(structure, new)
         is_undeclared = hasattr(type(item), "named_modules") and current(item) is item
         if not (is_undeclared or isinstance(item, holders)):
