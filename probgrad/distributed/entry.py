@@ -90,7 +90,8 @@ def sharded(
         with ShardedTarget(client, problem, arrays, joint.dim) as target:
             loose = loose.intersection(*target.on_each(Shard.loose))
     problem = problem._replace(loose=loose)
-    joint = problem.joint(parts, ShardedJoint)
+    if loose != loose_in(joint):
+        joint = problem.joint(parts, ShardedJoint)
     with ShardedTarget(client, problem, arrays, joint.dim) as target:
         target.on_each(Shard.check_additive, MOST_TRIAL_ROWS)
         joint.target, joint.infos = target, _describe_whole(joint, found, problem)

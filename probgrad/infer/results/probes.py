@@ -67,7 +67,7 @@ class RowTrials:
         self._steady: list[Site] = []  # the observed sites that have a density for each row, with no noise
         if count >= 4 and self._arrays and not fitted.lacks_latents:
             with suppress(Exception):
-                self._sites, again = self._run(self.head, seed=0), self._run(self.head, seed=1)
+                self._sites, again = self._look(self.head, _two_runs)
                 whole = [self._sites[name] for name, length in lengths.items() if length == count]
                 by_row = [site for site in whole if site.loop is None and site.value.ndim > site.fn.event_dim]
                 self._steady = [site for site in by_row if self._is_alike(site, again, self.head)]
@@ -93,20 +93,15 @@ class RowTrials:
                 return True
         return False
 
-    def _run(self, rows: np.ndarray, seed: int = 0) -> Trace:
-        def sites_of(run: Callable[[], Any], first: Trace) -> Trace:
-            with using_generator(seed), trace() as sites:
-                run()
-            return sites
-
+    def _look(self, rows: np.ndarray, at: Callable[[Callable[[], Any], Trace], Any]) -> Any:
         part = Training(*self._rest.filled(take_rows(array, rows) for array in self._arrays))
         with muted(Warning):
-            return _as_if_trained_on(self._fitted, part).look(part, sites_of)
+            return _as_if_trained_on(self._fitted, part).look(part, at)
 
     def _changed_on(self, rows: np.ndarray) -> set[str] | None:
         """The sites whose densities differ in a run on `rows`, or None if there can be no such run."""
         with suppress(Exception):
-            other = self._run(rows) if self._steady else {}
+            other = self._look(rows, lambda run, sites: sites) if self._steady else {}
             return {site.name for site in self._steady if not self._is_alike(site, other, rows)}
         return None
 
@@ -115,6 +110,12 @@ class RowTrials:
         terms = site.log_prob()._array[rows[: len(self.head)]]
         others = other[site.name].fn.log_prob(site.value[rows])._array[: len(terms)]
         return bool(np.allclose(others, terms, rtol=1e-5, atol=1e-5, equal_nan=True))
+
+
+def _two_runs(run: Callable[[], Any], sites: Trace) -> tuple[Trace, Trace]:
+    with using_generator(1), trace() as again:
+        run()
+    return sites, again
 
 
 def _is_leaf_or_labels(item: Any) -> bool:

@@ -53,10 +53,12 @@ class Census:
 
         The bridge needs the particles' share of each mode, which they are slow to get right if there are several.
         """
+        by_jumps = self.by_jumps._replace(se=math.hypot(self.by_jumps.se, JUMPS_BIAS))
+        if len(batch.proposal.shapes) > 1:
+            return by_jumps
         ratios = self.states.values - batch.proposal.log_density(self.states.points)
         bridged = Evidence.bridged(batch.log_ratios, ratios, self.ess * self.weighted.shares)
-        error = math.hypot(self.by_jumps.se, JUMPS_BIAS)
-        return bridged if len(batch.proposal.shapes) == 1 and bridged.se < error else Evidence(self.by_jumps.log, error)
+        return bridged if bridged.se < by_jumps.se else by_jumps
 
 
 def run_population(work: Work, rng: np.random.Generator, pool: Pool, prior_draws: PriorDraws) -> Census | None:

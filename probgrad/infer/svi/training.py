@@ -261,7 +261,7 @@ class SVI:
         assert self._state is not None
         return self._state
 
-    def _start(self, arguments: Arguments, is_training: bool = True) -> None:
+    def _start(self, arguments: Arguments, is_training: bool) -> None:
         """Find the parameters, by running the guide and the model once."""
         is_held_out = not is_training and bool(self._loaded or self._init_params)
         if not is_held_out and (guide := learning_guide(self.guide)) is not None:
